@@ -1,0 +1,135 @@
+// A transaction: reads and writes that are isolated from other threads, and that reach the pool
+// whole or not at all. It sees its own writes.
+//
+// Failure is sticky. After a write fails, later ones do nothing, status() says why, and commit()
+// undoes everything. So a caller need not check each write.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "storage/basics.h"
+#include "storage/types/object.h"
+
+namespace dewar::storage {
+
+class Session;
+class Worker;
+
+enum class Intent : std::uint8_t {
+  Read,    // changes nothing, except to drop a key that it finds expired
+  Shrink,  // writes, but adds no data to speak of: allowed the pool's reserve when it is full
+  Grow,
+};
+
+enum class Touch : std::uint8_t {
+  Read,   // a use of the key, and a hit or a miss in the statistics
+  Write,  // a use of the key
+  None,   // leaves no trace
+};
+
+// What find() saw. It, and any view of its value, lasts until that key is written or the
+// transaction ends.
+class Item {
+ public:
+  explicit operator bool() const { return type != Type::None; }
+
+  Type type = Type::None;
+  Millis expiry = kNoExpiry;
+  unsigned frequency = 0;  // recent uses, 0 to 3
+
+ private:
+  friend class Txn;
+  Db db_ = 0;
+  Key key_;
+  std::uint64_t slot_ = 0;
+  const char* record_ = nullptr;
+};
+
+class Txn {
+ public:
+  Txn(Session& session, Intent intent);
+  ~Txn();  // rolls back unless committed
+  Txn(const Txn&) = delete;
+  Txn& operator=(const Txn&) = delete;
+
+  // Before anything else, name every key that will be used, or take the whole store.
+  void declare(Db db, const Key& key);
+  void declare_all();
+  // Takes the locks now. Otherwise the first use of a key does.
+  void lock();
+  // For a transaction of several commands: whether the next ones may use the reserve.
+  void set_intent(Intent intent);
+
+  // The clock is read once, so nothing expires halfway through.
+  [[nodiscard]] Millis now();
+  [[nodiscard]] Status status() const;
+
+  // Ends one command of several: stores edited collections and removes those left empty.
+  void settle();
+  // Settles, makes everything durable and unlocks; or undoes everything and says why.
+  // `before_unlock` runs on success only, and must not call into storage.
+  [[nodiscard]] Status commit(const std::function<void()>& before_unlock = {});
+
+  // Any key. A deadline must be positive; erase a key rather than give it one in the past.
+  Item find(Db db, const Key& key, Touch touch = Touch::Read);
+  bool erase(Db db, const Key& key);
+  bool set_expiry(Db db, const Key& key, Millis expiry);
+  // Replaces the target with the source's value and deadline. False if there is no source.
+  // The two must differ. RENAME and MOVE are this and erase().
+  bool copy(Db from_db, const Key& from, Db to_db, const Key& to);
+  // Bytes that the key takes in the pool.
+  [[nodiscard]] std::uint64_t footprint(const Item& item);
+
+  // Strings. string() is free for a small value, and may gather a large one into a buffer.
+  [[nodiscard]] std::size_t string_size(const Item& item);
+  [[nodiscard]] std::string_view string(const Item& item);
+  // Copies out the bytes from `offset`, which must all lie inside the value.
+  void read(const Item& item, std::size_t offset, std::span<char> out);
+  // Replaces whatever the key held, and says whether it held anything. As a transaction's first
+  // act, it fills the slot before it takes a lock.
+  bool put(Db db, const Key& key, std::string_view value, Millis expiry = kNoExpiry);
+  // Overwrites part of a string, padding with zeros or creating it as needed, and keeps its
+  // deadline. It costs what it changes. The key must not hold another type.
+  void write_at(Db db, const Key& key, std::size_t offset, std::string_view bytes);
+
+  // Collections. The item's type must be T's. A cold one is loaded. References last until
+  // settle(), which erase, set_expiry, copy and put imply for the keys that they are given.
+  template <class T>
+  const T& view(const Item& item) {
+    return static_cast<const T&>(load(item));
+  }
+  template <class T>
+  T& edit(const Item& item) {
+    return static_cast<T&>(open(item));
+  }
+  // An empty T that, at settle(), replaces whatever the key holds. Until then find() sees the old.
+  template <class T>
+  T& create(Db db, const Key& key, Millis expiry = kNoExpiry) {
+    return static_cast<T&>(adopt(db, key, std::make_unique<T>(), expiry));
+  }
+
+  // Whole databases; these need declare_all().
+  [[nodiscard]] std::uint64_t size(Db db);
+  // Visits about `count` keys from `cursor` and returns the next cursor, or 0 at the end. A key
+  // that is there throughout is visited once. `visit` must not call into storage.
+  std::uint64_t scan(Db db, std::uint64_t cursor, std::size_t count,
+                     const std::function<void(std::string_view key, Type type)>& visit);
+  [[nodiscard]] std::optional<std::string> random_key(Db db);
+  void flush(Db db);
+  void flush_all();
+  void swap(Db a, Db b);
+
+ private:
+  const Object& load(const Item& item);
+  Object& open(const Item& item);
+  Object& adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry);
+
+  Worker& worker_;
+  bool open_ = true;
+};
+
+}  // namespace dewar::storage
