@@ -1,0 +1,57 @@
+# Each folder with *_test.cpp files is one program, build/tests/FOLDER_test, made of all the folder's
+# sources. Each fuzz/NAME.cpp is the libFuzzer program build/tests/NAME.
+find_package(Catch2 REQUIRED)
+pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# Optimising the tests' own code costs more time than it saves.
+add_compile_options(-O0)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(dewar_test_support STATIC ${sources})
+target_include_directories(dewar_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(dewar_test_support PUBLIC PkgConfig::HIREDIS fmt::fmt Threads::Threads)
+set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
+  "DEWAR_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DEWAR_BUILD_DIR=\"${PROJECT_BINARY_DIR}\"")
+
+set(libraries dewar_storage)
+foreach(library dewar_proto dewar_server dewar_client)
+  if(TARGET ${library})
+    list(APPEND libraries ${library})
+  endif()
+endforeach()
+
+file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp */*/*_test.cpp)
+list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE dewar_test_support Catch2::Catch2WithMain)
+  if(folder MATCHES "^(storage|proto)$")
+    target_link_libraries(${folder}_test PRIVATE dewar_${folder})
+  else()
+    target_link_libraries(${folder}_test PRIVATE ${libraries})
+    if(TARGET dewar-server)
+      add_dependencies(${folder}_test dewar-server)
+    endif()
+  endif()
+  if(folder STREQUAL "client" AND TARGET dewar)
+    add_dependencies(${folder}_test dewar)
+  endif()
+  add_test(NAME ${folder} COMMAND ${folder}_test)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
+endforeach()
+
+if(DEWAR_FUZZ)
+  add_custom_target(fuzzers)
+  file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE dewar_test_support ${libraries})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${name})
+  endforeach()
+endif()
