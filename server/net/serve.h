@@ -1,0 +1,20 @@
+// Runs the server:
+//
+//   Listeners listeners(*settings.get());
+//   storage::Store store(options);
+//   Server server(settings, store);
+//   const bool sound = serve(server, listeners);
+#pragma once
+
+namespace dewar::server {
+
+class Listeners;
+class Server;
+
+// Starts the workers and the maintenance thread, and accepts connections on this thread until
+// Server::request_stop(). It raises the descriptor limit and ignores SIGPIPE. On return every
+// thread and Session is gone. False, with the cause logged, if the pool failed to sync: exit
+// non-zero and do not close the store. Throws std::runtime_error if it cannot start.
+[[nodiscard]] bool serve(Server& server, const Listeners& listeners);
+
+}  // namespace dewar::server
