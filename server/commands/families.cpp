@@ -6,6 +6,15 @@ namespace dewar::server {
 // Connections
 
 // Strings and keys
+CommandFamily string_commands();
+CommandFamily lcs_commands();
+CommandFamily bitmap_commands();
+CommandFamily hyperloglog_commands();
+CommandFamily key_commands();
+CommandFamily expiry_commands();
+CommandFamily sort_commands();
+CommandFamily dump_commands();
+CommandFamily object_commands();
 
 // Collections
 
@@ -18,6 +27,15 @@ std::vector<CommandFamily> command_families() {
   // Connections
 
   // Strings and keys
+  families.push_back(string_commands());
+  families.push_back(lcs_commands());
+  families.push_back(bitmap_commands());
+  families.push_back(hyperloglog_commands());
+  families.push_back(key_commands());
+  families.push_back(expiry_commands());
+  families.push_back(sort_commands());
+  families.push_back(dump_commands());
+  families.push_back(object_commands());
 
   // Collections
 
