@@ -17,6 +17,12 @@ CommandFamily dump_commands();
 CommandFamily object_commands();
 
 // Collections
+CommandFamily hash_commands();
+CommandFamily list_commands();
+CommandFamily set_commands();
+CommandFamily sorted_set_commands();
+CommandFamily sorted_set_algebra_commands();
+CommandFamily sorted_set_range_commands();
 
 // Scripts
 
@@ -38,6 +44,12 @@ std::vector<CommandFamily> command_families() {
   families.push_back(object_commands());
 
   // Collections
+  families.push_back(hash_commands());
+  families.push_back(list_commands());
+  families.push_back(set_commands());
+  families.push_back(sorted_set_commands());
+  families.push_back(sorted_set_algebra_commands());
+  families.push_back(sorted_set_range_commands());
 
   // Scripts
 

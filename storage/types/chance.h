@@ -10,6 +10,11 @@ namespace dewar::storage {
 // Nothing in the pool depends on it.
 std::uint32_t member_hash(std::string_view member);
 
+// For standard containers of clients' strings.
+struct MemberHasher {
+  std::size_t operator()(std::string_view member) const { return member_hash(member); }
+};
+
 // Tells one process's member_hash() from another's, and reveals nothing about it. 20 bits.
 std::uint32_t member_hash_id();
 
