@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "server/payload/format.h"
 #include "server/payload/packed.h"
@@ -51,6 +52,16 @@ class ValueDecoder {
       hash_with_ttls(encoding, version >= kFirstValkeyVersion);
     }
     if (!in_.ok() || in_.remaining() != 0 || entries_ == 0) refuse(Outcome::Malformed);
+    return outcome_;
+  }
+
+  Outcome run_libraries() {
+    begin(Kind::List);
+    while (in_.remaining() > 0) {
+      if (static_cast<Encoding>(in_.byte()) != Encoding::Library) refuse(Outcome::UnknownType);
+      emit({string(first_)});
+    }
+    if (!in_.ok()) refuse(Outcome::Malformed);
     return outcome_;
   }
 
@@ -224,17 +235,34 @@ class ValueDecoder {
   std::string second_;
 };
 
-}  // namespace
+struct Unsealed {
+  std::string_view body;
+  std::uint64_t version;
+};
 
-Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
-  if (payload.size() < kVersionBytes + kChecksumBytes) return Outcome::BadChecksum;
+std::optional<Unsealed> unseal(std::string_view payload) {
+  if (payload.size() < kVersionBytes + kChecksumBytes) return std::nullopt;
   ByteReader in(payload);
   const std::string_view body = in.take(payload.size() - kVersionBytes - kChecksumBytes);
   const std::uint64_t version = in.little_endian(kVersionBytes);
   if (in.little_endian(kChecksumBytes) != crc64(payload.substr(0, body.size() + kVersionBytes))) {
-    return Outcome::BadChecksum;
+    return std::nullopt;
   }
-  return ValueDecoder(body, max_bytes, sink).run(version);
+  return Unsealed{body, version};
+}
+
+}  // namespace
+
+Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
+  const auto unsealed = unseal(payload);
+  if (!unsealed) return Outcome::BadChecksum;
+  return ValueDecoder(unsealed->body, max_bytes, sink).run(unsealed->version);
+}
+
+Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
+  const auto unsealed = unseal(payload);
+  if (!unsealed) return Outcome::BadChecksum;
+  return ValueDecoder(unsealed->body, max_bytes, sink).run_libraries();
 }
 
 }  // namespace dewar::server::payload

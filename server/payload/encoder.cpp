@@ -87,6 +87,15 @@ std::string Encoder::finish() && {
   return std::move(out_);
 }
 
+std::string Encoder::libraries(std::span<const std::string_view> sources) {
+  Encoder encoder;
+  for (const std::string_view source : sources) {
+    encoder.out_.push_back(static_cast<char>(Encoding::Library));
+    encoder.text(source);
+  }
+  return std::move(encoder).finish();
+}
+
 void Encoder::length(std::uint64_t value) {
   if (value < 1U << 6) {
     append_big_endian(out_, value, 1);

@@ -27,6 +27,7 @@ enum class Encoding : std::uint8_t {
   ValkeyHashWithTtls = 22,
   RedisHashWithTtls = 24,
   RedisHashListpackWithTtls = 25,
+  Library = 245,  // a FUNCTION DUMP is any number of these, each followed by its source
 };
 
 inline constexpr std::uint16_t kWrittenVersion = 9;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,7 +25,11 @@ class Encoder {
   void score(double value);
   [[nodiscard]] std::string finish() &&;
 
+  // The whole payload of FUNCTION DUMP.
+  [[nodiscard]] static std::string libraries(std::span<const std::string_view> sources);
+
  private:
+  Encoder() = default;
   void length(std::uint64_t value);
 
   std::string out_;
@@ -63,5 +68,8 @@ enum class Outcome : std::uint8_t {
 // what the sink has received must be thrown away.
 inline constexpr std::uint64_t kEntryCost = 2;
 [[nodiscard]] Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink);
+// The same for FUNCTION DUMP's payload: a list of the libraries' sources, which may be empty.
+[[nodiscard]] Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes,
+                                       Sink& sink);
 
 }  // namespace dewar::server::payload
