@@ -1,4 +1,4 @@
-pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra)
 pkg_check_modules(LUA REQUIRED IMPORTED_TARGET lua5.1)
 pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
 find_package(OpenSSL REQUIRED)

@@ -27,6 +27,11 @@ CommandFamily sorted_set_range_commands();
 // Scripts
 
 // Administration
+CommandFamily admin_commands();
+CommandFamily config_commands();
+CommandFamily latency_commands();
+CommandFamily introspection_commands();
+CommandFamily unsupported_commands();
 
 std::vector<CommandFamily> command_families() {
   std::vector<CommandFamily> families;
@@ -54,6 +59,11 @@ std::vector<CommandFamily> command_families() {
   // Scripts
 
   // Administration
+  families.push_back(admin_commands());
+  families.push_back(config_commands());
+  families.push_back(latency_commands());
+  families.push_back(introspection_commands());
+  families.push_back(unsupported_commands());
 
   return families;
 }

@@ -1,0 +1,127 @@
+#include "server/admin/admin.h"
+
+#include <sys/random.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "server/config/rewrite.h"
+
+namespace dewar::server {
+namespace {
+
+// The instantaneous rates look back over these.
+constexpr std::chrono::milliseconds kSampleInterval{500};
+constexpr std::size_t kSamplesKept = 4;
+
+std::string random_run_id() {
+  std::array<unsigned char, 20> bytes{};
+  if (getrandom(bytes.data(), bytes.size(), 0) < 0) {
+    throw std::system_error(errno, std::generic_category(), "getrandom");
+  }
+  std::string id;
+  for (const unsigned char byte : bytes) id += fmt::format("{:02x}", byte);
+  return id;
+}
+
+storage::Policy storage_policy(MaxmemoryPolicy policy) {
+  switch (policy) {
+    case MaxmemoryPolicy::AllKeysLru:
+    case MaxmemoryPolicy::AllKeysLfu: return storage::Policy::AllKeys;
+    case MaxmemoryPolicy::AllKeysRandom: return storage::Policy::AllKeysRandom;
+    case MaxmemoryPolicy::VolatileLru:
+    case MaxmemoryPolicy::VolatileLfu: return storage::Policy::Volatile;
+    case MaxmemoryPolicy::VolatileRandom: return storage::Policy::VolatileRandom;
+    case MaxmemoryPolicy::VolatileTtl: return storage::Policy::VolatileTtl;
+    case MaxmemoryPolicy::NoEviction: break;
+  }
+  return storage::Policy::NoEviction;
+}
+
+}  // namespace
+
+storage::Limits storage_limits(const Settings& settings) {
+  return {.max_bytes = settings.maxmemory,
+          .index_bytes = settings.index_size,
+          .dram_bytes = settings.dram_size,
+          .spill_threshold = settings.spill_threshold,
+          .policy = storage_policy(settings.maxmemory_policy)};
+}
+
+Admin::Admin(Server& server, Settings given)
+    : server_(server),
+      given_(std::move(given)),
+      run_id_(random_run_id()),
+      saver_(server, latency_),
+      sampler_([this] { keep_sampling(); }) {}
+
+Admin::~Admin() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  stop_.notify_all();
+  sampler_.join();
+}
+
+void Admin::keep_sampling() {
+  std::unique_lock lock(mutex_);
+  do {
+    const ServerStats stats = server_.stats();
+    if (samples_.size() == kSamplesKept) samples_.pop_front();
+    samples_.push_back(
+        {Clock::now(), stats.commands_processed, stats.net_input_bytes, stats.net_output_bytes});
+    peak_pool_used_ = std::max(peak_pool_used_, server_.store().stats().pool_used);
+  } while (!stop_.wait_for(lock, kSampleInterval, [this] { return stopping_; }));
+}
+
+Reading Admin::read() {
+  using S = storage::Stats;
+  const std::lock_guard lock(mutex_);
+  Reading now;
+  now.settings = server_.settings().get();
+  now.saves = saver_.status();
+  now.stats = server_.stats();
+  now.store = server_.store().stats();
+  now.run_id = run_id_;
+  now.uptime_seconds = (Clock::now() - started_) / std::chrono::seconds(1);
+  now.peak_pool_used = peak_pool_used_ = std::max(peak_pool_used_, now.store.pool_used);
+  // The count of damage is not among them: nobody should miss it.
+  for (const auto counter :
+       {&S::dram_hits, &S::pool_hits, &S::misses, &S::expired, &S::evicted, &S::relocated}) {
+    now.store.*counter -= at_reset_.*counter;
+  }
+  if (samples_.size() >= 2) {
+    const Sample& first = samples_.front();
+    const Sample& last = samples_.back();
+    const double seconds = std::chrono::duration<double>(last.time - first.time).count();
+    now.commands_per_second = static_cast<double>(last.commands - first.commands) / seconds;
+    now.input_bytes_per_second =
+        static_cast<double>(last.input_bytes - first.input_bytes) / seconds;
+    now.output_bytes_per_second =
+        static_cast<double>(last.output_bytes - first.output_bytes) / seconds;
+  }
+  return now;
+}
+
+void Admin::reset_stats() {
+  const std::lock_guard lock(mutex_);
+  server_.reset_stats();
+  at_reset_ = server_.store().stats();
+  samples_.clear();
+  peak_pool_used_ = 0;
+}
+
+void Admin::rewrite_config() {
+  const std::lock_guard lock(rewrite_mutex_);
+  Settings wanted = *server_.settings().get();
+  // What start-up worked out is not pinned in the file.
+  wanted.threads = given_.threads;
+  wanted.dir = given_.dir;
+  wanted.pool_size = given_.pool_size;
+  config::rewrite_file(wanted);
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,80 @@
+// The state behind INFO, CONFIG, SAVE and LATENCY. Safe from any thread.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "server/admin/latency_monitor.h"
+#include "server/admin/saver.h"
+#include "server/config/settings.h"
+#include "server/core/server.h"
+#include "storage/store.h"
+
+namespace dewar::server {
+
+[[nodiscard]] storage::Limits storage_limits(const Settings& settings);
+
+// The server's figures at one moment. Counters start from the last CONFIG RESETSTAT.
+struct Reading {
+  std::shared_ptr<const Settings> settings;
+  ServerStats stats;
+  storage::Stats store;
+  Saver::Status saves;
+  std::string run_id;
+  std::uint64_t uptime_seconds = 0;
+  std::uint64_t peak_pool_used = 0;
+  double commands_per_second = 0;
+  double input_bytes_per_second = 0;
+  double output_bytes_per_second = 0;
+};
+
+class Admin : public Extension {
+ public:
+  static constexpr Slot kSlot = Slot::Admin;
+
+  explicit Admin(Server& server) : Admin(server, *server.settings().get()) {}
+  // `given` is the settings before start-up filled in what was left to it.
+  Admin(Server& server, Settings given);
+  ~Admin() override;
+
+  [[nodiscard]] Saver& saver() { return saver_; }
+  [[nodiscard]] LatencyMonitor& latency() { return latency_; }
+
+  [[nodiscard]] Reading read();
+  void reset_stats();
+  // Throws config::Error.
+  void rewrite_config();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Sample {
+    Clock::time_point time;
+    std::uint64_t commands;
+    std::uint64_t input_bytes;
+    std::uint64_t output_bytes;
+  };
+
+  void keep_sampling();
+
+  Server& server_;
+  const Settings given_;
+  const std::string run_id_;
+  const Clock::time_point started_ = Clock::now();
+  LatencyMonitor latency_;
+  Saver saver_;
+  std::mutex rewrite_mutex_;
+
+  std::mutex mutex_;  // guards the four fields below, and orders readings with resets
+  storage::Stats at_reset_;
+  std::deque<Sample> samples_;
+  std::uint64_t peak_pool_used_ = 0;
+  bool stopping_ = false;
+  std::condition_variable stop_;
+  std::thread sampler_;
+};
+
+}  // namespace dewar::server

@@ -1,0 +1,162 @@
+#include "server/admin/http.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <deque>
+#include <mutex>
+#include <stdexcept>
+#include <thread>
+
+#include "server/admin/metrics.h"
+#include "server/config/settings.h"
+#include "server/core/server.h"
+#include "server/net/listeners.h"
+
+namespace dewar::server {
+namespace {
+
+constexpr std::size_t kMaxHttpConnections = 64;
+constexpr std::size_t kMaxHttpHeaderBytes = 8 * kKiB;
+constexpr int kHttpIdleSeconds = 10;
+
+template <auto Free>
+struct FreeWith {
+  template <class T>
+  void operator()(T* object) const {
+    Free(object);
+  }
+};
+template <class T, auto Free>
+using HttpOwned = std::unique_ptr<T, FreeWith<Free>>;
+
+template <class T>
+T* http_required(T* object) {
+  if (object == nullptr) throw std::runtime_error("cannot start the HTTP server for metrics-port");
+  return object;
+}
+
+void send_http(evhttp_request* request, int status, std::string_view body) {
+  evkeyvalq* headers = evhttp_request_get_output_headers(request);
+  evhttp_add_header(headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  evhttp_add_header(headers, "Connection", "close");
+  if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD) {
+    evbuffer_add(evhttp_request_get_output_buffer(request), body.data(), body.size());
+  }
+  evhttp_send_reply(request, status, nullptr, nullptr);
+}
+
+// Out of descriptors, accept() fails at once every time. This thread has nothing better to do.
+void rest_after_accept_error(evconnlistener* /*listener*/, void* /*http*/) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+}
+
+}  // namespace
+
+class MetricsEndpoint::Loop {
+ public:
+  explicit Loop(const Settings& settings)
+      : sockets_(listen_tcp(settings, settings.metrics_port)),
+        base_(http_required(event_base_new())),
+        stop_event_(
+            http_required(event_new(base_.get(), stop_.get(), EV_READ, on_stop, base_.get()))),
+        http_(http_required(evhttp_new(base_.get()))) {
+    evhttp_set_allowed_methods(http_.get(), EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(http_.get(), kMaxHttpHeaderBytes);
+    evhttp_set_max_body_size(http_.get(), 0);
+    evhttp_set_timeout(http_.get(), kHttpIdleSeconds);
+    evhttp_set_gencb(http_.get(), on_request, this);
+    evhttp_set_bevcb(http_.get(), on_connection, this);
+    for (const ListeningSocket& socket : sockets_) {
+      evconnlistener* listener = http_required(evconnlistener_new(
+          base_.get(), nullptr, nullptr, LEV_OPT_CLOSE_ON_EXEC, 0, socket.fd.get()));
+      evconnlistener_set_error_cb(listener, rest_after_accept_error);
+      http_required(evhttp_bind_listener(http_.get(), listener));
+    }
+    event_add(stop_event_.get(), nullptr);
+    thread_ = std::thread([this] { event_base_dispatch(base_.get()); });
+  }
+
+  ~Loop() {
+    eventfd_write(stop_.get(), 1);
+    thread_.join();
+  }
+
+  void attach(Server* server) {
+    const std::lock_guard lock(mutex_);
+    server_ = server;
+  }
+
+ private:
+  static void on_stop(evutil_socket_t /*fd*/, short /*what*/, void* base) {
+    event_base_loopbreak(static_cast<event_base*>(base));
+  }
+
+  static void on_request(evhttp_request* request, void* loop) {
+    static_cast<Loop*>(loop)->answer(request);
+  }
+
+  static bufferevent* on_connection(event_base* /*base*/, void* loop) {
+    return static_cast<Loop*>(loop)->admit();
+  }
+
+  // libevent 2.1 has no limit on connections, and they would take the clients' descriptors. So a
+  // reference to each is kept, and the oldest is hung up on to make room.
+  bufferevent* admit() {
+    std::erase_if(connections_, [](const auto& connection) {
+      bufferevent_event_cb on_event = nullptr;
+      bufferevent_getcb(connection.get(), nullptr, nullptr, &on_event, nullptr);
+      return on_event == nullptr;  // evhttp has freed it
+    });
+    if (connections_.size() == kMaxHttpConnections) {
+      shutdown(bufferevent_getfd(connections_.front().get()), SHUT_RDWR);
+      connections_.pop_front();
+    }
+    bufferevent* connection = bufferevent_socket_new(base_.get(), -1, 0);
+    if (connection == nullptr) return nullptr;
+    // evhttp goes on reading while it replies, so input needs a bound of its own.
+    bufferevent_setwatermark(connection, EV_READ, 0, 2 * kMaxHttpHeaderBytes);
+    bufferevent_incref(connection);
+    connections_.emplace_back(connection);
+    return connection;
+  }
+
+  void answer(evhttp_request* request) {
+    const char* path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const std::string_view route = path == nullptr ? "" : path;
+    if (route != "/metrics" && route != "/ready") {
+      return send_http(request, HTTP_NOTFOUND, "The routes are /metrics and /ready.\n");
+    }
+    const std::lock_guard lock(mutex_);
+    if (server_ == nullptr || server_->stopping()) {
+      return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
+    }
+    send_http(request, HTTP_OK, route == "/ready" ? "ready\n" : prometheus_text(*server_));
+  }
+
+  const std::vector<ListeningSocket> sockets_;
+  const Descriptor stop_{eventfd(0, EFD_CLOEXEC)};
+  HttpOwned<event_base, event_base_free> base_;
+  HttpOwned<event, event_free> stop_event_;
+  std::deque<HttpOwned<bufferevent, bufferevent_decref>> connections_;
+  HttpOwned<evhttp, evhttp_free> http_;
+  std::mutex mutex_;
+  Server* server_ = nullptr;  // guarded by mutex_
+  std::thread thread_;
+};
+
+MetricsEndpoint::MetricsEndpoint(const Settings& settings)
+    : loop_(settings.metrics_port == 0 ? nullptr : std::make_unique<Loop>(settings)) {}
+
+MetricsEndpoint::~MetricsEndpoint() = default;
+
+void MetricsEndpoint::attach(Server* server) {
+  if (loop_) loop_->attach(server);
+}
+
+}  // namespace dewar::server

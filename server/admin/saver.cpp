@@ -1,0 +1,82 @@
+#include "server/admin/saver.h"
+
+#include <chrono>
+#include <ctime>
+
+#include "server/admin/latency_monitor.h"
+#include "server/config/settings.h"
+#include "server/core/server.h"
+#include "storage/store.h"
+
+namespace dewar::server {
+
+Saver::Saver(Server& server, LatencyMonitor& latency)
+    : server_(server),
+      latency_(latency),
+      status_{.last_save_time = std::time(nullptr)},
+      thread_([this] { run(); }) {}
+
+Saver::~Saver() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+std::uint64_t Saver::request() {
+  const std::lock_guard lock(mutex_);
+  changed_.notify_all();
+  return status_.requested = begun_ + 1;
+}
+
+void Saver::wait_for(std::uint64_t number) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return status_.finished >= number; });
+}
+
+Saver::Status Saver::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void Saver::run() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || status_.busy(); });
+    if (stopping_) return;
+    ++begun_;
+    const Status before = status_;
+    lock.unlock();
+    Status after = sync(before);
+    lock.lock();
+    after.requested = status_.requested;
+    status_ = after;
+    changed_.notify_all();
+  }
+}
+
+Saver::Status Saver::sync(Status before) {
+  using namespace std::chrono;
+  const std::uint64_t changes = server_.stats().changes;
+  const auto start = steady_clock::now();
+  Status after = before;
+  after.last_ok = server_.store().sync();
+  const std::int64_t took = duration_cast<milliseconds>(steady_clock::now() - start).count();
+  ++after.finished;
+  after.last_seconds = took / 1000;
+  if (after.last_ok) {
+    after.last_save_time = std::time(nullptr);
+    after.changes_saved = changes;
+    log::notice("Synced the pool in {} ms", took);
+  } else {
+    log::warning("The pool could not be synced");
+  }
+  const auto threshold =
+      static_cast<std::int64_t>(server_.settings().get()->latency_monitor_threshold);
+  if (threshold != 0 && took >= threshold) latency_.add("save", {std::time(nullptr), took});
+  return after;
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,51 @@
+// Syncs the whole pool for SAVE and BGSAVE on a thread of its own, since that can take seconds.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+namespace dewar::server {
+
+class LatencyMonitor;
+class Server;
+
+class Saver {
+ public:
+  // Syncs are numbered from 1.
+  struct Status {
+    std::uint64_t requested = 0;
+    std::uint64_t finished = 0;
+    bool last_ok = true;
+    std::int64_t last_seconds = -1;   // how long the last one took
+    std::int64_t last_save_time = 0;  // of the last that succeeded, or of the start
+    std::uint64_t changes_saved = 0;  // ServerStats::changes as that one began
+
+    [[nodiscard]] bool busy() const { return requested > finished; }
+  };
+
+  Saver(Server& server, LatencyMonitor& latency);
+  // Waits for a sync that has begun.
+  ~Saver();
+
+  // The number of a sync that begins after this call. Callers that wait for one share it.
+  std::uint64_t request();
+  void wait_for(std::uint64_t number);
+  [[nodiscard]] Status status() const;
+
+ private:
+  void run();
+  [[nodiscard]] Status sync(Status before);
+
+  Server& server_;
+  LatencyMonitor& latency_;
+  mutable std::mutex mutex_;  // guards the three fields below
+  Status status_;
+  std::uint64_t begun_ = 0;
+  bool stopping_ = false;
+  std::condition_variable changed_;
+  std::thread thread_;
+};
+
+}  // namespace dewar::server

@@ -1,0 +1,210 @@
+#include "server/config/table.h"
+
+#include <fmt/core.h>
+
+#include "server/config/codecs.h"
+#include "storage/store.h"
+
+namespace dewar::server::config {
+namespace {
+
+using S = Settings;
+using enum Changes;
+
+constexpr std::string_view kPolicyNames =
+    "allkeys-lru|allkeys-lfu|allkeys-random|volatile-lru|volatile-lfu|volatile-random|"
+    "volatile-ttl|noeviction";
+constexpr std::string_view kPoolMemoryNames = "dram|kmem";
+constexpr std::string_view kPoolSyncNames = "no|always";
+constexpr std::string_view kTlsAuthNames = "no|yes|optional";
+constexpr std::string_view kLogLevelNames = "debug|verbose|notice|warning|nothing";
+
+// clang-format off
+const Setting kNetworkSettings[] = {
+    {"bind", AtStart, kBindCodec,
+     "Addresses to listen on. * is every IPv4 address and ::* every IPv6 address. A leading - lets "
+     "an address be absent."},
+    {"port", AtStart, port<&S::port>(), "The TCP port. 0 turns it off."},
+    {"unixsocket", AtStart, text<&S::unixsocket>("path"), "A Unix socket to listen on as well."},
+    {"unixsocketperm", AtStart, kSocketModeCodec, "Its mode. 0 leaves that to the umask."},
+    {"tcp-backlog", AtStart, number<&S::tcp_backlog>(), "Connections that may wait to be accepted."},
+    {"tcp-keepalive", AnyTime, number<&S::tcp_keepalive, 0, 32767>("seconds"),
+     "Silence after which a new connection's peer is probed. 0 turns that off."},
+    {"threads", AtStart, number<&S::threads, 0, 256>(),
+     "Worker threads. 0 is the CPUs that the process may use, within its cgroup's quota."},
+};
+
+const Setting kPoolSettings[] = {
+    {"dir", AtStart, text<&S::dir>("path"),
+     "The working folder. Other settings' relative paths start here."},
+    {"pool-path", AtStart, text<&S::pool_path>("path"),
+     "The pool's file or DAX device. Empty keeps the pool in memory, so nothing survives a restart."},
+    {"pool-size", AtStart, size<&S::pool_size, 0, storage::kMaxPoolBytes>(),
+     "The pool's capacity. 0 leaves a device or an existing pool at its own size, and makes a new "
+     "one as large as maxmemory, or 1gb without that."},
+    {"pool-memory", AtStart, choice<&S::pool_memory, kPoolMemoryNames>(),
+     "Where a pool with an empty pool-path lives: DRAM, or CXL or persistent memory that is online "
+     "as system RAM."},
+    {"pool-sync", AtStart, choice<&S::pool_sync, kPoolSyncNames>(),
+     "With always, a pool in an ordinary file is synced before each reply and survives a power cut. "
+     "DAX needs no sync."},
+    {"pool-max-downtime", AtStart, number<&S::pool_max_downtime>("seconds"),
+     "Start empty after being down for longer than this, having missed invalidations. 0 is no limit."},
+};
+
+const Setting kMemorySettings[] = {
+    {"maxmemory", AnyTime, size<&S::maxmemory>(),
+     "How much of the pool keys and values may fill. 0 is all of it."},
+    {"maxmemory-policy", AnyTime, choice<&S::maxmemory_policy, kPolicyNames>(),
+     "Which keys give way when that is full. The lru and lfu names choose the same scan-resistant "
+     "policy."},
+    {"dram-size", AnyTime, size<&S::dram_size>(), "The hot tier's budget. 0 turns copies off."},
+    {"spill-threshold", AnyTime, size<&S::spill_threshold>(),
+     "Values from this size start in the pool alone, and get a DRAM copy only if they prove hot."},
+    {"index-size", AnyTime, size<&S::index_size>(),
+     "DRAM for the index, which bounds the number of keys. 0 is an eighth of the pool, and at least "
+     "16mb."},
+};
+
+const Setting kAccessSettings[] = {
+    {"requirepass", AnyTime, kPasswordCodec, "The password that AUTH asks for. Empty asks for none."},
+    {"protected-mode", AnyTime, yes_or_no<&S::protected_mode>(),
+     "While there is no password, refuse clients from other machines."},
+    {"tls-port", AtStart, port<&S::tls_port>(), "The TLS port. 0 turns it off."},
+    {"tls-cert-file", AtStart, text<&S::tls_cert_file>("path"), "The server's certificate chain, in PEM."},
+    {"tls-key-file", AtStart, text<&S::tls_key_file>("path"), "Its private key."},
+    {"tls-key-file-pass", AtStart, text<&S::tls_key_file_pass>("password", Form::Secret),
+     "The key's passphrase, if it has one."},
+    {"tls-ca-cert-file", AtStart, text<&S::tls_ca_cert_file>("path"),
+     "The authorities that sign clients' certificates."},
+    {"tls-ca-cert-dir", AtStart, text<&S::tls_ca_cert_dir>("path"), "The same, as a hashed folder."},
+    {"tls-auth-clients", AtStart, choice<&S::tls_auth_clients, kTlsAuthNames>(),
+     "Whether a client must show a certificate."},
+    {"tls-protocols", AtStart, kTlsProtocolsCodec, "TLSv1.2, TLSv1.3 or both. Empty is both."},
+    {"tls-ciphers", AtStart, text<&S::tls_ciphers>("list"), "Ciphers for TLS 1.2, in OpenSSL's syntax."},
+    {"tls-ciphersuites", AtStart, text<&S::tls_ciphersuites>("list"), "Cipher suites for TLS 1.3."},
+    {"tls-prefer-server-ciphers", AtStart, yes_or_no<&S::tls_prefer_server_ciphers>(),
+     "Choose a cipher in the server's order, not the client's."},
+};
+
+const Setting kClientSettings[] = {
+    {"maxclients", AnyTime, number<&S::maxclients, 1>(), "Connections at one time."},
+    {"timeout", AnyTime, number<&S::timeout>("seconds"),
+     "Close a client that is idle for this long. 0 is no limit."},
+    {"proto-max-bulk-len", AnyTime, size<&S::proto_max_bulk_len, kMiB>(), "The longest argument."},
+    {"proto-max-multibulk-len", AnyTime, number<&S::proto_max_multibulk_len, 16>(),
+     "Arguments in one command."},
+    {"proto-max-inline-len", AnyTime, size<&S::proto_max_inline_len, kKiB, kGiB>(),
+     "The longest inline command."},
+    {"client-query-buffer-limit", AnyTime, size<&S::client_query_buffer_limit, kMiB>(),
+     "Input that one client may have waiting."},
+    {"client-transaction-limit", AnyTime, size<&S::client_transaction_limit, kKiB>(),
+     "What one client may queue between MULTI and EXEC."},
+    {"client-output-buffer-limit", AnyTime, kOutputLimitsCodec,
+     "Drop a client of class normal or pubsub whose unsent replies pass the hard size, or stay past "
+     "the soft size for so many seconds. 0 is no limit."},
+    {"notify-keyspace-events", AnyTime, kKeyspaceEventsCodec,
+     "Which keyspace notifications to publish, in Redis's letters."},
+    {"tracking-table-max-keys", AnyTime, number<&S::tracking_table_max_keys, 0, kMaxInt64>(),
+     "Keys remembered for CLIENT TRACKING. Past that, some are invalidated early. 0 is no limit."},
+    {"busy-reply-threshold", AnyTime, number<&S::busy_reply_threshold>("milliseconds"),
+     "Once a script has run this long, other clients get BUSY and SCRIPT KILL works. 0 is never.",
+     "lua-time-limit"},
+    {"lua-memory-limit", AnyTime, size<&S::lua_memory_limit, kMiB>(), "Memory that Lua may hold."},
+    {"compat-version", AnyTime, kVersionCodec,
+     "The Redis version that HELLO and INFO report. Some clients want 7.4 for client-side caching."},
+};
+
+const Setting kMonitoringSettings[] = {
+    {"metrics-port", AtStart, port<&S::metrics_port>(),
+     "The HTTP port for /metrics and /ready, on the bind addresses. 0 turns it off."},
+    {"loglevel", AnyTime, choice<&S::loglevel, kLogLevelNames>(), "The least that is logged."},
+    {"logfile", AtStart, text<&S::logfile>("path"), "Where to log. Empty is standard output."},
+    {"pidfile", AtStart, text<&S::pidfile>("path"), "A file that holds the process id while serving."},
+    {"slowlog-log-slower-than", AnyTime,
+     number<&S::slowlog_log_slower_than, -1, kMaxInt64 / 1000>("microseconds"),
+     "Commands that take this long go in SLOWLOG. -1 turns it off."},
+    {"slowlog-max-len", AnyTime, number<&S::slowlog_max_len>(), "Entries that SLOWLOG keeps."},
+    {"latency-monitor-threshold", AnyTime, number<&S::latency_monitor_threshold>("milliseconds"),
+     "Events that take this long go in LATENCY HISTORY. 0 turns it off."},
+    {"latency-tracking", AnyTime, yes_or_no<&S::latency_tracking>(),
+     "Keep a latency histogram for each command."},
+    {"latency-tracking-info-percentiles", AnyTime, kPercentilesCodec,
+     "The percentiles that INFO latencystats shows."},
+};
+// clang-format on
+
+constexpr Topic kTopics[] = {
+    {"Network", kNetworkSettings}, {"Pool", kPoolSettings},
+    {"Memory", kMemorySettings},   {"Access", kAccessSettings},
+    {"Clients", kClientSettings},  {"Monitoring", kMonitoringSettings},
+};
+
+void check_listeners(const Settings& s) {
+  if ((s.bind.empty() || (s.port == 0 && s.tls_port == 0)) && s.unixsocket.empty()) {
+    throw Error("nothing to listen on: set bind and port or tls-port, or unixsocket");
+  }
+  const auto clash = [](std::uint16_t a, std::uint16_t b) { return a != 0 && a == b; };
+  if (clash(s.port, s.tls_port) || clash(s.port, s.metrics_port) ||
+      clash(s.tls_port, s.metrics_port)) {
+    throw Error("port, tls-port and metrics-port must differ");
+  }
+  if (s.tls_port != 0 && (s.tls_cert_file.empty() || s.tls_key_file.empty())) {
+    throw Error("tls-port needs tls-cert-file and tls-key-file");
+  }
+}
+
+void check_pool(const Settings& s) {
+  if (s.pool_size != 0 && s.pool_size < storage::kMinPoolBytes) {
+    throw Error(fmt::format("pool-size is {} bytes, and must be at least {}", s.pool_size,
+                            format_size(storage::kMinPoolBytes)));
+  }
+  if (s.pool_memory == PoolMemory::Kmem && !s.pool_path.empty()) {
+    throw Error("pool-memory kmem is for a pool in memory: set pool-path \"\" too");
+  }
+  if (s.pool_sync == PoolSync::Always && s.pool_path.empty()) {
+    throw Error("pool-sync always needs a pool-path: a pool in memory survives nothing");
+  }
+}
+
+}  // namespace
+
+std::string Setting::spell(const Settings& settings) const {
+  const std::string value = codec.format(settings);
+  if (codec.form == Form::Size) return format_size(std::stoull(value));
+  if (codec.form != Form::List || value.empty()) return quote(value);
+  Words words = split_blanks(value);
+  for (std::string& word : words) word = quote(word);
+  return join(words);
+}
+
+std::span<const Topic> topics() { return kTopics; }
+
+const std::vector<const Setting*>& all_settings() {
+  static const std::vector<const Setting*> all = [] {
+    std::vector<const Setting*> found;
+    for (const Topic& topic : kTopics) {
+      for (const Setting& setting : topic.settings) found.push_back(&setting);
+    }
+    return found;
+  }();
+  return all;
+}
+
+const Setting* find_setting(std::string_view name) {
+  for (const Setting* setting : all_settings()) {
+    if (name == setting->name || (name == setting->alias && !name.empty())) return setting;
+  }
+  return nullptr;
+}
+
+std::string_view name(MaxmemoryPolicy policy) {
+  return choice_at(kPolicyNames, static_cast<std::size_t>(policy));
+}
+
+void check_together(const Settings& settings) {
+  check_listeners(settings);
+  check_pool(settings);
+}
+
+}  // namespace dewar::server::config

@@ -1,0 +1,23 @@
+#include <cstdio>
+#include <exception>
+
+#include "server/startup/command_line.h"
+#include "server/startup/run.h"
+
+int main(int argc, char** argv) {
+  using namespace dewar::server;
+  try {
+    const Invocation invocation = parse_command_line({argv + 1, argv + argc});
+    hide_secrets({argv + 1, argv + argc});
+    switch (invocation.action) {
+      case Invocation::Action::Serve: return run_server(invocation);
+      case Invocation::Action::CheckConfig: return check_config(invocation);
+      case Invocation::Action::Help: std::fputs(help_text().c_str(), stdout); break;
+      case Invocation::Action::Version: std::puts("dewar-server " DEWAR_VERSION); break;
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "dewar-server: %s\n", log::one_line(error.what()).c_str());
+    return 1;
+  }
+}

@@ -1,0 +1,31 @@
+// What the machine, the container and the service manager give this process.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace dewar::server {
+
+struct CgroupLimits {
+  std::optional<double> cpus;
+  std::optional<std::uint64_t> memory_bytes;
+};
+
+// The tightest limits of this process's cgroup and its ancestors, in version 1 or 2. /proc and /sys
+// are looked for under `root`.
+[[nodiscard]] CgroupLimits cgroup_limits(const std::string& root = "");
+
+// The affinity mask's CPUs, or the quota rounded up if that is fewer.
+[[nodiscard]] unsigned usable_cpus(const CgroupLimits& limits);
+[[nodiscard]] std::uint64_t physical_memory();
+// The machine's memory, or the limit if that is less.
+[[nodiscard]] std::uint64_t usable_memory(const CgroupLimits& limits);
+[[nodiscard]] std::uint64_t resident_memory();
+
+// Whether a service manager listens at $NOTIFY_SOCKET, and a message for it as in sd_notify(3).
+[[nodiscard]] bool is_supervised();
+void notify_supervisor(std::string_view message);
+
+}  // namespace dewar::server

@@ -1,0 +1,237 @@
+#include "server/startup/run.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <ctime>
+#include <system_error>
+#include <thread>
+
+#include "server/admin/admin.h"
+#include "server/admin/http.h"
+#include "server/admin/metrics.h"
+#include "server/config/values.h"
+#include "server/net/listeners.h"
+#include "server/net/serve.h"
+#include "server/startup/host.h"
+
+namespace dewar::server {
+namespace {
+
+constexpr unsigned kMaxDefaultThreads = 256;
+
+// Build it before any thread, so that all of them inherit the mask. A signal that comes during
+// recovery then waits, and stops the server cleanly afterwards.
+class StopSignals {
+ public:
+  StopSignals() {
+    for (const int ignored : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    pending_ = Descriptor(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!pending_) throw std::system_error(errno, std::generic_category(), "signalfd");
+  }
+
+  // Returns once the server is stopping, whatever the cause.
+  void forward_to(Server& server) const {
+    pollfd watched[] = {{pending_.get(), POLLIN, 0}, {server.stop_descriptor(), POLLIN, 0}};
+    while (poll(watched, 2, -1) <= 0) {
+    }
+    signalfd_siginfo caught{};
+    if (read(pending_.get(), &caught, sizeof caught) > 0) {
+      log::notice("Stopping on {}", caught.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
+      server.request_stop();
+    }
+    notify_supervisor("STOPPING=1");
+  }
+
+ private:
+  Descriptor pending_;
+};
+
+// As in Redis, failing to write it is not fatal: the stock redis.conf names /var/run.
+class PidFile {
+ public:
+  explicit PidFile(const std::string& path) {
+    if (path.empty()) return;
+    std::FILE* file = std::fopen(path.c_str(), "we");
+    if (file == nullptr) {
+      log::warning("Cannot write pidfile {}: {}", path, std::generic_category().message(errno));
+      return;
+    }
+    std::fprintf(file, "%d\n", getpid());
+    std::fclose(file);
+    path_ = path;
+  }
+  ~PidFile() {
+    if (!path_.empty()) unlink(path_.c_str());
+  }
+  PidFile(const PidFile&) = delete;
+  PidFile& operator=(const PidFile&) = delete;
+
+ private:
+  std::string path_;
+};
+
+// Returns its absolute path.
+std::string enter_folder(const std::string& dir) {
+  char path[PATH_MAX];
+  if (chdir(dir.c_str()) != 0 || getcwd(path, sizeof path) == nullptr) {
+    const int error = errno;
+    throw std::system_error(error, std::generic_category(), "cannot use dir " + config::quote(dir));
+  }
+  return path;
+}
+
+std::string absolute_pool_path(const Settings& settings) {
+  const std::string& path = settings.pool_path;
+  if (path.empty() || path.starts_with('/')) return path;
+  return settings.dir + (settings.dir.ends_with('/') ? "" : "/") + path;
+}
+
+storage::Options storage_options(const Settings& settings) {
+  storage::Options options;
+  options.path = absolute_pool_path(settings);
+  options.size = settings.pool_size;
+  if (settings.maxmemory != 0) {
+    options.size_if_new =
+        std::clamp(settings.maxmemory, storage::kMinPoolBytes, storage::kMaxPoolBytes);
+  }
+  options.volatile_kind = settings.pool_memory == PoolMemory::Kmem ? storage::dram::Kind::DaxKmem
+                                                                   : storage::dram::Kind::Default;
+  options.sync_always = settings.pool_sync == PoolSync::Always;
+  options.max_downtime = static_cast<storage::Millis>(settings.pool_max_downtime) * 1000;
+  options.recovery_threads = settings.threads;
+  options.limits = storage_limits(settings);
+  options.log = [](storage::Severity severity, std::string_view message) {
+    log::write(severity == storage::Severity::Warning ? log::Level::Warning : log::Level::Notice,
+               message);
+  };
+  return options;
+}
+
+void warn_about_memory(const Settings& settings, const storage::StartReport& report) {
+  // The kernel can write a file's pages back, but not these.
+  const bool pool_is_memory = report.medium == "dram" || report.medium == "tmpfs";
+  const std::uint64_t pool = pool_is_memory ? settings.pool_size : 0;
+  const std::uint64_t usable = usable_memory(cgroup_limits());
+  if (settings.dram_size + pool > usable / 4 * 3) {
+    log::warning(
+        "dram-size {}{} leaves little of the {} that this process may use for the index and the "
+        "clients: lower it, or the kernel may kill the server",
+        human_bytes(settings.dram_size),
+        pool == 0 ? "" : fmt::format(" with the {} pool in memory", human_bytes(pool)),
+        human_bytes(usable));
+  }
+  if (settings.maxmemory > settings.pool_size) {
+    log::warning("maxmemory {} is more than the pool's {}: raise pool-size to grow the pool",
+                 human_bytes(settings.maxmemory), human_bytes(settings.pool_size));
+  }
+}
+
+std::string describe_start(const storage::StartReport& report) {
+  switch (report.start) {
+    case storage::Start::Fresh: return "The pool is new";
+    case storage::Start::Discarded: return "The pool starts empty: " + report.discard_reason;
+    case storage::Start::Clean:
+    case storage::Start::Recovered: break;
+  }
+  return fmt::format("{} {} came back in {:.1f} ms after {}", report.recovered_keys,
+                     report.recovered_keys == 1 ? "key" : "keys", report.recovery_ms,
+                     report.start == storage::Start::Clean ? "a clean stop" : "a crash");
+}
+
+void announce(const Settings& settings, const storage::StartReport& report,
+              const Listeners& listeners) {
+  const std::string path = absolute_pool_path(settings);
+  log::write(report.start == storage::Start::Discarded ? log::Level::Warning : log::Level::Notice,
+             fmt::format("Dewar " DEWAR_VERSION ": {} pool {} ({}) survives {}. {}.",
+                         human_bytes(settings.pool_size), path.empty() ? "in memory" : "at " + path,
+                         report.medium, report.survives, describe_start(report)));
+  config::Words addresses;
+  for (const ListeningSocket& socket : listeners.sockets()) {
+    addresses.push_back(socket.address + (socket.transport == Transport::Tls ? " (TLS)" : ""));
+  }
+  log::notice("Ready to accept connections on {} with {} {}", config::join(addresses, ", "),
+              settings.threads, settings.threads == 1 ? "worker" : "workers");
+  notify_supervisor("READY=1\nSTATUS=" + log::one_line(describe_start(report)));
+}
+
+bool serve_until_stopped(Server& server, const Listeners& listeners, const StopSignals& signals) {
+  struct Forwarder {
+    ~Forwarder() {
+      server.request_stop();
+      thread.join();
+    }
+    Server& server;
+    std::thread thread;
+  };
+  const Forwarder forwarder{server, std::thread([&] { signals.forward_to(server); })};
+  return serve(server, listeners);
+}
+
+int run_with_log(const Invocation& invocation, Settings settings, const StopSignals& signals) {
+  const Listeners listeners(settings);
+  MetricsEndpoint endpoint(settings);
+  storage::Store::quarantine_on_sigbus();
+  storage::Store store(storage_options(settings));
+  settings.pool_size = store.stats().pool_size;
+
+  // Warnings wait until here, so that a failure to start is the only line.
+  if (!invocation.warning.empty()) log::write(log::Level::Warning, invocation.warning);
+  warn_about_memory(settings, store.report());
+  const PidFile pid_file(settings.pidfile);
+  {
+    LiveSettings live(settings);
+    Server server(live, store);
+    server.install(std::make_unique<Admin>(server, invocation.settings));
+    server.on_latency = [&server](const Command& command, std::uint64_t milliseconds) {
+      server.extension<Admin>().latency().add(
+          command.has(kFast) ? "fast-command" : "command",
+          {std::time(nullptr), static_cast<std::int64_t>(milliseconds)});
+    };
+    const MetricsEndpoint::Attachment attachment(endpoint, server);
+    announce(settings, store.report(), listeners);
+    if (!serve_until_stopped(server, listeners, signals)) return 1;
+  }
+  if (!store.close())
+    throw std::runtime_error("the pool could not be synced, and is not marked clean");
+  log::notice("Stopped cleanly");
+  return 0;
+}
+
+}  // namespace
+
+int run_server(const Invocation& invocation) {
+  const StopSignals signals;
+  Settings settings = invocation.settings;
+  settings.dir = enter_folder(settings.dir);
+  if (settings.threads == 0)
+    settings.threads = std::min(usable_cpus(cgroup_limits()), kMaxDefaultThreads);
+  log::set_level(settings.loglevel);
+  log::open(settings.logfile);
+  try {
+    return run_with_log(invocation, settings, signals);
+  } catch (const std::exception& error) {
+    if (!settings.logfile.empty()) log::write(log::Level::Warning, error.what());
+    throw;
+  }
+}
+
+int check_config(const Invocation& invocation) {
+  const Settings& settings = invocation.settings;
+  enter_folder(settings.dir);
+  if (!invocation.warning.empty()) std::puts(invocation.warning.c_str());
+  std::puts("The configuration is valid.");
+  return 0;
+}
+
+}  // namespace dewar::server
