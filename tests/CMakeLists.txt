@@ -44,6 +44,13 @@ foreach(folder IN LISTS folders)
   set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
 endforeach()
 
+find_program(PYTHON3 python3)
+if(PYTHON3 AND TARGET dewar-server)
+  add_test(NAME differential COMMAND ${PYTHON3} -B
+           ${CMAKE_CURRENT_SOURCE_DIR}/differential/differential.py $<TARGET_FILE:dewar-server>)
+  set_tests_properties(differential PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
+endif()
+
 if(DEWAR_FUZZ)
   add_custom_target(fuzzers)
   file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
