@@ -4,6 +4,10 @@
 namespace dewar::server {
 
 // Connections
+CommandFamily connection_commands();
+CommandFamily client_commands();
+CommandFamily transaction_commands();
+CommandFamily pubsub_commands();
 
 // Strings and keys
 CommandFamily string_commands();
@@ -36,6 +40,10 @@ CommandFamily unsupported_commands();
 std::vector<CommandFamily> command_families() {
   std::vector<CommandFamily> families;
   // Connections
+  families.push_back(connection_commands());
+  families.push_back(client_commands());
+  families.push_back(transaction_commands());
+  families.push_back(pubsub_commands());
 
   // Strings and keys
   families.push_back(string_commands());

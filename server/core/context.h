@@ -183,7 +183,13 @@ class Context {
   // Runs a command inside this transaction, with `out`'s protocol version, and settles it. The
   // caller has resolved it and checked its arity and flags. SELECT changes `selected`. It never
   // throws; if failure() is not empty afterwards, the script should stop.
-  void call(const Command& nested, Args nested_args, proto::Writer& out, Db& selected) noexcept;
+  // With `use_reserve`, even a kDenyOom command gets Intent::Shrink.
+  void call(const Command& nested, Args nested_args, proto::Writer& out, Db& selected,
+            bool use_reserve = false) noexcept;
+  // Counts a nested command that the caller refuses to run. `nested` is null if it is unknown.
+  void count_rejection(const Command* nested, std::string_view error);
+  // Runs `action` if the transaction commits, before it unlocks. It must not call into storage.
+  void on_commit(std::function<void()> action);
   // The error that this transaction is going to end with, or nothing.
   [[nodiscard]] std::string_view failure() const;
   // Undoes the whole transaction when the handler returns, and makes `error` the only reply.

@@ -50,6 +50,8 @@ class Server {
 
   // Makes serve() return. Safe in a signal handler. A SHUTDOWN that writes no reply gets none.
   void request_stop() noexcept;
+  // For whoever sees the pool fail to sync: nothing more is acknowledged, and serve() fails.
+  void stop_for_failed_sync();
   [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
   // Readable once a stop has been requested.
   [[nodiscard]] int stop_descriptor() const;

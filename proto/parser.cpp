@@ -1,0 +1,184 @@
+#include "proto/parser.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "proto/numbers.h"
+
+namespace dewar::proto {
+namespace {
+
+constexpr std::size_t kNotFound = std::string_view::npos;
+constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 10;
+constexpr std::string_view kInlineSpaces = " \t\r\n\v\f";
+
+// A line such as "*3\r\n" or "$100\r\n".
+struct LengthLine {
+  enum class State : std::uint8_t { Read, Unfinished, TooLong, NotANumber } state;
+  std::int64_t value = 0;
+  std::size_t end = 0;
+};
+
+LengthLine read_any_length(std::string_view input, std::size_t at, Progress& progress) {
+  using State = LengthLine::State;
+  const std::size_t cr = input.find('\r', std::max(at, progress.searched));
+  if (std::min(cr, input.size()) - at > kMaxHeaderBytes) return {State::TooLong};
+  if (cr == kNotFound || cr + 1 == input.size()) {
+    progress.searched = std::min(cr, input.size());
+    return {State::Unfinished};
+  }
+  const auto value = cr > at ? parse_integer(input.substr(at + 1, cr - at - 1)) : std::nullopt;
+  return {value ? State::Read : State::NotANumber, value.value_or(0), cr + 2};
+}
+
+// Takes the usual short, positive number without a search.
+inline LengthLine read_length(std::string_view input, std::size_t at, Progress& progress) {
+  const std::size_t stop = std::min(at + 10, input.size() - 1);
+  std::size_t i = at + 1;
+  std::int64_t value = 0;
+  for (; i < stop && input[i] >= '0' && input[i] <= '9'; ++i) value = value * 10 + (input[i] - '0');
+  if (value != 0 && i < stop && input[i] == '\r' && input[at + 1] != '0') [[likely]] {
+    return {LengthLine::State::Read, value, i + 2};
+  }
+  return read_any_length(input, at, progress);
+}
+
+// `rest` starts after a backslash inside double quotes.
+char take_escape(std::string_view& rest) {
+  constexpr std::string_view kLetters = "nrtba";
+  constexpr std::string_view kMeanings = "\n\r\t\b\a";
+  const char letter = rest[0];
+  rest.remove_prefix(1);
+  std::uint8_t byte = 0;
+  if (letter == 'x' && rest.size() >= 2 &&
+      std::from_chars(rest.data(), rest.data() + 2, byte, 16).ptr == rest.data() + 2) {
+    rest.remove_prefix(2);
+    return static_cast<char>(byte);
+  }
+  const std::size_t known = kLetters.find(letter);
+  return known == kNotFound ? letter : kMeanings[known];
+}
+
+// `rest` starts at an opening quote. The closing one must end the word.
+bool take_quoted(std::string_view& rest, std::string& out) {
+  const char quote = rest[0];
+  rest.remove_prefix(1);
+  while (!rest.empty()) {
+    const char c = rest[0];
+    rest.remove_prefix(1);
+    if (c == quote) return rest.empty() || kInlineSpaces.find(rest[0]) != kNotFound;
+    const bool escapes = c == '\\' && !rest.empty() && (quote == '"' || rest[0] == quote);
+    out += escapes ? take_escape(rest) : c;
+  }
+  return false;
+}
+
+}  // namespace
+
+Parse Parser::parse(std::string_view input, const ParseLimits& limits, Progress& progress,
+                    std::vector<std::string_view>& args) {
+  if (input.empty()) return Parse::Incomplete;
+  holds_arguments_ = false;
+  const std::size_t before = args.size();
+  Parse result = Parse::Complete;
+  if (input[0] != '*') {
+    result = parse_inline(input, limits, progress, args);
+  } else {
+    // The input may have moved since the earlier pieces, so views are taken in one last pass.
+    if (progress.checked != 0) {
+      result = parse_array(input, limits, progress, nullptr);
+      if (result != Parse::Complete) return result;
+      progress = {};
+    }
+    result = parse_array(input, limits, progress, &args);
+  }
+  if (result != Parse::Complete) args.resize(before);
+  if (result != Parse::Incomplete) progress = {};
+  return result;
+}
+
+Parse Parser::parse_array(std::string_view input, const ParseLimits& limits, Progress& progress,
+                          std::vector<std::string_view>* args) {
+  using State = LengthLine::State;
+  std::size_t at = progress.checked;
+  std::int64_t left = progress.arguments_left;
+  if (at == 0) {
+    const LengthLine count = read_length(input, 0, progress);
+    if (count.state == State::Unfinished) return Parse::Incomplete;
+    if (count.state == State::TooLong) return refuse("too big mbulk count string");
+    left = std::max<std::int64_t>(count.value, 0);
+    if (count.state != State::Read || static_cast<std::uint64_t>(left) > limits.arguments) {
+      return refuse("invalid multibulk length");
+    }
+    if (!limits.authenticated && left > kGuestArguments) {
+      return refuse("unauthenticated multibulk length");
+    }
+    at = count.end;
+  }
+  for (; left > 0 && at < input.size(); --left) {
+    const LengthLine length = read_length(input, at, progress);
+    if (length.state == State::Unfinished) break;
+    if (length.state == State::TooLong) return refuse("too big bulk count string");
+    if (input[at] != '$') return refuse(std::string("expected '$', got '") + input[at] + "'");
+    const auto size = static_cast<std::uint64_t>(length.value);
+    if (length.state != State::Read || length.value < 0 || size > limits.bulk_bytes) {
+      return refuse("invalid bulk length");
+    }
+    if (!limits.authenticated && length.value > kGuestBulkBytes) {
+      return refuse("unauthenticated bulk length");
+    }
+    if (input.size() - length.end < size + 2) break;
+    if (args != nullptr) args->emplace_back(input.data() + length.end, size);
+    at = length.end + size + 2;
+  }
+  if (left > 0) {
+    progress.checked = at;
+    progress.arguments_left = left;
+    return Parse::Incomplete;
+  }
+  consumed_ = at;
+  return Parse::Complete;
+}
+
+Parse Parser::parse_inline(std::string_view input, const ParseLimits& limits, Progress& progress,
+                           std::vector<std::string_view>& args) {
+  const std::size_t newline = input.find('\n', progress.searched);
+  std::string_view rest = input.substr(0, newline);
+  const std::uint64_t longest = limits.authenticated
+                                    ? limits.line_bytes
+                                    : std::min<std::uint64_t>(limits.line_bytes, kMaxHeaderBytes);
+  if (rest.size() > longest) return refuse("too big inline request");
+  if (newline == kNotFound) {
+    progress.searched = input.size();
+    return Parse::Incomplete;
+  }
+  consumed_ = newline + 1;
+
+  for (std::uint64_t count = 1;; ++count) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(kInlineSpaces), rest.size()));
+    if (rest.empty()) return Parse::Complete;
+    if (count > limits.arguments) return refuse("too many arguments in inline request");
+    std::string_view word = rest.substr(0, rest.find_first_of(" \t\r\"'"));
+    rest.remove_prefix(word.size());
+    if (rest.starts_with('"') || rest.starts_with('\'')) {
+      if (!holds_arguments_) {
+        unquoted_.clear();
+        unquoted_.reserve(newline);  // so that earlier words stay where they are
+        holds_arguments_ = true;
+      }
+      const std::size_t start = unquoted_.size();
+      unquoted_ += word;
+      if (!take_quoted(rest, unquoted_)) return refuse("unbalanced quotes in request");
+      word = std::string_view(unquoted_).substr(start);
+    }
+    args.push_back(word);
+  }
+}
+
+Parse Parser::refuse(std::string_view why) {
+  error_ = "ERR Protocol error: ";
+  error_ += why;
+  return Parse::Error;
+}
+
+}  // namespace dewar::proto

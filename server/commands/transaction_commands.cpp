@@ -1,0 +1,57 @@
+// MULTI queues requests in the client. EXEC runs them as one storage transaction, for which the
+// dispatcher has declared the keys of them all, and the watched ones.
+#include "server/core/dispatcher.h"
+
+namespace dewar::server {
+namespace {
+
+void multi(Context& c) {
+  if (c.client().in_multi) return c.reply.error("ERR MULTI calls can not be nested");
+  c.client().in_multi = true;
+  c.reply.ok();
+}
+
+void exec(Context& c) {
+  if (!c.client().in_multi) return c.reply.error("ERR EXEC without MULTI");
+  if (!c.client().queue_spoiled) return c.dispatcher().run_queued(c);
+  c.dispatcher().end_multi(c.client());
+  c.reply.error("EXECABORT Transaction discarded because of previous errors.");
+}
+
+void discard(Context& c) {
+  if (!c.client().in_multi) return c.reply.error("ERR DISCARD without MULTI");
+  c.dispatcher().end_multi(c.client());
+  c.reply.ok();
+}
+
+void watch(Context& c) {
+  if (c.client().in_multi) return c.reply.error("ERR WATCH inside MULTI is not allowed");
+  c.dispatcher().watch(c);
+  c.reply.ok();
+}
+
+void unwatch(Context& c) {
+  c.server().hub().watches.clear(c.client());
+  c.reply.ok();
+}
+
+constexpr std::uint32_t kMultiControl = kNoScript | kFast | kAllowBusy;
+
+constexpr CommandSpec kTransactionCommands[] = {
+    {"discard", discard, 1, kMultiControl | kNoKeyspace | kNotQueued, kNoKeys, Group::Transactions,
+     "2.0.0", "", "Drops the queued commands and the watches."},
+    {"exec", exec, 1, kNoScript | kNotQueued | kSkipSlowLog, kNoKeys, Group::Transactions, "1.2.0",
+     "", "Runs the queued commands as one, unless a watched key has changed."},
+    {"multi", multi, 1, kMultiControl | kNoKeyspace | kNotQueued, kNoKeys, Group::Transactions,
+     "1.2.0", "", "Starts queueing commands for EXEC."},
+    {"unwatch", unwatch, 1, kMultiControl | kNoKeyspace, kNoKeys, Group::Transactions, "2.2.0", "",
+     "Drops this connection's watches."},
+    {"watch", watch, -2, kMultiControl | kNotQueued, kAllKeys, Group::Transactions, "2.2.0",
+     "key [key ...]", "Makes the next EXEC run nothing if any of these keys changes first."},
+};
+
+}  // namespace
+
+CommandFamily transaction_commands() { return kTransactionCommands; }
+
+}  // namespace dewar::server

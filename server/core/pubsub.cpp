@@ -1,0 +1,114 @@
+#include "server/core/pubsub.h"
+
+#include "server/core/text.h"
+
+namespace dewar::server {
+namespace {
+
+void recount_subscriptions(Client& client) {
+  bool any = false;
+  for (std::size_t i = 0; i < client.topics.size(); ++i) {
+    client.subscription_counts[i] = static_cast<std::uint32_t>(client.topics[i].size());
+    any = any || !client.topics[i].empty();
+  }
+  client.subscribed = any;
+}
+
+void send_to_subscribers(const std::unordered_set<Client*>& subscribers,
+                         std::initializer_list<std::string_view> parts) {
+  proto::Buffer encoded;
+  proto::Writer out(encoded);
+  out.array(parts.size());
+  for (const std::string_view part : parts) out.bulk(part);
+  for (Client* const client : subscribers) {
+    // A push of bulk strings differs from an array of them in its first byte alone.
+    encoded.data()[0] = client->protocol == proto::Version::Resp3 ? '>' : '*';
+    client->send(encoded.view());
+  }
+}
+
+}  // namespace
+
+void PubSub::subscribe(Client& client, Subscription kind, std::string_view topic) {
+  const auto index = static_cast<std::size_t>(kind);
+  if (!client.topics[index].emplace(topic).second) return;
+  recount_subscriptions(client);
+  const std::lock_guard lock(mutex_);
+  find_or_add(tables_[index], topic).insert(&client);
+  subscriptions_ += 1;
+}
+
+void PubSub::unsubscribe(Client& client, Subscription kind, std::string_view topic) {
+  const auto index = static_cast<std::size_t>(kind);
+  const auto own = client.topics[index].find(topic);
+  if (own == client.topics[index].end()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = tables_[index].find(topic);
+    if (found != tables_[index].end() && found->second.erase(&client) != 0) {
+      subscriptions_ -= 1;
+      if (found->second.empty()) tables_[index].erase(found);
+    }
+  }
+  client.topics[index].erase(own);
+  recount_subscriptions(client);
+}
+
+void PubSub::unsubscribe_all(Client& client) {
+  for (std::size_t i = 0; i < client.topics.size(); ++i) {
+    while (!client.topics[i].empty()) {
+      unsubscribe(client, static_cast<Subscription>(i), *client.topics[i].begin());
+    }
+  }
+}
+
+std::size_t PubSub::publish(Subscription kind, std::string_view channel,
+                            std::string_view message) const {
+  return reach(kind, channel, message);
+}
+
+std::size_t PubSub::audience(Subscription kind, std::string_view channel) const {
+  return reach(kind, channel, std::nullopt);
+}
+
+std::size_t PubSub::reach(Subscription kind, std::string_view channel,
+                          std::optional<std::string_view> message) const {
+  if (empty()) return 0;
+  const bool shard = kind == Subscription::Shard;
+  std::size_t receivers = 0;
+  const std::shared_lock lock(mutex_);
+  if (const auto found = table(kind).find(channel); found != table(kind).end()) {
+    receivers += found->second.size();
+    if (message) {
+      send_to_subscribers(found->second, {shard ? "smessage" : "message", channel, *message});
+    }
+  }
+  if (shard) return receivers;
+  for (const auto& [pattern, subscribers] : table(Subscription::Pattern)) {
+    if (!glob_match(pattern, channel)) continue;
+    receivers += subscribers.size();
+    if (message) send_to_subscribers(subscribers, {"pmessage", pattern, channel, *message});
+  }
+  return receivers;
+}
+
+std::size_t PubSub::subscribers(Subscription kind, std::string_view topic) const {
+  const std::shared_lock lock(mutex_);
+  const auto found = table(kind).find(topic);
+  return found == table(kind).end() ? 0 : found->second.size();
+}
+
+std::vector<std::string> PubSub::topics(Subscription kind) const {
+  const std::shared_lock lock(mutex_);
+  std::vector<std::string> names;
+  names.reserve(table(kind).size());
+  for (const auto& entry : table(kind)) names.push_back(entry.first);
+  return names;
+}
+
+std::size_t PubSub::topic_count(Subscription kind) const {
+  const std::shared_lock lock(mutex_);
+  return table(kind).size();
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,157 @@
+#include "server/net/acceptor.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <cerrno>
+
+#include "server/net/address.h"
+#include "server/net/worker.h"
+
+namespace dewar::server {
+namespace {
+
+constexpr std::string_view kTooManyClients = "ERR max number of clients reached";
+constexpr std::string_view kProtectedMode =
+    "DENIED Dewar is running in protected mode: no password is set, so it accepts connections from "
+    "this machine only. Set requirepass, or, if every host that can reach this port is trusted, "
+    "start the server with --protected-mode no.";
+
+Descriptor open_spare_descriptor() { return Descriptor(::open("/dev/null", O_RDONLY | O_CLOEXEC)); }
+
+void tune_tcp_socket(int fd, int keepalive_seconds) {
+  const auto set = [fd](int level, int option, int value) {
+    ::setsockopt(fd, level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  if (keepalive_seconds == 0) return;
+  constexpr int kProbes = 3;
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, keepalive_seconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, std::max(keepalive_seconds / kProbes, 1));
+  set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+}
+
+}  // namespace
+
+std::string_view reason_to_refuse(const Settings& settings, const SocketAddress& peer,
+                                  std::size_t connected) {
+  if (settings.protected_mode && settings.requirepass.empty() && !peer.is_local()) {
+    return kProtectedMode;
+  }
+  return connected >= settings.maxclients ? kTooManyClients : std::string_view();
+}
+
+Acceptor::Acceptor(Server& server, const Listeners& listeners,
+                   std::span<const std::unique_ptr<Worker>> workers)
+    : server_(server), listeners_(listeners), workers_(workers), spare_(open_spare_descriptor()) {}
+
+void Acceptor::run() {
+  constexpr int kAcceptsPerTurn = 256;
+  const std::vector<ListeningSocket>& sockets = listeners_.sockets();
+  std::vector<pollfd> watched;
+  watched.reserve(sockets.size() + 1);
+  for (const ListeningSocket& socket : sockets) watched.push_back({socket.fd.get(), POLLIN, 0});
+  watched.push_back({server_.stop_descriptor(), POLLIN, 0});
+
+  SettingsView settings(server_.settings());
+  while (!server_.stopping()) {
+    if (::poll(watched.data(), watched.size(), -1) <= 0) continue;
+    for (std::size_t i = 0; i < sockets.size(); ++i) {
+      if (watched[i].revents == 0) continue;
+      for (int taken = 0; taken < kAcceptsPerTurn && accept_one(sockets[i], settings);) ++taken;
+    }
+  }
+}
+
+bool Acceptor::accept_one(const ListeningSocket& listener, SettingsView& settings) {
+  SocketAddress peer;
+  Descriptor socket(
+      ::accept4(listener.fd.get(), peer.get(), &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!socket) {
+    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+      shed_one(listener);
+    return false;
+  }
+  settings.refresh();
+  const std::string_view refusal = reason_to_refuse(*settings, peer, server_.hub().clients.size());
+  try {
+    refusal.empty() ? admit(listener, std::move(socket), peer, *settings)
+                    : refuse(listener, socket, refusal);
+  } catch (const std::bad_alloc&) {
+    server_.hub().rejected_connections += 1;
+  }
+  return true;
+}
+
+// The listener stays readable until the connection is taken, so doing nothing would spin.
+void Acceptor::shed_one(const ListeningSocket& listener) {
+  constexpr std::int64_t kWarningMillis = 10'000;
+  spare_.reset();
+  Descriptor socket(::accept4(listener.fd.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  const bool taken = static_cast<bool>(socket);
+  const bool nobody_waits = !taken && errno == EAGAIN;
+  if (taken) refuse(listener, socket, kTooManyClients);
+  socket.reset();
+  spare_ = open_spare_descriptor();
+  if (nobody_waits) return;
+  if (!taken) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  if (const std::int64_t now = steady_millis(); now >= next_warning_) {
+    next_warning_ = now + kWarningMillis;
+    log::warning("Refusing connections: out of file descriptors. Raise the limit (ulimit -n).");
+  }
+}
+
+void Acceptor::refuse(const ListeningSocket& listener, const Descriptor& socket,
+                      std::string_view error) {
+  server_.hub().rejected_connections += 1;
+  if (listener.transport == Transport::Tls) return;  // to say why would take a handshake
+  proto::Buffer encoded;
+  proto::Writer(encoded).error(error);
+  ::send(socket.get(), encoded.data(), encoded.size(), MSG_NOSIGNAL);
+  // Closing over an unread request would reset the connection, and the error might go unseen.
+  std::array<char, 4096> request;
+  ::recv(socket.get(), request.data(), request.size(), 0);
+}
+
+void Acceptor::admit(const ListeningSocket& listener, Descriptor socket, const SocketAddress& peer,
+                     const Settings& settings) {
+  Client::Origin origin;
+  origin.fd = socket.get();
+  origin.unix_socket = listener.transport == Transport::Unix;
+  if (origin.unix_socket) {
+    origin.address = origin.local_address = listener.address + ":0";
+  } else {
+    SocketAddress local;
+    ::getsockname(origin.fd, local.get(), &local.size);
+    origin.address = peer.text();
+    origin.local_address = local.text();
+    tune_tcp_socket(origin.fd, static_cast<int>(settings.tcp_keepalive));
+  }
+  Hub& hub = server_.hub();
+  Worker& worker = least_loaded();
+  const auto connection = std::make_shared<Connection>(hub.clients.next_id(), worker,
+                                                       std::move(origin), std::move(socket));
+  connection->authenticated = settings.requirepass.empty();
+  if (listener.transport == Transport::Tls) {
+    connection->tls = std::make_unique<TlsStream>(*listeners_.tls(), connection->socket.get());
+  }
+  hub.connections_received += 1;
+  hub.clients.add(connection);
+  worker.adopt(connection);
+}
+
+// Ties go round in turn.
+Worker& Acceptor::least_loaded() {
+  std::size_t best = next_worker_;
+  for (std::size_t step = 1; step < workers_.size(); ++step) {
+    const std::size_t i = (next_worker_ + step) % workers_.size();
+    if (workers_[i]->load() < workers_[best]->load()) best = i;
+  }
+  next_worker_ = (best + 1) % workers_.size();
+  return *workers_[best];
+}
+
+}  // namespace dewar::server

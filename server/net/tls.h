@@ -1,0 +1,57 @@
+// TLS through OpenSSL, on non-blocking sockets.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace dewar::server {
+
+struct Settings;
+
+struct Transfer {
+  enum class Stop : std::uint8_t {
+    None,
+    WantsRead,   // go on when the socket is readable
+    WantsWrite,  // go on when it is writable
+    Ended,       // the peer has finished sending
+    Failed,
+  };
+  std::size_t bytes = 0;
+  Stop stop = Stop::None;
+};
+
+class TlsContext {
+ public:
+  // Throws std::runtime_error, naming the setting at fault.
+  explicit TlsContext(const Settings& settings);
+
+ private:
+  friend class TlsStream;
+  std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
+};
+
+// The server's end of one connection. The handshake happens inside the first reads.
+class TlsStream {
+ public:
+  TlsStream(const TlsContext& context, int fd);
+
+  [[nodiscard]] Transfer read(std::span<char> into);
+  // What it leaves unwritten must start the next write.
+  [[nodiscard]] Transfer write(std::string_view bytes);
+  // Bytes have left the socket that read() has yet to return.
+  [[nodiscard]] bool has_buffered_input() const;
+  [[nodiscard]] bool established() const;
+  void say_goodbye();
+
+ private:
+  Transfer::Stop why_stopped();
+
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
+  bool failed_ = false;
+};
+
+}  // namespace dewar::server
