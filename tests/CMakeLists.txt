@@ -55,6 +55,15 @@ if(PYTHON3 AND TARGET dewar-server)
   set_tests_properties(differential PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
 endif()
 
+# The system's Python comes first: it is the one that has the packaged redis-py and Django.
+find_program(SYSTEM_PYTHON3 python3 HINTS /usr/bin)
+if(SYSTEM_PYTHON3 AND TARGET dewar-server)
+  add_test(NAME real_clients COMMAND ${SYSTEM_PYTHON3} -B -m unittest
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/real_clients)
+  set_tests_properties(real_clients PROPERTIES TIMEOUT 900
+                       ENVIRONMENT DEWAR_SERVER=$<TARGET_FILE:dewar-server>)
+endif()
+
 if(DEWAR_FUZZ)
   add_custom_target(fuzzers)
   file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)

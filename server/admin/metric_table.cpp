@@ -11,6 +11,7 @@
 
 #include "server/admin/metrics.h"
 #include "server/config/table.h"
+#include "server/lua/status.h"
 #include "server/startup/host.h"
 
 namespace dewar::server {
@@ -72,10 +73,11 @@ Metrics client_metrics(Server& /*server*/, const Reading& now) {
 }
 
 // used_memory is the pool's, so that it compares with maxmemory as it does in Redis.
-Metrics memory_metrics(Server& /*server*/, const Reading& now) {
+Metrics memory_metrics(Server& server, const Reading& now) {
   const std::uint64_t maxmemory = now.settings->maxmemory;
   const std::uint64_t limit = std::min(maxmemory == 0 ? UINT64_MAX : maxmemory, now.store.pool_size);
   const std::uint64_t resident = resident_memory();
+  const ScriptStats lua = script_stats(server);
   return {
       {"used_memory", now.store.pool_used},
       {"used_memory_human", human_bytes(now.store.pool_used)},
@@ -86,6 +88,16 @@ Metrics memory_metrics(Server& /*server*/, const Reading& now) {
       {"used_memory_dataset", now.store.pool_used},
       {"total_system_memory", physical_memory()},
       {"total_system_memory_human", human_bytes(physical_memory())},
+      {"used_memory_lua", lua.eval_vm_bytes},
+      {"used_memory_vm_eval", lua.eval_vm_bytes},
+      {"used_memory_vm_functions", lua.function_vm_bytes},
+      {"used_memory_vm_total", lua.eval_vm_bytes + lua.function_vm_bytes, "lua_memory_bytes", "Memory of the Lua interpreters."},
+      {"used_memory_scripts_eval", lua.script_source_bytes},
+      {"used_memory_functions", lua.library_source_bytes},
+      {"used_memory_scripts", lua.script_source_bytes + lua.library_source_bytes},
+      {"number_of_cached_scripts", lua.cached_scripts, "cached_scripts", "Scripts in the script cache."},
+      {"number_of_functions", lua.functions},
+      {"number_of_libraries", lua.libraries},
       {"maxmemory", limit, "maxmemory_bytes", "How much of the pool may be filled."},
       {"maxmemory_human", human_bytes(limit)},
       {"maxmemory_policy", config::name(now.settings->maxmemory_policy)},
@@ -112,7 +124,7 @@ Metrics persistence_metrics(Server& server, const Reading& now) {
   };
 }
 
-Metrics stats_metrics(Server& /*server*/, const Reading& now) {
+Metrics stats_metrics(Server& server, const Reading& now) {
   const ServerStats& s = now.stats;
   return {
       {"total_connections_received", s.connections_received, "connections_received_total", "Connections accepted."},
@@ -125,6 +137,7 @@ Metrics stats_metrics(Server& /*server*/, const Reading& now) {
       {"rejected_connections", s.rejected_connections, "connections_rejected_total", "Connections refused."},
       {"expired_keys", now.store.expired, "expired_keys_total", "Keys removed by their TTL."},
       {"evicted_keys", now.store.evicted, "evicted_keys_total", "Keys removed to make room."},
+      {"evicted_scripts", script_stats(server).evicted_scripts},
       {"keyspace_hits", now.store.dram_hits + now.store.pool_hits},
       {"keyspace_misses", now.store.misses, "misses_total", "Reads that found no key."},
       {"pubsub_channels", s.pubsub_channels},

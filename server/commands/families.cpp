@@ -29,6 +29,8 @@ CommandFamily sorted_set_algebra_commands();
 CommandFamily sorted_set_range_commands();
 
 // Scripts
+CommandFamily script_commands();
+CommandFamily function_commands();
 
 // Administration
 CommandFamily admin_commands();
@@ -65,6 +67,8 @@ std::vector<CommandFamily> command_families() {
   families.push_back(sorted_set_range_commands());
 
   // Scripts
+  families.push_back(script_commands());
+  families.push_back(function_commands());
 
   // Administration
   families.push_back(admin_commands());

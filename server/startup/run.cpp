@@ -16,6 +16,7 @@
 #include "server/admin/http.h"
 #include "server/admin/metrics.h"
 #include "server/config/values.h"
+#include "server/lua/status.h"
 #include "server/net/listeners.h"
 #include "server/net/serve.h"
 #include "server/startup/host.h"
@@ -193,6 +194,7 @@ int run_with_log(const Invocation& invocation, Settings settings, const StopSign
     LiveSettings live(settings);
     Server server(live, store);
     server.install(std::make_unique<Admin>(server, invocation.settings));
+    load_functions(server);
     server.on_latency = [&server](const Command& command, std::uint64_t milliseconds) {
       server.extension<Admin>().latency().add(
           command.has(kFast) ? "fast-command" : "command",

@@ -1,0 +1,137 @@
+#include "server/lua/script_cache.h"
+
+#include <algorithm>
+
+#include "server/config/settings.h"
+#include "server/lua/libraries.h"
+
+namespace dewar::server::lua {
+namespace {
+
+// A client that builds a new script for each call must not fill the cache, nor push out the
+// scripts that others have loaded.
+constexpr std::size_t kMaxEvaluatedScripts = 500;
+constexpr std::size_t kCacheShareOfLimit = 4;  // a quarter
+constexpr std::size_t kBookkeepingBytesPerScript = 256;
+constexpr std::size_t kLargeArgumentBytes = std::size_t{64} << 10;
+
+}  // namespace
+
+ScriptCache::ScriptCache(std::string_view version) {
+  const Vm::Use use(vm_);
+  lua_State* state = vm_.state();
+  push_standard_globals(state);
+  push_redis_table(state, Api::Eval, version);
+  freeze(state);
+  lua_setfield(state, -2, "redis");
+  lua_pushvalue(state, -1);
+  expose_as_globals(state);
+  globals_ = luaL_ref(state, LUA_REGISTRYINDEX);
+  vm_.collect();
+}
+
+const ScriptCache::Script* ScriptCache::touch(Queue::iterator script, bool loaded) {
+  Queue& from = queue_of(*script);
+  script->loaded = script->loaded || loaded;
+  Queue& to = queue_of(*script);
+  to.splice(to.end(), from, script);
+  return &*script;
+}
+
+const ScriptCache::Script* ScriptCache::find(std::string_view sha) {
+  Sha1Hex lower;
+  if (sha.size() != lower.digits.size()) return nullptr;
+  std::transform(sha.begin(), sha.end(), lower.digits.begin(), [](char c) { return to_lower(c); });
+  const auto found = by_sha_.find(lower.view());
+  return found == by_sha_.end() ? nullptr : touch(found->second, false);
+}
+
+const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source, bool loaded) {
+  if (const auto found = by_source_.find(source); found != by_source_.end()) {
+    return touch(found->second, loaded);
+  }
+  const ScriptHeader header = parse_script_header(source);
+  if (!header.error.empty()) {
+    c.reply.error(header.error);
+    return nullptr;
+  }
+  const Sha1Hex sha = sha1_hex(source);
+  if (by_sha_.contains(sha.view())) {
+    c.reply.error("ERR a different script with the same SHA1 is in the cache");
+    return nullptr;
+  }
+
+  vm_.set_limit(c.settings().lua_memory_limit);
+  const Vm::Use use(vm_);
+  // The collector rests meanwhile, so that the growth is the size of the code.
+  lua_gc(vm_.state(), LUA_GCSTOP, 0);
+  const std::size_t before = vm_.used();
+  const std::optional<std::string> error = vm_.compile(header.body, "@user_script");
+  const std::size_t bytes = vm_.used() - before + source.size() + kBookkeepingBytesPerScript;
+  lua_gc(vm_.state(), LUA_GCRESTART, 0);
+  if (error) {
+    c.reply.error("ERR Error compiling script (new function): " + *error);
+    return nullptr;
+  }
+
+  make_room(bytes, loaded);
+  Queue& queue = loaded ? loaded_ : evaluated_;
+  const auto script =
+      queue.insert(queue.end(), {sha, std::string(source), header.flags,
+                                 luaL_ref(vm_.state(), LUA_REGISTRYINDEX), bytes, loaded});
+  by_sha_.emplace(script->sha.view(), script);
+  by_source_.emplace(script->source, script);
+  bytes_ += bytes;
+  source_bytes_ += source.size();
+  ++count_;
+  return &*script;
+}
+
+void ScriptCache::make_room(std::size_t bytes, bool loaded) {
+  const auto full = [&] {
+    return bytes_ + bytes > vm_.limit() / kCacheShareOfLimit ||
+           (!loaded && evaluated_.size() >= kMaxEvaluatedScripts);
+  };
+  for (; count_ > 0 && full(); ++evictions_) drop_oldest(evaluated_.empty() ? loaded_ : evaluated_);
+}
+
+void ScriptCache::drop_oldest(Queue& queue) {
+  const Script& script = queue.front();
+  luaL_unref(vm_.state(), LUA_REGISTRYINDEX, script.function);
+  by_sha_.erase(script.sha.view());
+  by_source_.erase(script.source);
+  bytes_ -= script.bytes;
+  source_bytes_ -= script.source.size();
+  --count_;
+  queue.pop_front();
+}
+
+void ScriptCache::flush() {
+  const Vm::Use use(vm_);
+  while (count_ > 0) drop_oldest(evaluated_.empty() ? loaded_ : evaluated_);
+  vm_.collect();
+}
+
+void ScriptCache::run(Context& c, RunSpace& space, const Script& script, std::size_t keys) {
+  Run run(c, space, {Language::Eval, script.sha.view(), script.flags});
+  if (!run.admit()) return;
+  vm_.set_limit(c.settings().lua_memory_limit);
+  const Vm::Use use(vm_);
+  const std::size_t before = vm_.used();
+  set_arguments(c.args.subspan(kFirstKeyArg, keys), c.args.subspan(kFirstKeyArg + keys));
+  lua_rawgeti(vm_.state(), LUA_REGISTRYINDEX, script.function);
+  run.call_and_reply(vm_, 0);
+  // KEYS and ARGV would keep what they hold alive until the next script.
+  if (vm_.used() > before + kLargeArgumentBytes) set_arguments({}, {});
+}
+
+void ScriptCache::set_arguments(Args keys, Args arguments) {
+  lua_State* state = vm_.state();
+  lua_rawgeti(state, LUA_REGISTRYINDEX, globals_);
+  push_strings(state, keys);
+  lua_setfield(state, -2, "KEYS");
+  push_strings(state, arguments);
+  lua_setfield(state, -2, "ARGV");
+}
+
+}  // namespace dewar::server::lua

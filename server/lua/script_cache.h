@@ -1,0 +1,61 @@
+// The compiled scripts of EVAL and SCRIPT LOAD, and the interpreter that they run in.
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "server/lua/api.h"
+#include "server/lua/run.h"
+
+namespace dewar::server::lua {
+
+// Guarded by the lock on the whole store, except where a member says otherwise.
+class ScriptCache {
+ public:
+  struct Script {
+    Sha1Hex sha;
+    std::string source;
+    std::optional<ScriptFlags> flags;
+    int function = LUA_NOREF;  // in Lua's registry
+    std::size_t bytes = 0;     // of source and code
+    bool loaded = false;       // SCRIPT LOAD has named it
+  };
+
+  explicit ScriptCache(std::string_view version);
+
+  // In either case. A result lasts until the next add() or flush().
+  [[nodiscard]] const Script* find(std::string_view sha);
+  // Compiles the source unless it is here already. Null, having answered, if it cannot.
+  [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);
+  void flush();
+
+  void run(Context& c, RunSpace& space, const Script& script, std::size_t keys);
+
+  // These are safe from any thread.
+  [[nodiscard]] std::size_t vm_bytes() const { return vm_.reported_use(); }
+  [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] std::size_t source_bytes() const { return source_bytes_; }
+  [[nodiscard]] std::size_t evictions() const { return evictions_; }
+
+ private:
+  using Queue = std::list<Script>;  // the least recently used first
+
+  Queue& queue_of(const Script& script) { return script.loaded ? loaded_ : evaluated_; }
+  const Script* touch(Queue::iterator script, bool loaded);
+  void make_room(std::size_t bytes, bool loaded);
+  void drop_oldest(Queue& queue);
+  void set_arguments(Args keys, Args arguments);
+
+  Vm vm_;
+  int globals_ = LUA_NOREF;
+  Queue evaluated_;
+  Queue loaded_;
+  std::unordered_map<std::string_view, Queue::iterator> by_sha_;
+  std::unordered_map<std::string_view, Queue::iterator> by_source_;  // spares EVAL the SHA1
+  std::size_t bytes_ = 0;
+  std::atomic<std::size_t> count_{0};
+  std::atomic<std::size_t> source_bytes_{0};
+  std::atomic<std::size_t> evictions_{0};
+};
+
+}  // namespace dewar::server::lua

@@ -1,0 +1,27 @@
+// What the rest of the server needs of scripting, without Lua's headers.
+#pragma once
+
+#include <cstdint>
+
+namespace dewar::server {
+
+class Server;
+
+// Compiles the function libraries that the pool holds. Call it before serving.
+void load_functions(Server& server);
+
+struct ScriptStats {
+  std::uint64_t eval_vm_bytes = 0;
+  std::uint64_t cached_scripts = 0;
+  std::uint64_t script_source_bytes = 0;
+  std::uint64_t evicted_scripts = 0;
+  std::uint64_t function_vm_bytes = 0;
+  std::uint64_t libraries = 0;
+  std::uint64_t functions = 0;
+  std::uint64_t library_source_bytes = 0;
+};
+
+// Safe from any thread.
+[[nodiscard]] ScriptStats script_stats(Server& server);
+
+}  // namespace dewar::server

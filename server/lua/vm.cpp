@@ -1,0 +1,174 @@
+#include "server/lua/vm.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "server/lua/libraries.h"
+
+namespace dewar::server::lua {
+namespace {
+
+constexpr int kInstructionsPerPoll = 1000;
+constexpr std::size_t kSlowAllocation = std::size_t{1} << 20;
+constexpr int kErrorHandlerSlot = 1;  // stays at the bottom of the stack
+constexpr int kFramesSearchedForSite = 4;
+
+}  // namespace
+
+Vm::Vm() : state_(lua_newstate(allocate, this)) {
+  if (state_ == nullptr) throw std::bad_alloc();
+  // Outside a protected call, only the system allocator can make Lua fail.
+  lua_atpanic(state_, [](lua_State*) -> int { throw std::bad_alloc(); });
+  lua_sethook(state_, hook, LUA_MASKCOUNT, kInstructionsPerPoll);
+  lua_pushcfunction(state_, note_error_site);
+  reseed(*this);
+}
+
+Vm::~Vm() { lua_close(state_); }
+
+Vm& Vm::of(lua_State* state) {
+  void* self = nullptr;
+  lua_getallocf(state, &self);
+  return *static_cast<Vm*>(self);
+}
+
+void Vm::set_limit(std::size_t bytes) {
+  if (bytes == limit_) return;
+  limit_ = bytes;
+  collect_at_ = bytes / 2;
+}
+
+void* Vm::allocate(void* self, void* block, std::size_t old_size, std::size_t new_size) {
+  Vm& vm = *static_cast<Vm*>(self);
+  if (new_size == 0) {
+    std::free(block);
+    vm.used_ -= old_size;
+    return nullptr;
+  }
+  if (vm.capped_ && new_size > old_size) {
+    const std::size_t growth = new_size - old_size;
+    if (growth > vm.room() || vm.used_ + growth > vm.collect_at_) vm.wants_collection_ = true;
+    if (vm.wants_collection_ || growth >= kSlowAllocation) vm.hook_soon(vm.state_);
+    if (growth > vm.room()) return nullptr;
+  }
+  void* moved = block == nullptr ? std::malloc(new_size) : std::realloc(block, new_size);
+  if (moved != nullptr) vm.used_ = vm.used_ - old_size + new_size;
+  return moved;
+}
+
+void Vm::hook_soon(lua_State* state) { lua_sethook(state, hook, LUA_MASKCOUNT, 1); }
+
+void Vm::hook(lua_State* state, lua_Debug* /*unused*/) {
+  Vm& vm = of(state);
+  if (!vm.aborted()) vm.driver_->poll(vm);
+  vm.raise_if_aborted(state);
+  if (vm.wants_collection_) {
+    const Uncapped uncapped(vm);
+    lua_gc(state, LUA_GCCOLLECT, 0);
+    vm.note_collection();
+  }
+  if (lua_gethookcount(state) != kInstructionsPerPoll) {
+    lua_sethook(state, hook, LUA_MASKCOUNT, kInstructionsPerPoll);
+  }
+}
+
+void Vm::note_collection() {
+  wants_collection_ = false;
+  collect_at_ = used_ + std::max(room() / 2, limit_ / 64);
+}
+
+void Vm::abort(std::string message) {
+  if (!aborted_) aborted_ = std::move(message);
+  hook_soon(state_);
+}
+
+void Vm::raise_if_aborted(lua_State* state) {
+  if (!aborted_) return;
+  // Whatever catches this error fails again at its next instruction.
+  hook_soon(state);
+  lua_pushnil(state);
+  lua_error(state);
+}
+
+void Vm::require_room(lua_State* state, std::size_t bytes) {
+  if (bytes <= room()) return;
+  wants_collection_ = true;
+  luaL_error(state, "%s", out_of_memory_text().c_str());
+}
+
+std::string Vm::out_of_memory_text() const {
+  return "not enough memory: lua-memory-limit is " + std::to_string(limit_) + " bytes";
+}
+
+std::optional<std::string> Vm::compile(std::string_view source, const char* name) {
+  if (is_bytecode(source)) return std::string(kNoBytecode);
+  capped_ = true;
+  const int status = luaL_loadbuffer(state_, source.data(), source.size(), name);
+  capped_ = false;
+  if (status == 0) return std::nullopt;
+  std::string why = status == LUA_ERRMEM ? out_of_memory_text() : std::string(to_view(state_, -1));
+  lua_pop(state_, 1);
+  return why;
+}
+
+int Vm::note_error_site(lua_State* state) {
+  lua_Debug frame{};
+  for (int level = 1; level <= kFramesSearchedForSite; ++level) {
+    if (lua_getstack(state, level, &frame) == 0) break;
+    lua_getinfo(state, "Sl", &frame);
+    if (frame.currentline < 0) continue;
+    // A chunk from loadstring() has its whole text as its source.
+    of(state).error_site_ = (frame.source[0] == '@' ? "@" : "") + std::string(frame.short_src) +
+                            ':' + std::to_string(frame.currentline);
+    break;
+  }
+  return 1;
+}
+
+std::optional<Failure> Vm::call(int arguments, Driver& driver) {
+  driver_ = &driver;
+  capped_ = true;
+  const int status = lua_pcall(state_, arguments, 1, kErrorHandlerSlot);
+  capped_ = false;
+  driver_ = nullptr;
+  if (status == 0 && !aborted_) return std::nullopt;
+  Failure failure{describe_error(status), std::move(error_site_)};
+  error_site_.clear();
+  aborted_.reset();
+  return failure;
+}
+
+// Runs no metamethod: nothing is watching the clock any more.
+std::string Vm::describe_error(int status) {
+  if (aborted_) return *aborted_;
+  if (status != LUA_ERRRUN && status != LUA_ERRERR) return "ERR " + out_of_memory_text();
+  const int error = lua_gettop(state_);
+  switch (lua_type(state_, error)) {
+    case LUA_TSTRING:
+    case LUA_TNUMBER: return "ERR " + std::string(to_view(state_, error));
+    case LUA_TBOOLEAN: return lua_toboolean(state_, error) != 0 ? "ERR true" : "ERR false";
+    case LUA_TTABLE:
+      push_raw_field(state_, error, "err");
+      if (lua_isstring(state_, -1) != 0) return std::string(to_view(state_, -1));
+      return "ERR unknown error";
+    default: return std::string("ERR ") + luaL_typename(state_, error);
+  }
+}
+
+void Vm::finish() {
+  lua_settop(state_, kErrorHandlerSlot);
+  if (scratch.seeded) reseed(*this);
+  if (scratch.json_configured) reset_json(*this);
+  if (wants_collection_ || used_ > used_at_rest_ + limit_ / 8) collect();
+  used_at_rest_ = std::min(used_at_rest_, used_);
+  reported_use_.store(used_, std::memory_order_relaxed);
+}
+
+void Vm::collect() {
+  lua_gc(state_, LUA_GCCOLLECT, 0);
+  note_collection();
+  used_at_rest_ = used_;
+}
+
+}  // namespace dewar::server::lua
