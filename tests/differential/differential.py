@@ -52,7 +52,7 @@ class Round:
         self.sent = 0
         self.clients = [Connection(server.port) for server in servers]
         self.listeners = [Connection(server.port) for server in servers]
-        for client, listener in zip(self.clients, self.listeners):
+        for client, listener in zip(self.clients, self.listeners, strict=True):
             client.call("HELLO", protocol)
             listener.call("PSUBSCRIBE", "__key*")
 
