@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <ctime>
+#include <utility>
 
 #include "server/admin/latency_monitor.h"
 #include "server/config/settings.h"
+#include "server/core/hub.h"
 #include "server/core/server.h"
 #include "storage/store.h"
 
@@ -25,15 +27,11 @@ Saver::~Saver() {
   thread_.join();
 }
 
-std::uint64_t Saver::request() {
+void Saver::request(std::shared_ptr<Waiter> waiter) {
   const std::lock_guard lock(mutex_);
-  changed_.notify_all();
-  return status_.requested = begun_ + 1;
-}
-
-void Saver::wait_for(std::uint64_t number) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return status_.finished >= number; });
+  if (waiter) waiters_.push_back(std::move(waiter));
+  status_.requested = begun_ + 1;
+  changed_.notify_one();
 }
 
 Saver::Status Saver::status() const {
@@ -48,12 +46,17 @@ void Saver::run() {
     if (stopping_) return;
     ++begun_;
     const Status before = status_;
+    const auto waiters = std::exchange(waiters_, {});
     lock.unlock();
     Status after = sync(before);
     lock.lock();
     after.requested = status_.requested;
     status_ = after;
-    changed_.notify_all();
+    Waiters& blocked = server_.hub().waiters;
+    for (const auto& waiter : waiters) {
+      if (!blocked.claim(*waiter)) continue;
+      blocked.finish(*waiter, after.last_ok ? "+OK\r\n" : "-ERR the pool could not be synced\r\n");
+    }
   }
 }
 

@@ -3,13 +3,16 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace dewar::server {
 
 class LatencyMonitor;
 class Server;
+struct Waiter;
 
 class Saver {
  public:
@@ -29,9 +32,8 @@ class Saver {
   // Waits for a sync that has begun.
   ~Saver();
 
-  // The number of a sync that begins after this call. Callers that wait for one share it.
-  std::uint64_t request();
-  void wait_for(std::uint64_t number);
+  // A sync begins after this call, and then answers the waiter, if any. Requests share syncs.
+  void request(std::shared_ptr<Waiter> waiter = nullptr);
   [[nodiscard]] Status status() const;
 
  private:
@@ -40,9 +42,10 @@ class Saver {
 
   Server& server_;
   LatencyMonitor& latency_;
-  mutable std::mutex mutex_;  // guards the three fields below
+  mutable std::mutex mutex_;  // guards the four fields below
   Status status_;
   std::uint64_t begun_ = 0;
+  std::vector<std::shared_ptr<Waiter>> waiters_;  // for the next sync
   bool stopping_ = false;
   std::condition_variable changed_;
   std::thread thread_;

@@ -3,6 +3,7 @@
 
 #include "server/admin/metrics.h"
 #include "server/core/context.h"
+#include "server/core/dispatcher.h"
 
 namespace dewar::server {
 namespace {
@@ -18,9 +19,10 @@ bool refuse_volatile_save(Context& c) {
 
 void admin_save(Context& c) {
   if (refuse_volatile_save(c)) return;
-  Saver& saver = c.server().extension<Admin>().saver();
-  saver.wait_for(saver.request());
-  saver.status().last_ok ? c.reply.ok() : c.reply.error("ERR the pool could not be synced");
+  c.dispatcher().defer(c, [](Server& server, std::shared_ptr<Waiter> waiter) {
+    server.extension<Admin>().saver().request(std::move(waiter));
+  });
+  c.reply.error("ERR unblocked before the sync was done");  // only after CLIENT UNBLOCK
 }
 
 void admin_bgsave(Context& c) {

@@ -371,8 +371,10 @@ std::shared_ptr<Waiter> Dispatcher::make_waiter(Context& c, bool silent) {
 void Dispatcher::start_waiting(const std::shared_ptr<Waiter>& waiter) {
   waiter->client->blocked = true;
   waiter->client->block_timeout = block_->timeout;
+  const HandOver hand_over = block_->hand_over;
   block_.reset();
   hub_.waiters.add(waiter);
+  if (hand_over != nullptr) hand_over(server_, waiter);
 }
 
 // Another worker may have filled a key and be about to serve its queue. A newcomer helps it first.

@@ -60,6 +60,10 @@ class Dispatcher {
   std::size_t publish(Context& c, Subscription kind);
   // Ends MULTI, subscriptions, tracking and MONITOR.
   void leave_modes(Client& client);
+  // For a kNoKeyspace command, outside MULTI and scripts, that another thread will answer. It is
+  // Context::block() with no keys; `hand_over` gets the waiter to claim and finish.
+  using HandOver = void (*)(Server& server, std::shared_ptr<Waiter> waiter);
+  void defer(Context& c, HandOver hand_over) { block_ = {0, 0, {}, 0, c.reply.mark(), hand_over}; }
 
  private:
   friend class Context;
@@ -72,6 +76,7 @@ class Dispatcher {
     storage::Type type;
     storage::Millis timeout;
     Mark reply_start;
+    HandOver hand_over = nullptr;
   };
 
   // admission.cpp: whether a request runs now.

@@ -19,6 +19,7 @@
 #include "server/lua/status.h"
 #include "server/net/listeners.h"
 #include "server/net/serve.h"
+#include "server/net/tls.h"
 #include "server/startup/host.h"
 
 namespace dewar::server {
@@ -231,6 +232,7 @@ int run_server(const Invocation& invocation) {
 int check_config(const Invocation& invocation) {
   const Settings& settings = invocation.settings;
   enter_folder(settings.dir);
+  if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
   if (!invocation.warning.empty()) std::puts(invocation.warning.c_str());
   std::puts("The configuration is valid.");
   return 0;
