@@ -19,7 +19,7 @@ struct PoolInfo {
   std::uint32_t lanes = 0;
   bool clean = false;
   bool in_use = false;
-  std::string last_durability;  // "ordered stores", "msync" or "cache flush"
+  std::string last_durability;  // "ordered stores", "msync", "cache flush", or a clean stop
   std::string distrust;         // why the next start would discard the keys; empty if it would not
   Millis last_heartbeat = 0;
   std::uint64_t starts = 0;

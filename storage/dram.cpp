@@ -1,6 +1,7 @@
 #include "storage/dram.h"
 
 #include <algorithm>
+#include <bit>
 #include <new>
 
 #ifdef DEWAR_HAVE_MEMKIND
@@ -13,7 +14,9 @@
 namespace dewar::storage::dram {
 namespace {
 
-constexpr std::size_t kPoolAlignment = std::size_t{2} << 20;
+std::size_t alignment_for(std::size_t bytes) {
+  return std::min(std::bit_floor(bytes), std::size_t{2} << 20);
+}
 
 thread_local std::int64_t balance = 0;
 
@@ -54,14 +57,14 @@ void trim() noexcept {}
 
 std::string_view allocator_name() noexcept { return "memkind"; }
 
-void* allocate_pool(Kind kind, std::size_t bytes) noexcept {
+void* allocate_pages(Kind kind, std::size_t bytes) noexcept {
   memkind_t from = kind == Kind::DaxKmem ? MEMKIND_DAX_KMEM : MEMKIND_DEFAULT;
   void* block = nullptr;
   if (memkind_check_available(from) != 0) return nullptr;
-  return memkind_posix_memalign(from, &block, kPoolAlignment, bytes) == 0 ? block : nullptr;
+  return memkind_posix_memalign(from, &block, alignment_for(bytes), bytes) == 0 ? block : nullptr;
 }
 
-void release_pool(void* block) noexcept { memkind_free(nullptr, block); }
+void release_pages(void* block) noexcept { memkind_free(nullptr, block); }
 
 #else
 
@@ -69,13 +72,13 @@ void trim() noexcept { malloc_trim(0); }
 
 std::string_view allocator_name() noexcept { return "libc"; }
 
-void* allocate_pool(Kind kind, std::size_t bytes) noexcept {
+void* allocate_pages(Kind kind, std::size_t bytes) noexcept {
   void* block = nullptr;
   if (kind != Kind::Default) return nullptr;
-  return posix_memalign(&block, kPoolAlignment, bytes) == 0 ? block : nullptr;
+  return posix_memalign(&block, alignment_for(bytes), bytes) == 0 ? block : nullptr;
 }
 
-void release_pool(void* block) noexcept { std::free(block); }
+void release_pages(void* block) noexcept { std::free(block); }
 
 #endif
 

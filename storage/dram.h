@@ -44,8 +44,8 @@ struct Allocated {
 
 enum class Kind : std::uint8_t { Default, DaxKmem };
 
-// Page-aligned memory for a volatile pool, not zeroed. Null if that kind of memory is absent.
-void* allocate_pool(Kind kind, std::size_t bytes) noexcept;
-void release_pool(void* block) noexcept;
+// Whole pages, not zeroed and not in thread_balance(). Null if that kind of memory is absent.
+void* allocate_pages(Kind kind, std::size_t bytes) noexcept;
+void release_pages(void* block) noexcept;
 
 }  // namespace dewar::storage::dram

@@ -23,6 +23,7 @@ class Listener {
 struct Lookup {
   Db db = 0;
   Key key;
+  bool writes = false;
 };
 
 // Used by one thread at a time, for one Txn at a time.

@@ -17,7 +17,7 @@
 namespace dewar::storage {
 
 class Session;
-class Worker;
+class TxnCore;
 
 enum class Intent : std::uint8_t {
   Read,    // changes nothing, except to drop a key that it finds expired
@@ -31,8 +31,8 @@ enum class Touch : std::uint8_t {
   None,   // leaves no trace
 };
 
-// What find() saw. It, and any view of its value, lasts until that key is written or the
-// transaction ends.
+// What find() saw. It, and any view of its value, lasts until that key is written or the command
+// ends with settle() or commit().
 class Item {
  public:
   explicit operator bool() const { return type != Type::None; }
@@ -43,6 +43,7 @@ class Item {
 
  private:
   friend class Txn;
+  friend class Collections;
   Db db_ = 0;
   Key key_;
   std::uint64_t slot_ = 0;
@@ -63,6 +64,9 @@ class Txn {
   void lock();
   // For a transaction of several commands: whether the next ones may use the reserve.
   void set_intent(Intent intent);
+
+  // Fails now, before anything is evicted, if this many more bytes can never fit.
+  void expect(std::uint64_t bytes);
 
   // The clock is read once, so nothing expires halfway through.
   [[nodiscard]] Millis now();
@@ -128,7 +132,7 @@ class Txn {
   Object& open(const Item& item);
   Object& adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry);
 
-  Worker& worker_;
+  TxnCore& core_;
   bool open_ = true;
 };
 

@@ -1,0 +1,231 @@
+#include "storage/admin.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "storage/lanes.h"
+#include "storage/pool.h"
+#include "storage/survey.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::size_t kFindingsKept = 100;
+
+// A pool, mapped read-only and surveyed.
+struct PoolView {
+  PoolView(const std::string& path, Access access)
+      : medium(open_medium(path, access, 0)),
+        base(medium->bytes().data()),
+        header(*medium),
+        geometry(header.super, header.size),
+        quarantined(quarantined_chunks(base, geometry)),
+        map(geometry),
+        survey(base, quarantined, map) {}
+
+  template <class Visit>
+  void for_each_live_word(ChunkId chunk, Visit visit) const {
+    if (survey.db_of[chunk] != Survey::kNoDb) for_each_word(base, map, chunk, visit);
+  }
+
+  std::unique_ptr<Medium> medium;
+  const char* base;
+  Header header;
+  Geometry geometry;
+  std::vector<bool> quarantined;
+  SlotMap map;
+  Survey survey;
+};
+
+class Checker {
+ public:
+  explicit Checker(const PoolView& pool) : pool_(pool) {}
+
+  CheckReport run(const std::function<void(std::uint64_t, std::uint64_t)>& progress) {
+    check_header();
+    check_lanes();
+    for (const std::string& finding : pool_.survey.damage) found(finding);
+    collect_extents();
+    const KeyHasher hasher(pool_.header.super);
+    for (ChunkId id = 0; id < pool_.geometry.chunks(); ++id) {
+      if (progress) progress(id, pool_.geometry.chunks());
+      pool_.for_each_live_word(id, [&](SlotRef slot, Offset at, CommitWord word) {
+        if (!word.intact(at) || !word.is_head() || pool_.map.class_of(id) == kRunClass) return;
+        ++report_.records;
+        if (being_changed_.contains(at)) return;
+        const auto extents = extents_.find(slot);
+        if (!is_sound(pool_.base, pool_.map, hasher, slot,
+                      extents != extents_.end() ? &extents->second : nullptr)) {
+          found(fmt::format("the record at offset {} in database {} is bad",
+                            raw(pool_.map.offset(slot)), pool_.survey.db_of[id]));
+        }
+      });
+    }
+    if (progress) progress(pool_.geometry.chunks(), pool_.geometry.chunks());
+    return std::move(report_);
+  }
+
+ private:
+  void found(const std::string& finding) {
+    if (++report_.damaged <= kFindingsKept) report_.findings.push_back(finding);
+  }
+
+  void check_header() {
+    if (pool_.header.damaged_superblock)
+      found(
+          fmt::format("the superblock at offset {} is bad", raw(*pool_.header.damaged_superblock)));
+    for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
+      for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+        const Offset at = state_offset(State{i}, copy);
+        const Word word = load_word(pool_.base + raw(at));
+        if (at != kOwnerOffset && word != 0 && !unseal_marked(word, i))
+          found(fmt::format("the state word at offset {} is bad", raw(at)));
+      }
+    }
+  }
+
+  // A record that a committed lane has yet to finish with may disagree with its own word.
+  void check_lanes() {
+    for (std::uint32_t lane = 0; lane < pool_.geometry.lanes(); ++lane) {
+      if (load_word(pool_.base + raw(pool_.geometry.lane(lane))) == 0) continue;
+      const auto changes = read_lane(pool_.base, pool_.geometry, pool_.quarantined, lane);
+      if (!changes) found(fmt::format("lane {} is bad", lane));
+      for (const WordChange& change : changes.value_or(std::vector<WordChange>()))
+        being_changed_.insert(change.at);
+    }
+  }
+
+  void collect_extents() {
+    std::vector<FoundExtent> all;
+    for (ChunkId id = 0; id < pool_.geometry.chunks(); ++id) {
+      pool_.for_each_live_word(id, [&](SlotRef slot, Offset at, CommitWord word) {
+        if (!word.intact(at)) {
+          found(fmt::format("the commit word at offset {} is bad", raw(at)));
+        } else if (word.is_extent()) {
+          all.push_back({word.owner(), word.sequence(), slot});
+        }
+      });
+    }
+    link_extents(
+        all, [](const FoundExtent& /*extent*/) { return true; },
+        [this](const FoundExtent& extent) {
+          append_extent(extents_[extent.owner], extent.slot, pool_.map);
+        },
+        [](const FoundExtent& /*extent*/) {});
+  }
+
+  const PoolView& pool_;
+  CheckReport report_;
+  std::unordered_set<Offset> being_changed_;
+  std::unordered_map<SlotRef, Extents> extents_;
+};
+
+std::string durability_name(std::optional<PoolStatus> status) {
+  if (status == PoolStatus::Clean) return "synced at a clean stop";
+  if (status == PoolStatus::DirtyMsync) return "msync";
+  return status == PoolStatus::DirtyFlush ? "cache flush" : "ordered stores";
+}
+
+bool is_claimed(const Medium& medium) {
+  return medium.traits().is_device && DeviceClaim::is_held(medium);
+}
+
+void refuse_if_claimed(const Medium& medium) {
+  if (is_claimed(medium))
+    refuse(medium, "it is in use by another process, perhaps in another container");
+}
+
+void check_size(std::uint64_t size) {
+  if (size < kMinPoolBytes || size > kMaxPoolBytes) {
+    throw OpenError(fmt::format("size {} is out of range: a pool has from 4mb to 2tb", size));
+  }
+}
+
+// Leaves it stopped cleanly.
+void open_and_close(std::unique_ptr<Medium> medium, std::uint64_t size) {
+  Options options;
+  options.path = medium->traits().path;
+  options.size = size;
+  options.sync_always = true;
+  Store store(options, std::move(medium));
+  if (!store.close())
+    throw OpenError(fmt::format("pool {}: the medium failed to sync", options.path));
+}
+
+}  // namespace
+
+PoolInfo inspect_pool(const std::string& path) {
+  const PoolView pool(path, Access::Inspect);
+  PoolInfo info;
+  info.medium = pool.medium->traits().name;
+  for (std::size_t i = 0; i < pool.header.super.uuid.size(); ++i) {
+    info.uuid += fmt::format("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "",
+                             pool.header.super.uuid[i]);
+  }
+  info.format_version = pool.header.super.version;
+  info.size = pool.header.size;
+  info.chunk_bytes = pool.geometry.chunk_bytes();
+  info.lanes = pool.geometry.lanes();
+  info.clean = pool.header.status == PoolStatus::Clean;
+  info.in_use = is_locked(path) || is_claimed(*pool.medium);
+  info.last_durability = durability_name(pool.header.status);
+  info.distrust = pool.header.distrust(*pool.medium);
+  info.last_heartbeat = static_cast<Millis>(read_state(pool.base, State::Heartbeat).value_or(0));
+  info.starts = read_state(pool.base, State::Starts).value_or(0);
+  info.chunks = pool.geometry.chunks();
+  for (ChunkId id = 0; id < pool.geometry.chunks(); ++id) {
+    const Db db = pool.survey.db_of[id];
+    info.quarantined_chunks += pool.quarantined[id] ? 1 : 0;
+    if (db != Survey::kNoDb)
+      info.used_chunks += pool.map.class_of(id) == kRunClass ? pool.map.run_chunks(id) : 1;
+    pool.for_each_live_word(id, [&](SlotRef /*slot*/, Offset at, CommitWord word) {
+      if (db < kDatabases && word.intact(at) && word.is_head()) ++info.keys[db];
+    });
+  }
+  return info;
+}
+
+CheckReport check_pool(const std::string& path,
+                       const std::function<void(std::uint64_t, std::uint64_t)>& progress) {
+  const PoolView pool(path, Access::Check);
+  refuse_if_claimed(*pool.medium);
+  return Checker(pool).run(progress);
+}
+
+void format_pool(const std::string& path, std::uint64_t size) {
+  if (size != 0) check_size(size);
+  std::unique_ptr<Medium> medium =
+      open_medium(path, Access::Serve, size != 0 ? size : kDefaultPoolBytes);
+  const std::uint64_t present = medium->bytes().size();
+  if (size == 0) size = std::clamp(present, kMinPoolBytes, kMaxPoolBytes);
+  refuse_if_claimed(*medium);
+  medium->extend(size);
+  Pool::erase(*medium);
+  if (size < present && !medium->traits().is_device) {
+    medium.reset();
+    if (truncate(path.c_str(), static_cast<off_t>(size)) != 0)
+      throw OpenError(fmt::format("pool {}: cannot shorten it", path));
+    medium = open_medium(path, Access::Modify, 0);
+  }
+  if (!medium->traits().is_device) chmod(path.c_str(), S_IRUSR | S_IWUSR);
+  open_and_close(std::move(medium), size);
+}
+
+void grow_pool(const std::string& path, std::uint64_t size) {
+  check_size(size);
+  std::unique_ptr<Medium> medium = open_medium(path, Access::Modify, 0);
+  if (const std::string reason = Header(*medium).distrust(*medium); !reason.empty()) {
+    refuse(
+        *medium,
+        fmt::format(
+            "its keys cannot be kept, because {}; start the server with the new pool-size instead",
+            reason));
+  }
+  open_and_close(std::move(medium), size);
+}
+
+}  // namespace dewar::storage

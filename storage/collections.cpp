@@ -1,0 +1,199 @@
+#include "storage/collections.h"
+
+#include "storage/txn_core.h"
+
+namespace dewar::storage {
+namespace {
+
+// A log may be twice its value's size, and this much more, before it is rewritten.
+constexpr std::uint64_t kLogSlack = 256;
+// Up to this size, a record that has run out of room moves to a larger slot.
+constexpr std::uint64_t kMovedBytes = 4096;
+
+}  // namespace
+
+bool Collections::read_changes(const Item& item, std::string& changes) {
+  const Engine& engine = txn_.engine;
+  const Place at = txn_.place(item.db_, item.key_.hash);
+  const SlotRef head{item.slot_};
+  const Record record(item.record_);
+  const Word length =
+      unseal_marked(txn_.worker.commit.load(engine.map.offset(head) + kLengthOffset), kLengthSalt)
+          .value_or(0);
+  const Body body(engine.map, head, record.body_offset(), at.shard.extents_of(head));
+  if (body.read_frames(engine.base, length, record.header().checksum, &changes)) return true;
+  // The next use will verify it, and drop it.
+  txn_.worker.entry_for(at.shard, at.tag, head)->set(Entry::kUnverified);
+  txn_.fail(Status::Damaged);
+  return false;
+}
+
+Live& Collections::live_for(const Item& item) {
+  in_use_ = true;
+  HotTier& hot = txn_.engine.hot;
+  Shard& shard = txn_.engine.keyspace(item.db_).shard(item.key_.hash);
+  Live* live = shard.live_at(SlotRef{item.slot_});
+  if (live == nullptr) {
+    const std::int64_t before = dram::thread_balance();
+    std::unique_ptr<Object> object = make_object(item.type);
+    std::string changes;
+    const bool read = read_changes(item, changes);
+    if (ChangeReader reader(changes); !read || !object->replay(reader) || object->empty()) {
+      txn_.fail(Status::Damaged);
+      return stand_ins_.emplace_back(Live{make_object(item.type)});
+    }
+    const std::int64_t bytes = dram::thread_balance() - before;
+    for (Edit& edit : edits_) edit.balance += bytes;
+    live = &hot.keep(shard, SlotRef{item.slot_}, Live{std::move(object), bytes});
+  }
+  hot.used(*live);
+  last_used_ = live->object.get();
+  return *live;
+}
+
+const Object& Collections::load(const Item& item) { return *live_for(item).object; }
+
+Collections::Edit& Collections::add_edit(Db db, const Key& key) {
+  in_use_ = true;
+  if (open_edits_ == edits_.size()) edits_.emplace_back();
+  Edit& edit = edits_[open_edits_++];
+  edit.db = db;
+  edit.name = key.name;
+  edit.hash = key.hash;
+  edit.head = SlotRef::None;
+  edit.balance = dram::thread_balance();
+  return edit;
+}
+
+Object& Collections::open(const Item& item) {
+  Object& object = *live_for(item).object;
+  for (std::size_t i = 0; i < open_edits_; ++i) {
+    if (edits_[i].object == &object) return object;
+  }
+  Edit& edit = add_edit(item.db_, item.key_);
+  edit.head = SlotRef{item.slot_};
+  edit.object = &object;
+  object.set_log(&edit.log);
+  txn_.before_logging(txn_.place(item.db_, item.key_.hash), edit.head);
+  return object;
+}
+
+Object& Collections::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry) {
+  static_cast<void>(txn_.place(db, key.hash));
+  Edit& edit = add_edit(db, key);
+  edit.fresh = std::move(object);
+  edit.object = edit.fresh.get();
+  edit.expiry = expiry;
+  return *edit.object;
+}
+
+void Collections::settle() {
+  for (std::size_t i = 0; i < open_edits_; ++i) store(edits_[i]);
+  open_edits_ = 0;
+  in_use_ = false;
+  if (!stand_ins_.empty()) stand_ins_.clear();
+}
+
+void Collections::settle_key(Db db, const Key& key) {
+  for (std::size_t i = 0; i < open_edits_; ++i) {
+    if (edits_[i].db == db && edits_[i].name == key.name) store(edits_[i]);
+  }
+}
+
+void Collections::store(Edit& edit) {
+  if (edit.object == nullptr) return;
+  edit.object->set_log(nullptr);
+  if (txn_.ok()) {
+    const Key key{edit.name, edit.hash};
+    const Place at = txn_.place(edit.db, edit.hash);
+    if (edit.object->empty()) {
+      Entry* entry = edit.fresh ? txn_.locate(edit.db, key, at)
+                                : txn_.worker.entry_for(at.shard, at.tag, edit.head);
+      if (entry != nullptr) txn_.erase(at, *entry);
+    } else if (edit.fresh) {
+      store_fresh(edit, key);
+    } else if (!edit.log.bytes().empty() && at.shard.live_at(edit.head) != nullptr) {
+      store_changes(edit, key, at);
+    }
+  }
+  txn_.worker.discard(Live{std::move(edit.fresh)});
+  edit.object = nullptr;
+  edit.log.clear();
+}
+
+Status Collections::write_snapshot(Db db, const Key& key, const Object& object, Millis expiry,
+                                   Draft& draft) {
+  if (const Status fit = txn_.could_fit(object.snapshot_bytes() / 2); fit != Status::Ok) return fit;
+  object.snapshot(snapshot_);
+  const std::uint64_t size = snapshot_.bytes().size();
+  const Status status = txn_.write_logged(db, key, object.type(), snapshot_.bytes(),
+                                          size < kMovedBytes ? size / 4 + 16 : 0, expiry, draft);
+  snapshot_.clear();
+  return status;
+}
+
+void Collections::store_fresh(Edit& edit, const Key& key) {
+  const std::int64_t bytes = dram::thread_balance() - edit.balance;
+  Draft draft;
+  if (const Status status = write_snapshot(edit.db, key, *edit.fresh, edit.expiry, draft);
+      status != Status::Ok)
+    return txn_.fail(status);
+  const SlotRef head = draft.head;
+  txn_.install(edit.db, key, std::move(draft), edit.expiry);
+  HotTier& hot = txn_.engine.hot;
+  last_used_ = edit.object;
+  hot.used(hot.keep(txn_.place(edit.db, key.hash).shard, head, Live{std::move(edit.fresh), bytes}));
+}
+
+Status Collections::rewrite(const Edit& edit, const Key& key, const Place& at) {
+  const Millis expiry = expiry_of(txn_.worker.commit.load(txn_.engine.map.offset(edit.head)));
+  Draft draft;
+  if (const Status status = write_snapshot(edit.db, key, *edit.object, expiry, draft);
+      status != Status::Ok)
+    return status;
+  const SlotRef head = draft.head;
+  HotTier& hot = txn_.engine.hot;
+  Live live = hot.take(at.shard, edit.head);
+  live.rewrite_after = 0;
+  txn_.install(edit.db, key, std::move(draft), expiry);
+  hot.used(hot.keep(at.shard, head, std::move(live)));
+  return Status::Ok;
+}
+
+void Collections::store_changes(Edit& edit, const Key& key, const Place& at) {
+  const SlotMap& map = txn_.engine.map;
+  Commit& commit = txn_.worker.commit;
+  Live& live = *at.shard.live_at(edit.head);
+  live.bytes += dram::thread_balance() - edit.balance;
+  txn_.engine.hot.used(live);
+
+  const Record record(txn_.engine.base + raw(map.offset(edit.head)));
+  const auto body = [&] {
+    return Body(map, edit.head, record.body_offset(), at.shard.extents_of(edit.head));
+  };
+  const Offset length_word = map.offset(edit.head) + kLengthOffset;
+  const std::uint64_t length = commit.load(length_word) & low_bits(55);
+  const std::uint64_t end = length + Body::frame_bytes(edit.log.bytes().size());
+  const std::uint64_t value_bytes = edit.object->snapshot_bytes();
+  const std::uint64_t capacity = body().capacity();
+
+  const bool bloated = end > 2 * value_bytes + kLogSlack && end > live.rewrite_after;
+  if (bloated || (end > capacity && value_bytes < kMovedBytes)) {
+    if (rewrite(edit, key, at) == Status::Ok) return;
+    live.rewrite_after = end + end / 8;
+  }
+  if (end > capacity) {
+    // Room to grow into is worth having, but not worth a refusal.
+    const std::uint64_t spare =
+        std::min<std::uint64_t>(end / 8, std::uint64_t{64} * map.geometry().chunk_bytes());
+    Status status = txn_.extend(at, edit.head, std::max(end - capacity, spare));
+    if (status != Status::Ok && spare > end - capacity)
+      status = txn_.extend(at, edit.head, end - capacity);
+    if (status != Status::Ok) return txn_.fail(status);
+  }
+  body().write_frame(txn_.worker.out, length, record.header().checksum, edit.log.bytes());
+  commit.count_step();
+  commit.set_in_place(length_word, seal_marked(end, kLengthSalt));
+}
+
+}  // namespace dewar::storage

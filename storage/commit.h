@@ -1,0 +1,106 @@
+// Word changes that wait to be made durable together, and the slots that they will free.
+//
+// Records are written to free slots at once, since nothing leads to them. Only words wait. Until
+// they are stored, load() is the one way to read a word that may be among them.
+#pragma once
+
+#include <unordered_map>
+
+#include "storage/keyspace.h"
+#include "storage/lanes.h"
+
+namespace dewar::storage {
+
+class Engine;
+
+class Commit {
+ public:
+  // A point in the pending work.
+  struct Mark {
+    std::size_t changes = 0;
+    std::size_t zeros = 0;
+    std::size_t steps = 0;
+    std::size_t retired = 0;
+    std::size_t deadlines = 0;
+    std::size_t keyspaces = 0;
+  };
+
+  Commit(Engine& engine, Persister& out, SlotCache& cache, unsigned seat);
+
+  [[nodiscard]] bool empty() const { return changes_.empty(); }
+  [[nodiscard]] Mark mark() const {
+    return {changes_.size(), zeros_, steps_, retired_.size(), deadlines_.size(), keyspaces_.size()};
+  }
+
+  // One step is a new word, perhaps with the old word of the same key: a crash may keep either.
+  // Two or more steps must land together, and take a lane. What may land on its own, such as an
+  // expiry or a relocation, counts no step.
+  void count_step() { ++steps_; }
+  void set(Offset at, Word word) {
+    changes_.push_back({at, word});
+    zeros_ += word == 0 ? 1 : 0;
+  }
+  // The same for a word that readers look at: an expiry or a length.
+  void set_in_place(Offset at, Word word) {
+    set(at, word);
+    in_place_ = true;
+  }
+  // Zeroes the slot's word. A head's extents, looked up in `shard` if given, follow it.
+  void retire(SlotRef slot, Shard* shard);
+  void retire(std::unique_ptr<Keyspace> keyspace) { keyspaces_.push_back(std::move(keyspace)); }
+  [[nodiscard]] std::unique_ptr<Keyspace> unretire_keyspace();
+  void note_deadline(SlotRef head, Millis deadline) {
+    if (deadline != kNoExpiry) deadlines_.emplace_back(head, deadline);
+  }
+
+  [[nodiscard]] Word load(Offset at) {
+    return in_place_ ? load_pending(at) : load_word(base_ + raw(at));
+  }
+  [[nodiscard]] Word load_pending(Offset at);
+
+  // Sets aside what a lane for all that is pending would need. False if there is no room.
+  [[nodiscard]] bool reserve_lane() { return steps_ < 2 || borrow_overflow(); }
+  // Makes the work up to `end` durable. Its slots can still be read until recycle().
+  void persist(const Mark& end);
+  void recycle(const Mark& end);
+  // Drops the work after `from`. `heads` and `extents` were written for it.
+  void abandon(const Mark& from, std::span<const SlotRef> heads, std::span<const SlotRef> extents);
+
+  [[nodiscard]] std::uint64_t retired_bytes() const;
+
+ private:
+  struct Retired {
+    SlotRef slot;
+    Shard* shard;
+  };
+
+  void persist_directly(std::span<const WordChange> changes);
+  void persist_through_lane(std::span<const WordChange> changes);
+  void release(std::span<const SlotRef> extents);
+  bool borrow_overflow();
+  void forget(const Mark& end);
+  void reset_lookups();
+
+  Engine& engine_;
+  const char* base_;
+  Persister& out_;
+  SlotCache& cache_;
+  unsigned seat_;
+
+  std::vector<WordChange> changes_;
+  std::size_t zeros_ = 0;
+  std::size_t steps_ = 0;
+  bool in_place_ = false;
+  std::vector<Retired> retired_;
+  std::vector<std::pair<SlotRef, Millis>> deadlines_;
+  std::vector<std::unique_ptr<Keyspace>> keyspaces_;
+
+  std::unordered_map<Offset, Word> latest_;  // of the first `indexed_` changes
+  std::size_t indexed_ = 0;
+  std::vector<ChunkId> overflow_;
+  std::vector<Word> lane_words_;
+  std::vector<SlotRef> extents_;
+  std::atomic<unsigned> fence_{0};
+};
+
+}  // namespace dewar::storage

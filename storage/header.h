@@ -1,0 +1,40 @@
+// Reads a pool's header, and judges it. Nothing here writes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "storage/persister.h"
+
+namespace dewar::storage {
+
+[[noreturn]] void refuse(const Medium& medium, const std::string& cause);
+
+std::uint64_t superblock_checksum(const Superblock& super);
+
+// The first copy that is intact.
+std::optional<Word> read_state(const char* base, State state);
+void write_state(Persister& out, State state, Word value);
+
+// Whether formatting would destroy nothing: it is all zeros, or a format of ours that was cut
+// short.
+bool is_blank(const Medium& medium);
+
+struct Header {
+  // Throws OpenError for anything but a whole pool in a format that this release knows.
+  explicit Header(const Medium& medium);
+
+  // Why the keys must not be served; empty if they may be.
+  [[nodiscard]] std::string distrust(const Medium& medium) const;
+
+  Superblock super{};
+  std::optional<Offset> damaged_superblock;
+  std::uint64_t size = 0;
+  std::optional<PoolStatus> status;
+};
+
+// For each chunk: whether it, or the table that describes it, lies in a poisoned range.
+std::vector<bool> quarantined_chunks(const char* base, const Geometry& geometry);
+
+}  // namespace dewar::storage

@@ -1,0 +1,264 @@
+#include "storage/hot_tier.h"
+
+#include <sys/mman.h>
+
+#include "storage/engine.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::uint32_t kMaxSegments = 1U << 18;
+constexpr std::int64_t kLargestSegment = std::int64_t{2} << 20;
+// With copies turned off, collections still have to be somewhere to be used.
+constexpr std::int64_t kObjectBudgetWhenOff = std::int64_t{4} << 20;
+constexpr Millis kGuestStay = 10'000;
+
+void store_word(Word& word, Word value) { __atomic_store_n(&word, value, __ATOMIC_RELEASE); }
+
+}  // namespace
+
+HotTier::HotTier(Engine& engine)
+    : engine_(engine), bases_(std::make_unique_for_overwrite<char*[]>(kMaxSegments)) {}
+
+HotTier::~HotTier() {
+  for (const auto& segment : segments_) dram::release_pages(segment->base);
+}
+
+std::uint32_t HotTier::segment_size() const {
+  return std::bit_floor(static_cast<std::uint32_t>(
+      std::clamp<std::int64_t>(budget_ / 32, kPageBytes, kLargestSegment)));
+}
+
+std::int64_t HotTier::object_budget() const {
+  const std::int64_t budget = budget_;
+  // The allocator's own overhead has to fit in the budget too.
+  return budget == 0 ? kObjectBudgetWhenOff
+                     : budget - std::clamp<std::int64_t>(object_load(), 0, budget) / 8;
+}
+
+void HotTier::promote(unsigned seat, const Place& place, KeyHash hash, Entry& entry,
+                      const Record& record, Word expiry) {
+  const std::uint64_t room = round_up(record.compact_bytes(), 8);
+  const std::uint64_t size = sizeof(Copy) + room;
+  if (size > segment_size() / 2) return;
+  Writer& writer = writers_[seat];
+  const std::lock_guard guard(writer.lock);
+  if (writer.open == nullptr || writer.open->used + size > writer.open->size) {
+    Segment* fresh = open_segment(seat);
+    if (fresh == nullptr) return;
+    writer.open = fresh;
+    if (size > fresh->size) return;
+  }
+  const std::uint64_t handle =
+      std::uint64_t{writer.open->id} << kOffsetBits | writer.open->used / 8;
+  writer.open->used += size;
+  Copy* copy = new (copy_at(handle))
+      Copy{Ticket(hash, place.keyspace.heap.number), room / 8 << kSlotRefBits | entry.target()};
+  std::memcpy(static_cast<void*>(copy + 1), record.bytes(), record.compact_bytes());
+  entry.point_at_copy(handle);
+  set_expiry(entry, expiry);
+  place.shard.copies += 1;
+}
+
+void HotTier::demote(Shard& shard, Entry& entry) {
+  const Entry hot = entry;
+  entry.point_at_slot(slot_of(hot));
+  set_slot(hot, SlotRef::None);
+  shard.copies -= 1;
+}
+
+bool HotTier::refresh(Entry hot, SlotRef slot, const Record& record) {
+  const std::uint64_t room = (load_state(hot) >> kSlotRefBits) * 8;
+  if (!record.compact() || record.compact_bytes() > room || record.compact_bytes() < room / 2)
+    return false;
+  std::memcpy(static_cast<void*>(copy_at(hot.target()) + 1), record.bytes(),
+              record.compact_bytes());
+  set_slot(hot, slot);
+  return true;
+}
+
+void HotTier::set_expiry(Entry hot, Word expiry) {
+  std::memcpy(static_cast<void*>(copy_at(hot.target()) + 1), &expiry, sizeof expiry);
+}
+
+void HotTier::set_slot(Entry hot, SlotRef slot) {
+  store_word(copy_at(hot.target())->state, (load_state(hot) & ~low_bits(kSlotRefBits)) | raw(slot));
+}
+
+HotTier::Segment* HotTier::open_segment(unsigned seat) {
+  const std::uint32_t size = segment_size();
+  if (spare_bytes() < size) {
+    if (!crowded_) crowded_ = true;
+    if (!wants_room_) wants_room_ = true;
+    return nullptr;
+  }
+  auto* base = static_cast<char*>(dram::allocate_pages(dram::Kind::Default, size));
+  if (base == nullptr) return nullptr;
+  if (size == kLargestSegment) madvise(base, size, MADV_HUGEPAGE);
+  const std::lock_guard guard(lock_);
+  if (free_ids_.empty() && next_id_ < kMaxSegments) free_ids_.push_back(next_id_++);
+  if (free_ids_.empty() || spare_bytes() < size) {
+    dram::release_pages(base);
+    return nullptr;
+  }
+  bases_[free_ids_.back()] = base;
+  segments_.push_back(std::make_unique<Segment>(Segment{base, free_ids_.back(), size, seat}));
+  free_ids_.pop_back();
+  segment_bytes_ += size;
+  return segments_.back().get();
+}
+
+bool HotTier::drop_oldest_segment() {
+  std::unique_ptr<Segment> segment;
+  {
+    const std::lock_guard guard(lock_);
+    if (segments_.empty()) return false;
+    segment = std::move(segments_.front());
+    segments_.pop_front();
+  }
+  {
+    Writer& writer = writers_[segment->seat];
+    const std::lock_guard guard(writer.lock);
+    if (writer.open == segment.get()) writer.open = nullptr;
+  }
+  for (std::uint64_t at = 0; at < segment->used;) {
+    const std::uint64_t handle = std::uint64_t{segment->id} << kOffsetBits | at / 8;
+    const Copy& copy = *copy_at(handle);
+    const Word state = load_word(reinterpret_cast<const char*>(&copy.state));
+    at += sizeof(Copy) + (state >> kSlotRefBits) * 8;
+    const std::optional<Db> db =
+        (state & low_bits(kSlotRefBits)) != 0 ? engine_.db_of(copy.key) : std::nullopt;
+    if (!db) continue;
+    const Place place = engine_.place(*db, copy.key.hash());
+    const std::lock_guard guard(place.shard.lock);
+    for (Entry* entry = place.shard.index.seek(place.tag); entry->matches(place.tag); ++entry) {
+      if (entry->has(Entry::kHot) && entry->target() == handle) demote(place.shard, *entry);
+    }
+  }
+  madvise(segment->base, segment->size, MADV_DONTNEED);
+  dram::release_pages(segment->base);
+  const std::lock_guard guard(lock_);
+  free_ids_.push_back(segment->id);
+  segment_bytes_ -= segment->size;
+  return true;
+}
+
+Live& HotTier::keep(Shard& shard, SlotRef head, Live live) {
+  if (!shard.live) shard.live = std::make_unique<LiveMap>();
+  shard.objects += 1;
+  return shard.live->emplace(head, std::move(live)).first->second;
+}
+
+Live HotTier::take(Shard& shard, SlotRef head) {
+  Live* found = shard.live_at(head);
+  if (found == nullptr) return {};
+  Live live = std::move(*found);
+  shard.live->erase(head);
+  shard.objects -= 1;
+  if (guest_bytes_ != 0) dismiss_guests(live.object.get(), 0);
+  return live;
+}
+
+void HotTier::used(Live& live) {
+  live.referenced = true;
+  if (live.bytes <= object_budget() * 7 / 8) return;
+  const Guest guest{live.object.get(), live.bytes, engine_.clock.now()};
+  const std::lock_guard guard(lock_);
+  const bool second =
+      guests_[0].object != guest.object &&
+      (guests_[1].object == guest.object || guests_[1].last_used < guests_[0].last_used);
+  guests_[second ? 1 : 0] = guest;
+  guest_bytes_ = guests_[0].bytes + guests_[1].bytes;
+}
+
+bool HotTier::is_guest(const Object* object) {
+  if (guest_bytes_ == 0) return false;
+  const std::lock_guard guard(lock_);
+  return guests_[0].object == object || guests_[1].object == object;
+}
+
+void HotTier::dismiss_guests(const Object* object, Millis unused_since) {
+  const std::lock_guard guard(lock_);
+  for (Guest& guest : guests_) {
+    if (guest.object == object || guest.last_used < unused_since) guest = {};
+  }
+  guest_bytes_ = guests_[0].bytes + guests_[1].bytes;
+}
+
+void HotTier::bury(std::shared_ptr<void> remains) {
+  const std::lock_guard guard(lock_);
+  buried_.push_back(std::move(remains));
+}
+
+bool HotTier::free_buried() {
+  std::vector<std::shared_ptr<void>> remains;
+  const std::lock_guard guard(lock_);  // released first, so the freeing is done outside it
+  remains.swap(buried_);
+  return !remains.empty();
+}
+
+// CLOCK, a shard at a time. Two turns clear every reference and then reach every object.
+bool HotTier::drop_objects(std::uint32_t holder, const Object* spare, std::int64_t bytes) {
+  const std::int64_t goal = dram::thread_balance() - bytes;
+  const std::size_t shards = engine_.keyspace(0).shards().size();
+  std::uint64_t hand = hand_.load(std::memory_order_relaxed);
+  bool dropped = false;
+  for (const std::uint64_t end = hand + 2 * shards * (kSystemDb + 1);
+       hand < end && dram::thread_balance() > goal; ++hand) {
+    const Keyspace& keyspace = engine_.keyspace(hand / shards % (kSystemDb + 1));
+    if (!keyspace.used) hand |= shards - 1;
+    Shard& shard = keyspace.shards()[hand % shards];
+    if (shard.objects == 0U) continue;
+    const bool held = shard.lock.held_by(holder);
+    if (!held && !shard.lock.try_lock(holder)) continue;
+    for (auto at = shard.live->begin(); at != shard.live->end();) {
+      const Object* object = at->second.object.get();
+      const bool stays =
+          std::exchange(at->second.referenced, false) || object == spare || is_guest(object);
+      at = stays ? std::next(at) : shard.live->erase(at);
+      dropped |= !stays;
+    }
+    shard.objects = static_cast<std::uint32_t>(shard.live->size());
+    if (shard.live->empty()) shard.live.reset();
+    if (!held) shard.lock.unlock();
+  }
+  hand_.store(hand, std::memory_order_relaxed);
+  return dropped;
+}
+
+// Whichever of copies and objects has more than half of the budget gives way first.
+void HotTier::trim(std::uint32_t holder, const Object* spare, bool objects_only) {
+  while (over_budget()) {
+    const std::int64_t before = dram::thread_balance();
+    const auto copies = static_cast<std::int64_t>(segment_bytes_);
+    const bool freed =
+        free_buried() || (!objects_only && copies > budget_ / 2 && drop_oldest_segment()) ||
+        drop_objects(holder, spare,
+                     object_load() + copies - object_budget() + object_budget() / 64) ||
+        (!objects_only && drop_oldest_segment());
+    charge(dram::thread_balance() - before);
+    if (!freed) return;
+  }
+}
+
+bool HotTier::tidy(std::uint32_t holder) {
+  const std::int64_t before = dram::thread_balance();
+  if (free_buried()) dram::trim();
+  if (guest_bytes_ != 0) dismiss_guests(nullptr, engine_.clock.now() - kGuestStay);
+  const bool wanted =
+      wants_room_ && budget_ >= segment_size() && spare_bytes() < 2 * segment_size();
+  const bool too_many_copies = static_cast<std::int64_t>(segment_bytes_) > budget_;
+  if (wanted && !too_many_copies && object_load() > budget_ / 2) {
+    drop_objects(holder, nullptr, segment_size());
+  } else if (wanted || too_many_copies) {
+    drop_oldest_segment();
+  }
+  charge(dram::thread_balance() - before);
+  if (too_many_copies) return true;
+  wants_room_ = false;
+  trim(holder, nullptr, false);
+  if (crowded_ && spare_bytes() > budget_ / 4) crowded_ = false;
+  return wanted;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,135 @@
+// DRAM that makes reads fast and is never the only copy: copies of plain strings, and logged
+// values in their native form. Both count against dram-size.
+//
+// Copies are appended to segments and dropped a segment at a time, oldest first, so they leave no
+// holes and a hit maintains nothing. A copy is alive while an index entry points at it.
+#pragma once
+
+#include <deque>
+
+#include "storage/keyspace.h"
+#include "storage/probation.h"
+
+namespace dewar::storage {
+
+class Engine;
+
+class HotTier {
+ public:
+  explicit HotTier(Engine& engine);
+  ~HotTier();
+
+  void set_budget(std::uint64_t bytes) { budget_ = static_cast<std::int64_t>(bytes); }
+  [[nodiscard]] std::uint64_t bytes() const {
+    return segment_bytes_ + std::max<std::int64_t>(object_bytes_.load(), 0);
+  }
+  [[nodiscard]] bool enabled() const { return budget_ != 0; }
+  // Whether a new copy would have to push out an old one.
+  [[nodiscard]] bool crowded() const { return crowded_; }
+
+  // Copies. These need the shard's lock.
+  [[nodiscard]] const char* record(Entry hot) const {
+    return reinterpret_cast<const char*>(copy_at(hot.target()) + 1);
+  }
+  [[nodiscard]] SlotRef slot_of(Entry entry) const {
+    return SlotRef{entry.has(Entry::kHot) ? load_state(entry) & low_bits(kSlotRefBits)
+                                          : entry.target()};
+  }
+  // Does nothing if there is no room. `expiry` is the record's expiry word.
+  void promote(unsigned seat, const Place& place, KeyHash hash, Entry& entry, const Record& record,
+               Word expiry);
+  void demote(Shard& shard, Entry& entry);
+  // Reuses a hot entry's copy for the key's next value. False if that does not suit it.
+  bool refresh(Entry hot, SlotRef slot, const Record& record);
+  void set_expiry(Entry hot, Word expiry);
+  void set_slot(Entry hot, SlotRef slot);
+
+  // Objects. These need the shard's lock too.
+  Live& keep(Shard& shard, SlotRef head, Live live);
+  [[nodiscard]] Live take(Shard& shard, SlotRef head);
+  // One that is larger than the whole budget stays, uncounted, while it is in use.
+  void used(Live& live);
+
+  // Takes a change in dram::thread_balance() into account.
+  void charge(std::int64_t bytes) { object_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+  // Leaves the freeing of something large to the background.
+  void bury(std::shared_ptr<void> remains);
+
+  // The rest need the gate, and no object may be in use by the caller.
+  [[nodiscard]] bool over_budget() const {
+    return object_load() + static_cast<std::int64_t>(segment_bytes_) > object_budget();
+  }
+  // Drops what it must to meet the budget, sparing the object used last. `holder` may hold shard
+  // locks only if `objects_only`.
+  void trim(std::uint32_t holder, const Object* spare, bool objects_only);
+  // Background work: frees the buried, and makes way for new copies. True if there is more to do.
+  bool tidy(std::uint32_t holder);
+
+ private:
+  // A record's bytes follow.
+  struct Copy {
+    Ticket key;
+    Word state;  // | bytes it has room for, / 8 | its SlotRef, or zero once it is dead 36 |
+  };
+  struct Segment {
+    char* base;
+    std::uint32_t id;
+    std::uint32_t size;
+    unsigned seat;
+    std::uint32_t used = 0;  // guarded by its seat's Writer until it is closed
+  };
+  struct alignas(kCacheLine) Writer {
+    SpinLock lock;
+    Segment* open = nullptr;
+  };
+  struct Guest {
+    const Object* object = nullptr;
+    std::int64_t bytes = 0;
+    Millis last_used = 0;
+  };
+
+  // A handle is a segment's number, then an offset in it in units of 8 bytes.
+  static constexpr unsigned kOffsetBits = 18;
+
+  [[nodiscard]] Copy* copy_at(std::uint64_t handle) const {
+    return reinterpret_cast<Copy*>(bases_[handle >> kOffsetBits] +
+                                   (handle & low_bits(kOffsetBits)) * 8);
+  }
+  [[nodiscard]] Word load_state(Entry hot) const {
+    return load_word(reinterpret_cast<const char*>(&copy_at(hot.target())->state));
+  }
+  [[nodiscard]] std::uint32_t segment_size() const;
+  [[nodiscard]] std::int64_t object_budget() const;
+  [[nodiscard]] std::int64_t object_load() const {
+    return object_bytes_.load(std::memory_order_relaxed) - guest_bytes_;
+  }
+  [[nodiscard]] std::int64_t spare_bytes() const {
+    return budget_ - object_load() - static_cast<std::int64_t>(segment_bytes_);
+  }
+  Segment* open_segment(unsigned seat);
+  bool drop_oldest_segment();
+  bool drop_objects(std::uint32_t holder, const Object* spare, std::int64_t bytes);
+  bool free_buried();
+  bool is_guest(const Object* object);
+  void dismiss_guests(const Object* object, Millis unused_since);
+
+  Engine& engine_;
+  Relaxed<std::int64_t> budget_;
+  Relaxed<bool> crowded_;
+  Relaxed<std::uint64_t> segment_bytes_;
+  Relaxed<std::int64_t> guest_bytes_;
+  std::unique_ptr<char*[]> bases_;  // by segment number
+  std::unique_ptr<Writer[]> writers_ = std::make_unique<Writer[]>(kMaxSessions);
+
+  alignas(kCacheLine) std::atomic<std::int64_t> object_bytes_{0};
+  alignas(kCacheLine) SpinLock lock_;  // guards the rest; taken after a Writer's
+  std::deque<std::unique_ptr<Segment>> segments_;
+  std::vector<std::uint32_t> free_ids_;
+  std::uint32_t next_id_ = 0;
+  std::vector<std::shared_ptr<void>> buried_;
+  std::array<Guest, 2> guests_;
+  Relaxed<bool> wants_room_;
+  std::atomic<std::uint64_t> hand_{0};
+};
+
+}  // namespace dewar::storage

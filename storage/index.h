@@ -1,0 +1,139 @@
+// One shard's index: 8-byte entries in a linear-probing table that is kept sorted by tag.
+//
+// An entry's home is its tag scaled to the table, and no empty cell lies between the two. Order
+// makes a miss as short as a hit, growth a sequential copy that never touches the pool, and a tag
+// a SCAN cursor that survives growth. Keys stay in their slots; equal tags are told apart there.
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "storage/layout.h"
+#include "storage/locks.h"
+
+namespace dewar::storage {
+
+using Tag = std::uint32_t;
+inline constexpr unsigned kTagBits = 23;
+
+// | tag 23 | on probation | hot | unverified | frequency 2 | a SlotRef, or a hot copy's handle 36 |
+class Entry {
+ public:
+  static constexpr std::uint64_t kProbation = std::uint64_t{1} << 40;
+  static constexpr std::uint64_t kHot = std::uint64_t{1} << 39;
+  static constexpr std::uint64_t kUnverified = std::uint64_t{1} << 38;  // never together with kHot
+  static constexpr unsigned kMaxFrequency = 3;
+
+  Entry() = default;
+  Entry(Tag tag, SlotRef slot, std::uint64_t flags = 0)
+      : bits_(std::uint64_t{tag} << kTagShift | flags | raw(slot)) {}
+
+  // An empty cell sorts after every entry.
+  [[nodiscard]] bool empty() const { return bits_ == ~std::uint64_t{0}; }
+  [[nodiscard]] Tag tag() const { return static_cast<Tag>(bits_ >> kTagShift); }
+  [[nodiscard]] bool matches(Tag wanted) const { return tag() == wanted && !empty(); }
+
+  [[nodiscard]] bool has(std::uint64_t flag) const { return (bits_ & flag) != 0; }
+  void set(std::uint64_t flag) { bits_ |= flag; }
+  void clear(std::uint64_t flag) { bits_ &= ~flag; }
+
+  [[nodiscard]] std::uint64_t target() const { return bits_ & low_bits(kSlotRefBits); }
+  void point_at_slot(SlotRef slot) {
+    bits_ = (bits_ & ~(kHot | low_bits(kSlotRefBits))) | raw(slot);
+  }
+  void point_at_copy(std::uint64_t handle) {
+    bits_ = (bits_ & ~low_bits(kSlotRefBits)) | kHot | handle;
+  }
+
+  [[nodiscard]] unsigned frequency() const { return bits_ >> kSlotRefBits & kMaxFrequency; }
+  void set_frequency(unsigned value) {
+    bits_ = (bits_ & ~(std::uint64_t{kMaxFrequency} << kSlotRefBits)) | std::uint64_t{value}
+                                                                            << kSlotRefBits;
+  }
+  void touch() {
+    if (frequency() < kMaxFrequency) bits_ += std::uint64_t{1} << kSlotRefBits;
+  }
+
+ private:
+  static constexpr unsigned kTagShift = 64 - kTagBits;
+  std::uint64_t bits_ = ~std::uint64_t{0};
+};
+static_assert(sizeof(Entry) == 8);
+
+// Address space for tables, on huge pages once there is enough of it to matter.
+class IndexArena {
+ public:
+  IndexArena() = default;
+  IndexArena(const IndexArena&) = delete;
+  ~IndexArena();
+
+  // `bytes` is a multiple of a cache line. Throws std::bad_alloc.
+  void* allocate(std::size_t bytes);
+  void release(void* block, std::size_t bytes);
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+ private:
+  void add_region(std::size_t bytes);
+  std::span<char> add_hole(char* begin, std::size_t bytes);
+  void remove_hole(std::map<char*, std::size_t>::iterator hole);
+
+  SpinLock lock_;  // guards all
+  std::vector<std::span<char>> regions_;
+  std::map<char*, std::size_t> holes_;
+  std::set<std::pair<std::size_t, char*>> holes_by_size_;
+  Relaxed<std::uint64_t> bytes_;
+};
+
+// Guarded by its shard's lock, except for size() and prefetch(). An insert or an erase moves
+// entries, so a pointer to one does not outlast either.
+class Index {
+ public:
+  [[nodiscard]] std::uint32_t size() const { return size_; }
+
+  void prefetch(Tag tag) const {
+    // Without the lock the two fields may disagree, which costs a useless prefetch.
+    const auto address =
+        reinterpret_cast<std::uintptr_t>(static_cast<Entry*>(cells_)) + home(tag) * sizeof(Entry);
+    __builtin_prefetch(reinterpret_cast<const void*>(address));
+    __builtin_prefetch(reinterpret_cast<const void*>(address + kCacheLine - sizeof(Entry)));
+  }
+
+  // Where the entries with this tag begin; go on while matches(tag).
+  [[nodiscard]] Entry* seek(Tag tag) const {
+    static constinit Entry nothing;
+    Entry* cell = cells_;
+    if (cell == nullptr) return &nothing;
+    for (cell += home(tag); cell->tag() < tag;) ++cell;
+    return cell;
+  }
+
+  // Every cell, empty or not; or those from seek(tag) on.
+  [[nodiscard]] std::span<Entry> cells() const { return {static_cast<Entry*>(cells_), length_}; }
+  [[nodiscard]] std::span<Entry> cells_from(Tag tag) const {
+    Entry* first = cells_;
+    return first == nullptr ? std::span<Entry>() : std::span<Entry>(seek(tag), first + length_);
+  }
+
+  void insert(Entry entry, IndexArena& arena);
+  void erase(Entry* entry, IndexArena& arena);
+  // Replaces the contents. `sorted` is in order of tags, and may have empty cells.
+  void assign(std::span<const Entry> sorted, std::uint32_t count, double load, IndexArena& arena);
+  void clear(IndexArena& arena);
+
+  static constexpr double kMaxLoad = 0.86;
+  static constexpr double kLoadAfterGrowth = kMaxLoad / 1.25;
+
+ private:
+  [[nodiscard]] std::uint64_t home(Tag tag) const {
+    return std::uint64_t{tag} * homes_ >> kTagBits;
+  }
+
+  Relaxed<Entry*> cells_;
+  Relaxed<std::uint32_t> homes_;  // cells past these take the overflow; the last stays empty
+  std::uint32_t length_ = 0;
+  Relaxed<std::uint32_t> size_;
+};
+
+}  // namespace dewar::storage

@@ -1,0 +1,98 @@
+// One database's keys in DRAM: shards, each with a lock and an index.
+#pragma once
+
+#include <unordered_map>
+
+#include "storage/allocator.h"
+#include "storage/index.h"
+#include "storage/record.h"
+#include "storage/types/object.h"
+
+namespace dewar::storage {
+
+// A logged record's value, while it is in DRAM.
+struct Live {
+  std::unique_ptr<Object> object;
+  std::int64_t bytes = 0;           // roughly
+  std::uint64_t rewrite_after = 0;  // the log's length at which to try again, after finding no room
+  bool referenced = true;
+};
+
+using LiveMap = std::unordered_map<SlotRef, Live, std::hash<SlotRef>, std::equal_to<>,
+                                   dram::Allocator<std::pair<const SlotRef, Live>>>;
+
+// The lock guards the rest, and the words and bytes of the shard's records. The counts may be read
+// without it.
+struct alignas(kCacheLine) Shard {
+  [[nodiscard]] Extents* extents_of(SlotRef head) const {
+    if (!spread || spread->empty()) return nullptr;
+    const auto found = spread->find(head);
+    return found != spread->end() ? &found->second : nullptr;
+  }
+  Extents& add_extents(SlotRef head) {
+    if (!spread) spread = std::make_unique<std::unordered_map<SlotRef, Extents>>();
+    return (*spread)[head];
+  }
+  [[nodiscard]] Live* live_at(SlotRef head) const {
+    if (objects == 0U) return nullptr;
+    const auto found = live->find(head);
+    return found != live->end() ? &found->second : nullptr;
+  }
+
+  SpinLock lock;
+  Relaxed<std::uint32_t> expiring;
+  Relaxed<std::uint32_t> copies;
+  Relaxed<std::uint32_t> objects;
+  Index index;
+  std::unique_ptr<std::unordered_map<SlotRef, Extents>> spread;  // by head
+  std::unique_ptr<LiveMap> live;
+};
+static_assert(sizeof(Shard) == kCacheLine);
+
+// The top bits of a hash choose the shard, and the next ones are the tag.
+class Keyspace {
+ public:
+  Keyspace(unsigned shard_bits, IndexArena& arena)
+      : shard_bits_(shard_bits),
+        shards_(std::make_unique<Shard[]>(std::size_t{1} << shard_bits)),
+        arena_(arena) {}
+  ~Keyspace() {
+    for (Shard& shard : shards()) shard.index.clear(arena_);
+  }
+
+  [[nodiscard]] std::span<Shard> shards() const {
+    return {shards_.get(), std::size_t{1} << shard_bits_};
+  }
+  [[nodiscard]] std::size_t shard_number(KeyHash hash) const {
+    return raw(hash) >> 1 >> (63 - shard_bits_);
+  }
+  [[nodiscard]] Shard& shard(KeyHash hash) const { return shards_[shard_number(hash)]; }
+  [[nodiscard]] Tag tag(KeyHash hash) const {
+    return static_cast<Tag>(raw(hash) << shard_bits_ >> (64 - kTagBits));
+  }
+
+  [[nodiscard]] std::uint64_t size() const {
+    std::uint64_t keys = 0;
+    for (const Shard& shard : used ? shards() : std::span<Shard>()) keys += shard.index.size();
+    return keys;
+  }
+
+  Heap heap;
+  Relaxed<bool> used;  // false until it first holds a key
+
+ private:
+  unsigned shard_bits_;
+  std::unique_ptr<Shard[]> shards_;
+  IndexArena& arena_;
+};
+
+// Where a key belongs.
+struct Place {
+  Place(Keyspace& in, KeyHash hash) : keyspace(in), shard(in.shard(hash)), tag(in.tag(hash)) {}
+  Place(Keyspace& in, Shard& part, Tag at) : keyspace(in), shard(part), tag(at) {}
+  Keyspace& keyspace;
+  Shard& shard;
+  Tag tag;
+};
+
+}  // namespace dewar::storage

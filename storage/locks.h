@@ -1,0 +1,103 @@
+// The locks of storage/. From outermost to innermost: the gate, shards (by address), a slot
+// cache, then any one of the others.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace dewar::storage {
+
+inline constexpr std::size_t kCacheLine = 64;
+inline constexpr unsigned kMaxSessions = 1100;
+
+// Spins, then yields, then sleeps.
+class Backoff {
+ public:
+  void wait();
+  [[nodiscard]] bool spun_out() const;
+
+  // While this thread has a hook, waiting calls it instead. A test's scheduler runs another
+  // thread there, which makes interleavings replayable.
+  static void set_hook(void (*hook)());
+
+ private:
+  unsigned rounds_ = 0;
+};
+
+// For short sections. Unlocking is a plain store.
+class SpinLock {
+ public:
+  [[nodiscard]] bool try_lock(std::uint32_t holder = kAnyone) {
+    std::uint32_t free = 0;
+    return holder_.compare_exchange_strong(free, holder, std::memory_order_acquire,
+                                           std::memory_order_relaxed);
+  }
+  void lock(std::uint32_t holder = kAnyone) {
+    if (!try_lock(holder)) wait_for_it(holder);
+  }
+  void unlock() { holder_.store(0, std::memory_order_release); }
+  [[nodiscard]] bool held_by(std::uint32_t holder) const {
+    return holder_.load(std::memory_order_relaxed) == holder;
+  }
+
+ private:
+  static constexpr std::uint32_t kAnyone = ~std::uint32_t{0};
+  void wait_for_it(std::uint32_t holder);
+
+  std::atomic<std::uint32_t> holder_{0};
+};
+
+// Written by one thread at a time and read by any, at the cost of a plain variable.
+template <class T>
+class Relaxed {
+ public:
+  Relaxed(T value = {}) : value_(value) {}
+  operator T() const { return value_.load(std::memory_order_relaxed); }
+  Relaxed& operator=(T value) {
+    value_.store(value, std::memory_order_relaxed);
+    return *this;
+  }
+  void operator+=(T amount) { *this = static_cast<T>(*this + amount); }
+  void operator-=(T amount) { *this = static_cast<T>(*this - amount); }
+
+ private:
+  std::atomic<T> value_;
+};
+
+// A reader-writer lock over the whole store. Sharing it writes only to the session's own seat.
+// Those who must wait go in the order in which they came.
+class Gate {
+ public:
+  void enter_shared(unsigned seat) {
+    seats_[seat].inside.store(true);
+    if (closed_.load()) wait_in_line(seat);
+  }
+  void leave_shared(unsigned seat) { seats_[seat].inside.store(false, std::memory_order_release); }
+  // Whether someone is waiting for the sharers to leave.
+  [[nodiscard]] bool closing() const { return closed_.load(std::memory_order_relaxed); }
+
+  // The caller must not be inside.
+  void enter_alone();
+  void leave_alone();
+
+  void add_seat(unsigned seat);
+
+ private:
+  struct alignas(kCacheLine) Seat {
+    std::atomic<bool> inside{false};
+  };
+
+  void wait_in_line(unsigned seat);
+  void await_turn();
+  void pass_turn();
+
+  std::unique_ptr<Seat[]> seats_ = std::make_unique<Seat[]>(kMaxSessions);
+  std::atomic<unsigned> seat_count_{0};
+  std::atomic<bool> closed_{false};
+  alignas(kCacheLine) std::atomic<std::uint32_t> next_ticket_{0};
+  std::atomic<std::uint32_t> turn_{0};
+};
+
+}  // namespace dewar::storage

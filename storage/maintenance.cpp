@@ -1,0 +1,102 @@
+#include "storage/maintenance.h"
+
+#include "storage/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kIdleRest = 100ms;
+constexpr auto kBusyRest = 2ms;
+constexpr auto kUnhurriedRest = 10ms;
+// The first requests after a restart have the machine to themselves.
+constexpr auto kQuietStart = 1s;
+constexpr Millis kHeartbeatEvery = 250;
+constexpr std::uint64_t kKeysPerSlice = 4096;
+constexpr std::uint64_t kScrubBytesPerSlice = std::uint64_t{2} << 20;
+constexpr std::uint64_t kPrefaultBytesPerSlice = std::uint64_t{8} << 20;
+
+}  // namespace
+
+Maintenance::Maintenance(Worker& worker)
+    : worker_(worker),
+      engine_(worker.engine),
+      scrub_chunk_(engine_.keys() == 0 ? engine_.geometry.chunks() : 0) {
+  if (engine_.keys() == 0) rested_ = kQuietStart;
+}
+
+std::chrono::milliseconds Maintenance::step() {
+  worker_.forget_time();
+  if (std::abs(worker_.now() - last_heartbeat_) >= kHeartbeatEvery) {
+    last_heartbeat_ = worker_.now();
+    engine_.pool.heartbeat(last_heartbeat_);
+  }
+  worker_.balance = dram::thread_balance();
+  bool busy = expire();
+  busy |= keep_to_limits();
+  bool unhurried = rested_ >= kQuietStart && scrub();
+  worker_.free_discarded();
+  worker_.publish_keys();
+  worker_.publish_dram(true);
+  worker_.enter_shared();
+  unhurried |= engine_.hot.tidy(worker_.holder);
+  worker_.leave();
+  busy |= rested_ >= kQuietStart && prefault();
+
+  const std::chrono::milliseconds rest = busy ? kBusyRest : unhurried ? kUnhurriedRest : kIdleRest;
+  rested_ += rest;
+  return rest;
+}
+
+// Where few keys are due, every chunk gets its turn in about ten seconds. Where many are, or the
+// chunks have not been looked at since a restart, it goes on at once.
+bool Maintenance::expire() {
+  Reclaimer::Sweep total;
+  for (ChunkId swept = 0;
+       swept < engine_.geometry.chunks() / 100 + 8 && total.removed < kKeysPerSlice; ++swept) {
+    worker_.enter_shared();
+    const std::optional<Reclaimer::Sweep> sweep = worker_.reclaimer->expire_some();
+    if (!sweep) return false;
+    total.examined += sweep->examined;
+    total.removed += sweep->removed;
+  }
+  return total.removed * 16 >= total.examined || rested_ < kQuietStart;
+}
+
+bool Maintenance::keep_to_limits() {
+  const std::uint64_t goal = worker_.counters.evicted + worker_.counters.relocated + kKeysPerSlice;
+  Reclaimer::Attempt attempt;
+  while (worker_.counters.evicted + worker_.counters.relocated < goal) {
+    worker_.enter_shared();
+    if (engine_.allocator.over_limit()) {
+      if (!worker_.reclaimer->make_room(attempt)) return false;
+    } else if (engine_.keys() <= engine_.max_keys || !worker_.reclaimer->shed_keys()) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Maintenance::scrub() {
+  for (std::uint64_t budget = kScrubBytesPerSlice;
+       budget > 0 && scrub_chunk_ < engine_.geometry.chunks();) {
+    worker_.enter_shared();
+    if (worker_.reclaimer->scrub(scrub_chunk_, scrub_index_, budget)) ++scrub_chunk_;
+  }
+  return scrub_chunk_ < engine_.geometry.chunks();
+}
+
+bool Maintenance::prefault() {
+  const Geometry& geometry = engine_.geometry;
+  for (std::uint64_t bytes = 0;
+       bytes < kPrefaultBytesPerSlice && prefault_chunk_ < geometry.chunks(); ++prefault_chunk_) {
+    if (engine_.pool.quarantined()[prefault_chunk_]) continue;
+    engine_.pool.medium().prefault(geometry.chunk(prefault_chunk_), geometry.chunk_bytes(),
+                                   engine_.map.class_of(prefault_chunk_) < kRunClass);
+    bytes += geometry.chunk_bytes();
+  }
+  return prefault_chunk_ < geometry.chunks();
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,32 @@
+// Background work, in slices short enough that no client notices one.
+#pragma once
+
+#include <chrono>
+
+#include "storage/worker.h"
+
+namespace dewar::storage {
+
+class Maintenance {
+ public:
+  explicit Maintenance(Worker& worker);
+  // Returns how long to rest.
+  std::chrono::milliseconds step();
+
+ private:
+  // Each says whether it has more to do at once.
+  bool expire();
+  bool keep_to_limits();
+  bool scrub();
+  bool prefault();
+
+  Worker& worker_;
+  Engine& engine_;
+  Millis last_heartbeat_ = 0;
+  std::chrono::milliseconds rested_{0};
+  ChunkId scrub_chunk_;
+  std::uint32_t scrub_index_ = 0;
+  ChunkId prefault_chunk_ = 0;
+};
+
+}  // namespace dewar::storage

@@ -1,0 +1,377 @@
+// The real media: a file or a DAX device through libpmem, and memkind memory.
+#include "storage/medium.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <libpmem.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "storage/hashing.h"
+#include "storage/persister.h"
+#include "storage/store.h"
+
+namespace dewar::storage {
+namespace {
+
+// A process that was just killed can hold its lock for tens of milliseconds.
+constexpr auto kLockPatience = std::chrono::milliseconds(700);
+constexpr std::size_t kDeviceAlignment = std::size_t{2} << 20;
+constexpr std::size_t kStreamingCopyBytes = 256;
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (fd_ >= 0) ::close(fd_);
+  }
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_;
+};
+
+std::string reason(int error) { return std::generic_category().message(error); }
+
+std::string first_line_of(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 128> text{};
+  if (!file || ::read(file.get(), text.data(), text.size() - 1) <= 0) return {};
+  return {text.data(), std::strcspn(text.data(), "\n")};
+}
+
+std::uint64_t current_boot_id() {
+  const std::string id = first_line_of("/proc/sys/kernel/random/boot_id");
+  return id.empty() ? 0 : xxh3(id) | 1;
+}
+
+// A copy has another inode or birth time. The device number is left out: it changes with mounts.
+std::uint64_t identity_of(int fd) {
+  struct statx about {};
+  if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &about) != 0) {
+    struct stat plain {};
+    return fstat(fd, &plain) == 0 ? mix(plain.st_ino) : 0;
+  }
+  if ((about.stx_mask & STATX_BTIME) == 0) return mix(about.stx_ino);
+  return mix(mix(about.stx_ino) + about.stx_btime.tv_sec * 1'000'000'000 + about.stx_btime.tv_nsec);
+}
+
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string::npos) return ".";
+  return slash == 0 ? "/" : path.substr(0, slash);
+}
+
+class MappedMedium final : public Medium {
+ public:
+  MappedMedium(const std::string& path, Access access, std::uint64_t new_size)
+      : writable_(access == Access::Serve || access == Access::Modify) {
+    traits_.path = path;
+    try {
+      open(access, new_size);
+    } catch (...) {
+      abandon();
+      throw;
+    }
+  }
+  ~MappedMedium() override { abandon(); }
+
+  [[nodiscard]] std::span<char> bytes() const override { return {base_, size_}; }
+
+  void stored(const Persister& writer, Offset at, std::size_t size) override {
+    if (writer.durability() == Durability::Flush) pmem_flush(base_ + raw(at), size);
+  }
+
+  void copy(const Persister& writer, Offset at, const void* from, std::size_t size) override {
+    if (writer.durability() == Durability::Flush && size >= kStreamingCopyBytes) {
+      pmem_memcpy_nodrain(base_ + raw(at), from, size);
+    } else {
+      Medium::copy(writer, at, from, size);
+    }
+  }
+
+  bool barrier(const Persister& writer, Barrier /*why*/, Offset begin, Offset end) override {
+    // The kernel writes only the dirty pages in a range, so one wide call beats many narrow ones.
+    if (writer.durability() == Durability::Msync) {
+      return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
+    }
+    pmem_drain();
+    return true;
+  }
+
+  bool sync_all() override { return traits_.is_device || pmem_msync(base_, size_) == 0; }
+
+  void extend(std::uint64_t size) override {
+    if (size <= size_) return;
+    if (traits_.is_device) fail(fmt::format("the device holds {} bytes, not {}", size_, size));
+    reserve(size_, size);
+    unmap();
+    map();
+  }
+
+  void publish() override {
+    if (!unnamed_) return;
+    const int linked = temporary_.empty() ? linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD,
+                                                   traits_.path.c_str(), AT_SYMLINK_FOLLOW)
+                                          : renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD,
+                                                      traits_.path.c_str(), RENAME_NOREPLACE);
+    // Network file systems have no RENAME_NOREPLACE.
+    if (linked != 0 && (errno != EINVAL || link(temporary_.c_str(), traits_.path.c_str()) != 0)) {
+      fail(errno == EEXIST ? "it is in use by another process"
+                           : "cannot create it: " + reason(errno));
+    }
+    unnamed_ = false;
+    remove_temporary();
+    const Descriptor folder(::open(folder_of(traits_.path).c_str(), O_RDONLY | O_CLOEXEC));
+    if (fsync(file_.get()) != 0 || (folder && fsync(folder.get()) != 0 && errno != EINVAL)) {
+      fail("cannot sync it: " + reason(errno));
+    }
+  }
+
+  void prefault(Offset at, std::size_t size, bool used) override {
+    // Populating a disk's pages for writing would have them all written back.
+    const bool memory = traits_.is_pmem || traits_.in_memory;
+    if (!memory && !used) return;
+    const std::size_t unit = traits_.is_device ? kDeviceAlignment : kPageBytes;
+    const std::uint64_t begin = raw(at) / unit * unit;
+    const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
+    const bool dax = traits_.is_pmem && !traits_.in_memory;
+    madvise(base_ + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+  }
+
+  [[nodiscard]] bool truncated() const override {
+    struct stat about {};
+    return !traits_.is_device && fstat(file_.get(), &about) == 0 &&
+           static_cast<std::size_t>(about.st_size) < size_;
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw OpenError(fmt::format("pool {}: {}", traits_.path, cause));
+  }
+
+  // libpmem maps by name. This one leads to the file that was locked, even if it has no other.
+  [[nodiscard]] std::string own_path() const {
+    return fmt::format("/proc/self/fd/{}", file_.get());
+  }
+
+  void open(Access access, std::uint64_t new_size) {
+    struct stat about {};
+    if (stat(traits_.path.c_str(), &about) == 0) {
+      if (S_ISCHR(about.st_mode)) {
+        adopt_device(about);
+      } else if (!S_ISREG(about.st_mode)) {
+        fail("it is not an ordinary file or a DAX device");
+      }
+      file_ = Descriptor(::open(traits_.path.c_str(), (writable_ ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+      if (!file_) fail_to_open(about, errno);
+    } else if (errno == ENOENT && access == Access::Serve) {
+      create();
+    } else {
+      fail("cannot open it: " + reason(errno));
+    }
+    if (access != Access::Inspect) lock(writable_ ? LOCK_EX : LOCK_SH);
+    if (!traits_.is_device) adopt_file(access, new_size);
+    map();
+    traits_.boot_id = current_boot_id();
+    if (!traits_.is_device)
+      traits_.name = traits_.in_memory ? "tmpfs" : really_dax() ? "fsdax" : "file";
+  }
+
+  void adopt_device(const struct stat& about) {
+    const std::string node =
+        fmt::format("/sys/dev/char/{}:{}", major(about.st_rdev), minor(about.st_rdev));
+    std::array<char, PATH_MAX> subsystem{};
+    if (realpath((node + "/subsystem").c_str(), subsystem.data()) == nullptr ||
+        !std::string_view(subsystem.data()).ends_with("/dax")) {
+      fail("it is a device, but not a DAX device (or /sys is not mounted)");
+    }
+    traits_.is_device = true;
+    traits_.name = "devdax";
+    size_ = std::strtoull(first_line_of(node + "/size").c_str(), nullptr, 10);
+  }
+
+  void adopt_file(Access access, std::uint64_t new_size) {
+    struct stat about {};
+    struct statfs system {};
+    if (fstat(file_.get(), &about) != 0 || fstatfs(file_.get(), &system) != 0) fail(reason(errno));
+    traits_.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+    traits_.file_id = identity_of(file_.get());
+    size_ = about.st_size;
+    if (size_ != 0) return;
+    if (access != Access::Serve) fail("it is empty");
+    reserve(0, new_size);
+    fchmod(file_.get(), S_IRUSR | S_IWUSR);
+    traits_.is_new = true;
+  }
+
+  [[noreturn]] void fail_to_open(const struct stat& about, int error) const {
+    if (!traits_.is_device || (error != EACCES && error != EPERM))
+      fail("cannot open it: " + reason(error));
+    fail(fmt::format(
+        "user {} may not open the device (owner {}, group {}, mode {:03o}): chown it to that user, "
+        "or "
+        "give its group read and write access and add the user to it (in a container: --device {} "
+        "--group-add {})",
+        geteuid(), about.st_uid, about.st_gid, about.st_mode & 0777, traits_.path, about.st_gid));
+  }
+
+  // The file gets its name only when it is whole, so a failure or a crash leaves nothing behind.
+  void create() {
+    if (traits_.path.starts_with("/dev/") && folder_of(traits_.path) == "/dev") {
+      fail("there is no such device (a container needs --device)");
+    }
+    unnamed_ = true;
+    file_ =
+        Descriptor(::open(folder_of(traits_.path).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    if (!file_ && (errno == EOPNOTSUPP || errno == EISDIR)) {
+      std::string name = traits_.path + ".XXXXXX";
+      file_ = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+      if (file_) temporary_ = name;
+    }
+    if (!file_) fail("cannot create it: " + reason(errno));
+  }
+
+  void lock(int kind) {
+    const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+    while (flock(file_.get(), kind | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK && errno != EINTR) fail("cannot lock it: " + reason(errno));
+      if (std::chrono::steady_clock::now() > deadline) fail("it is in use by another process");
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
+  // Real blocks, so that a full disk shows now and not as a SIGBUS later.
+  void reserve(std::uint64_t from, std::uint64_t to) {
+    struct statfs system {};
+    const bool hopeless = fstatfs(file_.get(), &system) == 0 && system.f_blocks != 0 &&
+                          system.f_bfree * system.f_bsize < to - from;
+    int error = hopeless ? ENOSPC
+                         : posix_fallocate(file_.get(), static_cast<off_t>(from),
+                                           static_cast<off_t>(to - from));
+    if (error == 0 && !unnamed_ && fsync(file_.get()) != 0) error = errno;
+    if (error == 0) return;
+    if (!hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0) error = errno;
+    fail(fmt::format("cannot reserve {} bytes for it: {}; free some room or lower pool-size", to,
+                     reason(error)));
+  }
+
+  void map() {
+    if (writable_) {
+      int is_pmem = 0;
+      const std::string name = traits_.is_device ? traits_.path : own_path();
+      base_ = static_cast<char*>(pmem_map_file(name.c_str(), 0, 0, 0, &size_, &is_pmem));
+      if (base_ == nullptr) fail(fmt::format("cannot map it: {}", pmem_errormsg()));
+      traits_.is_pmem = is_pmem != 0 || traits_.is_device;
+    } else {
+      void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file_.get(), 0);
+      if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
+      base_ = static_cast<char*>(address);
+      traits_.is_pmem = traits_.is_device || really_dax();
+    }
+    madvise(base_, size_, MADV_DONTDUMP);
+    if (traits_.in_memory) madvise(base_, size_, MADV_HUGEPAGE);
+  }
+
+  // PMEM_IS_PMEM_FORCE makes libpmem say yes to any file. Only fs-DAX accepts MAP_SYNC.
+  [[nodiscard]] bool really_dax() const {
+    void* probe =
+        mmap(nullptr, kPageBytes, PROT_READ, MAP_SHARED_VALIDATE | MAP_SYNC, file_.get(), 0);
+    return probe != MAP_FAILED && munmap(probe, kPageBytes) == 0;
+  }
+
+  void unmap() {
+    if (base_ != nullptr) writable_ ? pmem_unmap(base_, size_) : munmap(base_, size_);
+    base_ = nullptr;
+  }
+
+  void remove_temporary() {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
+    temporary_.clear();
+  }
+
+  void abandon() {
+    unmap();
+    remove_temporary();
+  }
+
+  bool writable_;
+  Descriptor file_;
+  bool unnamed_ = false;
+  std::string temporary_;
+  char* base_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+class VolatileMedium final : public Medium {
+ public:
+  VolatileMedium(dram::Kind kind, std::uint64_t size)
+      : base_(static_cast<char*>(dram::allocate_pages(kind, size))), size_(size) {
+    traits_.name = kind == dram::Kind::DaxKmem ? "kmem" : "dram";
+    traits_.is_volatile = traits_.in_memory = traits_.is_new = true;
+    if (base_ == nullptr) {
+      throw OpenError(
+          fmt::format("cannot get {} bytes of {} for the volatile pool", size,
+                      kind == dram::Kind::DaxKmem ? "MEMKIND_DAX_KMEM memory" : "memory"));
+    }
+    madvise(base_, size_, MADV_HUGEPAGE);
+  }
+  ~VolatileMedium() override { dram::release_pages(base_); }
+
+  [[nodiscard]] std::span<char> bytes() const override { return {base_, size_}; }
+  void stored(const Persister& /*writer*/, Offset /*at*/, std::size_t /*size*/) override {}
+  bool barrier(const Persister& /*writer*/, Barrier /*why*/, Offset /*begin*/,
+               Offset /*end*/) override {
+    return true;
+  }
+  bool sync_all() override { return true; }
+  void extend(std::uint64_t size) override {
+    if (size > size_) throw OpenError("a volatile pool cannot grow");
+  }
+
+ private:
+  char* base_;
+  std::size_t size_;
+};
+
+}  // namespace
+
+void Medium::copy(const Persister& writer, Offset at, const void* from, std::size_t size) {
+  std::memcpy(bytes().data() + raw(at), from, size);
+  stored(writer, at, size);
+}
+
+std::unique_ptr<Medium> open_medium(const std::string& path, Access access,
+                                    std::uint64_t new_size) {
+  return std::make_unique<MappedMedium>(path, access, new_size);
+}
+
+std::unique_ptr<Medium> volatile_medium(dram::Kind kind, std::uint64_t size) {
+  return std::make_unique<VolatileMedium>(kind, size);
+}
+
+bool is_locked(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+}  // namespace dewar::storage

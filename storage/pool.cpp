@@ -1,0 +1,271 @@
+#include "storage/pool.h"
+
+#include <fmt/core.h>
+
+#include "storage/hashing.h"
+
+namespace dewar::storage {
+namespace {
+
+// About 4,096 chunks: few enough to recover fast, and enough for every size class to have some.
+std::uint32_t chunk_shift_for(std::uint64_t pool_bytes) {
+  return std::clamp<std::uint32_t>(std::bit_width(pool_bytes / 4096 | 1) - 1, 16, 20);
+}
+
+Superblock make_superblock(const Options::Shape& shape, std::uint64_t pool_bytes) {
+  Random random(shape.seed ? *shape.seed : system_entropy());
+  Superblock super{};
+  super.signature = kSignature;
+  super.version = kFormatVersion;
+  super.hash_algorithm = kHashXxh3;
+  std::strcpy(super.layout_name.data(), "dewar-slots");
+  super.hash_seed = random.next();
+  Random name(shape.seed ? *shape.seed + 1 : system_entropy());
+  for (std::uint8_t& byte : super.uuid) byte = static_cast<std::uint8_t>(name.next());
+  super.hash_bits = shape.hash_bits;
+  super.chunk_shift =
+      shape.chunk_bytes != 0 ? std::countr_zero(shape.chunk_bytes) : chunk_shift_for(pool_bytes);
+  super.lanes = shape.lanes;
+  super.lane_bytes = shape.lane_bytes;
+  super.checksum = superblock_checksum(super);
+  return super;
+}
+
+PoolStatus dirty_status(Durability durability) {
+  switch (durability) {
+    case Durability::Msync: return PoolStatus::DirtyMsync;
+    case Durability::Flush: return PoolStatus::DirtyFlush;
+    default: return PoolStatus::DirtyOrdered;
+  }
+}
+
+void write_status(Persister& out, PoolStatus status) {
+  write_state(out, State::Status, static_cast<Word>(status));
+}
+
+Durability strongest_on(const Medium& medium) {
+  if (medium.traits().is_volatile) return Durability::Ordered;
+  return medium.traits().is_pmem ? Durability::Flush : Durability::Msync;
+}
+
+}  // namespace
+
+Pool::Pool(std::unique_ptr<Medium> medium, const Options& options) : medium_(std::move(medium)) {
+  base_ = medium_->bytes().data();
+  durability_ =
+      strongest() == Durability::Msync && !options.sync_always ? Durability::Ordered : strongest();
+  durable_heartbeat_ = durability_ == Durability::Flush || options.max_downtime > 0;
+  try {
+    if (is_blank(*medium_)) {
+      format(options);
+    } else {
+      reopen(options);
+    }
+    if (failed()) refuse(*medium_, "the medium failed to sync");
+    medium_->publish();
+  } catch (...) {
+    watch_for_sigbus(nullptr, this);
+    if (claim_) claim_->release();
+    throw;
+  }
+}
+
+Pool::~Pool() { watch_for_sigbus(nullptr, this); }
+
+Durability Pool::strongest() const { return strongest_on(*medium_); }
+
+void Pool::adopt_size(std::uint64_t size) {
+  base_ = medium_->bytes().data();
+  size_ = size;
+  geometry_ = Geometry(super_, size);
+  quarantined_ = quarantined_chunks(base_, geometry_);
+  quarantined_bytes_ = std::count(quarantined_.begin(), quarantined_.end(), true) *
+                       std::uint64_t{geometry_.chunk_bytes()};
+  watch_for_sigbus(this, nullptr);
+}
+
+void Pool::clear_tables(Persister& out, ChunkId from) const {
+  for (ChunkId id = from; id < geometry_.chunks();
+       id = geometry_.table_of(id) + geometry_.chunks_per_table()) {
+    const ChunkId end =
+        std::min(geometry_.table_of(id) + geometry_.chunks_per_table(), geometry_.chunks());
+    if (!quarantined_[geometry_.table_of(id)])
+      out.zero(geometry_.format_word(id), (end - id) * sizeof(TableEntry));
+  }
+}
+
+void Pool::erase(Medium& medium) {
+  std::atomic<bool> failed{false};
+  Persister out(medium, strongest_on(medium), failed);
+  out.store(kSuperblocks[0], kUnfinishedSignature);
+  out.barrier(Barrier::FormatBegin);
+  if (failed) refuse(medium, "the medium failed to sync");
+}
+
+// The unfinished signature comes first, so that a crash leaves something known to be blank.
+void Pool::format(const Options& options) {
+  const std::uint64_t size = options.size != 0
+                                 ? options.size
+                                 : std::min<std::uint64_t>(medium_->bytes().size(), kMaxPoolBytes);
+  if (size < kMinPoolBytes && options.shape.chunk_bytes == 0) {
+    refuse(*medium_,
+           fmt::format("it has {} bytes, and a pool needs at least {}", size, kMinPoolBytes));
+  }
+  medium_->extend(size);
+  erase(*medium_);
+  if (medium_->traits().is_device) claim_ = std::make_unique<DeviceClaim>(*medium_);
+
+  Persister out = durable();
+  super_ = make_superblock(options.shape, size);
+  const Offset after_owner = kOwnerOffset + (claim_ ? sizeof(Word) : 0);
+  out.zero(Offset{sizeof(Word)}, raw(kOwnerOffset) - sizeof(Word));
+  out.zero(after_owner, raw(Geometry(super_, size).lane(super_.lanes)) - raw(after_owner));
+  adopt_size(size);
+  clear_tables(out, 0);
+  write_state(out, State::Size, size);
+  write_state(out, State::Features, 0);
+  write_status(out, PoolStatus::Clean);
+  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  const auto* bytes = reinterpret_cast<const char*>(&super_);
+  out.write(kSuperblocks[1], bytes, sizeof super_);
+  out.write(kSuperblocks[0] + sizeof(Word), bytes + sizeof(Word), sizeof super_ - sizeof(Word));
+  out.barrier(Barrier::FormatBody);
+  out.store(kSuperblocks[0], kSignature);
+  out.barrier(Barrier::FormatSign);
+
+  begin_run(options.clock->now());
+}
+
+void Pool::reopen(const Options& options) {
+  const std::uint64_t own_size = Header(*medium_).size;
+  if (options.size != 0 && options.size < own_size) {
+    refuse(*medium_,
+           fmt::format("it has {} bytes and cannot shrink to pool-size {}; leave pool-size out "
+                       "and lower maxmemory, or start afresh with `dewar pool format`",
+                       own_size, options.size));
+  }
+  medium_->extend(options.size);
+  if (medium_->traits().is_device) claim_ = std::make_unique<DeviceClaim>(*medium_);
+
+  const Header header(*medium_);  // again, now that nobody else can change it
+  super_ = header.super;
+  adopt_size(header.size);
+  const Millis now = options.clock->now();
+  discard_reason_ = header.distrust(*medium_);
+  const auto last_alive = static_cast<Millis>(read_state(base_, State::Heartbeat).value_or(0));
+  if (discard_reason_.empty() && options.max_downtime > 0 &&
+      now - last_alive > options.max_downtime) {
+    discard_reason_ = fmt::format("it was down for {:.1f} s, longer than pool-max-downtime",
+                                  static_cast<double>(now - last_alive) / 1000);
+  }
+  start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
+
+  // Before this run may claim more than the last one gave, all that the last one left is synced.
+  if (header.status == PoolStatus::SyncFailed) rewrite_every_page();
+  const bool left_unsynced =
+      header.status != PoolStatus::Clean &&
+      (header.status != PoolStatus::DirtyFlush || durability_ != Durability::Flush);
+  if (left_unsynced && durability_ != Durability::Ordered && !medium_->sync_all()) failed_ = true;
+
+  if (header.damaged_superblock) {
+    Persister out = durable();
+    out.write(*header.damaged_superblock, &super_, sizeof super_);
+    out.barrier(Barrier::Repair);
+    repaired_superblock_ = true;
+  }
+  if (!discard_reason_.empty()) discard();
+  if (options.size > size_) grow(options.size);
+  begin_run(now);
+}
+
+void Pool::rewrite_every_page() {
+  Persister out(*medium_, Durability::Ordered, failed_);
+  for (std::uint64_t page = 0; page + sizeof(Word) <= size_; page += kPageBytes) {
+    const bool in_chunks =
+        page >= raw(geometry_.chunk(0)) && page < raw(geometry_.chunk(geometry_.chunks()));
+    if (in_chunks && quarantined_[(page - raw(geometry_.chunk(0))) / geometry_.chunk_bytes()])
+      continue;
+    out.store(Offset{page}, word(Offset{page}));
+  }
+}
+
+void Pool::discard() {
+  Persister out = durable();
+  write_status(out, PoolStatus::Discarding);
+  out.barrier(Barrier::DiscardBegin);
+  clear_tables(out, 0);
+  for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane) out.store(geometry_.lane(lane), 0);
+  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  out.barrier(Barrier::DiscardWipe);
+  start_ = Start::Discarded;
+}
+
+void Pool::grow(std::uint64_t size) {
+  Persister out = durable();
+  const ChunkId first_new = geometry_.chunks();
+  adopt_size(size);
+  clear_tables(out, first_new);
+  out.barrier(Barrier::GrowTables);
+  write_state(out, State::Size, size);
+  out.barrier(Barrier::GrowSize);
+}
+
+// The status is judged with the identity, so the identity goes first.
+void Pool::begin_run(Millis now) {
+  Persister out = durable();
+  // A crash or a flipped bit may have left two copies that differ. Settle on the one being read.
+  for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
+    if (state_offset(State{i}, 0) == kOwnerOffset) continue;
+    if (const auto value = read_state(base_, State{i})) write_state(out, State{i}, *value);
+  }
+  write_state(out, State::BootId, medium_->traits().boot_id);
+  write_state(out, State::FileId, medium_->traits().file_id);
+  write_state(out, State::Starts, read_state(base_, State::Starts).value_or(0) + 1);
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  out.barrier(Barrier::RunIdentity);
+  write_status(out, dirty_status(durability_));
+  out.barrier(Barrier::RunStatus);
+}
+
+void Pool::heartbeat(Millis now) {
+  Persister out(*medium_, durable_heartbeat_ ? durability_ : Durability::Ordered, failed_);
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  out.barrier(Barrier::Heartbeat);
+}
+
+bool Pool::sync() {
+  if (!medium_->sync_all()) failed_ = true;
+  if (failed()) record_failure();
+  return !failed();
+}
+
+bool Pool::close(Millis now) {
+  if (!sync()) return false;
+  Persister out = durable();
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  write_status(out, PoolStatus::Clean);
+  out.barrier(Barrier::Clean);
+  if (claim_) claim_->release();
+  return !failed();
+}
+
+void Pool::record_failure() {
+  std::atomic<bool> ignored{false};
+  Persister out(*medium_, Durability::Ordered, ignored);
+  write_status(out, PoolStatus::SyncFailed);
+}
+
+bool Pool::quarantine(Offset begin, unsigned shift) {
+  if (raw(begin) < raw(geometry_.chunk(0))) return false;
+  std::atomic<bool> ignored{false};
+  Persister out(*medium_, strongest(), ignored);
+  for (unsigned i = 0; i < kQuarantineRanges; ++i) {
+    if (read_state(base_, State::Quarantine + i)) continue;
+    write_state(out, State::Quarantine + i, raw(begin) / kPageBytes << 6 | shift);
+    out.barrier(Barrier::Quarantine);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace dewar::storage

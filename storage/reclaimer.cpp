@@ -1,0 +1,208 @@
+#include "storage/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr unsigned kMostWaits = 2000;
+// A sweep that finds this little is not repeated for every key that needs room.
+constexpr std::uint64_t kPoorYield = 32;
+constexpr std::uint64_t kEvictionsAfterPoorSweep = 64;
+
+}  // namespace
+
+Reclaimer::Claim::Claim(Reclaimer& reclaimer, Ticket ticket, SlotRef head) : reclaimer_(reclaimer) {
+  Worker& worker = reclaimer.worker_;
+  const std::optional<Db> found = worker.engine.db_of(ticket);
+  if (!found) return;
+  db = *found;
+  const Place place = worker.engine.place(db, ticket.hash());
+  shard = &place.shard;
+  busy = worker.pins.contains(ticket.hash());
+  if (!busy && !shard->lock.held_by(worker.holder)) {
+    locked_ = shard->lock.try_lock(worker.holder);
+    busy = !locked_;
+    reclaimer.contended_ |= busy;
+  }
+  if (busy) return;
+  if (head != SlotRef::None) {
+    entry = worker.entry_for(*shard, place.tag, head);
+    return;
+  }
+  for (Entry* same = shard->index.seek(place.tag); entry == nullptr && same->matches(place.tag);
+       ++same) {
+    // A tag is shared by more keys than a ticket's hash is, and one of those may be pinned.
+    const Word word =
+        worker.commit.load_pending(worker.engine.map.word_offset(worker.engine.hot.slot_of(*same)));
+    if (same->has(Entry::kProbation) && CommitWord(word).hash() == ticket.hash()) entry = same;
+  }
+}
+
+Reclaimer::Claim::~Claim() {
+  if (locked_) shard->lock.unlock();
+}
+
+void Reclaimer::Claim::keep() {
+  if (std::exchange(locked_, false)) reclaimer_.locks_.push_back(shard);
+}
+
+Reclaimer::Reclaimer(Worker& worker)
+    : worker_(worker),
+      engine_(worker.engine),
+      commit_(engine_, worker.out, worker.cache, worker.seat) {}
+
+std::uint64_t Reclaimer::remove(Claim& claim, Removal why) {
+  Shard& shard = *claim.shard;
+  const SlotRef head = engine_.hot.slot_of(*claim.entry);
+  if (worker_.expires(*claim.entry)) shard.expiring -= 1;
+  worker_.cool(shard, *claim.entry);
+  shard.index.erase(claim.entry, engine_.arena);
+  worker_.count_keys(-1);
+  commit_.retire(head, &shard);
+  notices_.push_back({claim.db, head, why});
+  claim.keep();
+  return engine_.footprint(shard, head);
+}
+
+// The locks are held to the last persist, or a DEL could find nothing and be acknowledged for a key
+// that a crash then brings back.
+void Reclaimer::finish() {
+  if (!commit_.empty()) {
+    const Commit::Mark end = commit_.mark();
+    commit_.persist(end);
+    for (const Notice& notice : notices_)
+      worker_.report(notice.db, unverified_key(engine_.base, engine_.map, notice.head), notice.why);
+    notices_.clear();
+    commit_.recycle(end);
+  }
+  for (Shard* shard : locks_) shard->lock.unlock();
+  locks_.clear();
+}
+
+void Reclaimer::finish_if_large() {
+  if (commit_.mark().retired >= (engine_.groups ? 4096 : 64)) finish();
+}
+
+bool Reclaimer::make_room(Attempt& attempt) {
+  if (worker_.commit_settled()) return true;
+  contended_ = false;
+  if (engine_.allocator.can_compact() && evacuate(attempt)) return true;
+  if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||
+      expire_before_evicting(true)) {
+    // One round is usually enough. If not, a whole chunk is needed, and shelves must not hide it.
+    if (++attempt.rounds > 1) engine_.allocator.drain(worker_.out);
+    return true;
+  }
+  if (!std::exchange(attempt.drained, true) && engine_.allocator.drain(worker_.out)) return true;
+  if (!contended_ || ++attempt.waits > kMostWaits) return false;
+  attempt.backoff.wait();
+  attempt.stuck.clear();
+  return true;
+}
+
+bool Reclaimer::shed_keys() {
+  worker_.commit_settled();
+  Backoff backoff;
+  for (unsigned waits = 0; waits < kMostWaits;) {
+    worker_.publish_keys();
+    contended_ = false;
+    if (!engine_.index_full()) return true;
+    if (expire_before_evicting(false) || evict(0, 0) || expire_before_evicting(true)) {
+      worker_.publish_keys();
+      return true;
+    }
+    if (!contended_) break;
+    backoff.wait();
+    ++waits;
+  }
+  return false;
+}
+
+bool Reclaimer::could_free(std::uint64_t bytes) {
+  const Policy policy = engine_.policy;
+  if (policy == Policy::AllKeys || policy == Policy::AllKeysRandom) return true;
+  // What may go is what has a deadline or, where nothing is evicted, what is past it.
+  const Millis horizon = policy == Policy::NoEviction ? worker_.now() - 1 : Deadlines::kNone;
+  std::uint64_t found = 0;
+  for (ChunkId chunk = 0; chunk < engine_.geometry.chunks() && found < bytes; ++chunk) {
+    if (!engine_.deadlines.may_be_due(chunk, horizon)) continue;
+    walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+      if (!word.is_head() || !word.expires() ||
+          expiry_of(peek_word(engine_.base + raw(engine_.map.offset(slot)))) > horizon)
+        return true;
+      if (const Claim claim(*this, Ticket(word.hash(), heap.number), slot); claim)
+        found += engine_.footprint(*claim.shard, slot);
+      return found < bytes;
+    });
+  }
+  return found >= bytes;
+}
+
+// Removes up to `most` keys whose deadline is at or before `horizon`, and learns the chunk's next.
+Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t most) {
+  Sweep result;
+  Millis next = Deadlines::kNone;
+  engine_.deadlines.forget(chunk);
+  walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+    if (!word.is_head() || !word.expires()) return true;
+    ++result.examined;
+    const auto deadline = [&] {
+      const Word expiry = peek_word(engine_.base + raw(engine_.map.offset(slot)));
+      return expiry != 0 && is_sealed(expiry, 0) ? expiry_of(expiry) : Deadlines::kNone - 1;
+    };
+    if (deadline() <= horizon && result.removed < most) {
+      if (Claim claim(*this, Ticket(word.hash(), heap.number), slot);
+          claim && deadline() <= horizon) {
+        remove(claim, deadline() < worker_.now() ? Removal::Expired : Removal::Evicted);
+        ++result.removed;
+        finish_if_large();
+        return true;
+      }
+    }
+    next = std::min(next, deadline());
+    return true;
+  });
+  finish();
+  if (next != Deadlines::kNone) engine_.deadlines.note(chunk, next);
+  return result;
+}
+
+std::optional<Reclaimer::Sweep> Reclaimer::expire_some() {
+  const Millis horizon = worker_.now() - 1;
+  const ChunkId chunk = engine_.deadlines.next_due(horizon);
+  if (chunk == 0) return std::nullopt;
+  return sweep(chunk, horizon, ~std::uint64_t{0});
+}
+
+bool Reclaimer::expire_before_evicting(bool insist) {
+  if (evictions_before_sweep_ > 0 && !insist) return false;
+  // After a restart every chunk with a deadline is due until it has been looked at.
+  const ChunkId tries = insist ? engine_.geometry.chunks() : 64;
+  for (ChunkId i = 0; i < tries; ++i) {
+    const std::optional<Sweep> swept = expire_some();
+    if (!swept) return false;
+    if (swept->removed == 0) continue;
+    if (swept->removed * kPoorYield < swept->examined)
+      evictions_before_sweep_ = kEvictionsAfterPoorSweep;
+    return true;
+  }
+  evictions_before_sweep_ = kEvictionsAfterPoorSweep;
+  return false;
+}
+
+bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget) {
+  index = walk(chunk, index, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+    if (!word.is_head()) return true;
+    Claim claim(*this, Ticket(word.hash(), heap.number), slot);
+    std::uint64_t cost = 256;
+    if (claim && claim.entry->has(Entry::kUnverified)) {
+      cost += engine_.footprint(*claim.shard, slot);
+      if (!worker_.verify(*claim.shard, *claim.entry)) remove(claim, Removal::Damaged);
+    }
+    budget -= std::min(budget, cost);
+    return budget > 0;
+  });
+  finish();
+  return index == 0;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,101 @@
+#include "storage/store.h"
+
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "storage/engine.h"
+
+namespace dewar::storage {
+namespace {
+
+class SystemClock final : public Clock {
+ public:
+  [[nodiscard]] Millis now() const override {
+    using namespace std::chrono;
+    return duration_cast<milliseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+  }
+};
+
+std::unique_ptr<Medium> medium_for(const Options& options) {
+  const std::uint64_t size = options.size != 0
+                                 ? options.size
+                                 : std::clamp(options.size_if_new, kMinPoolBytes, kMaxPoolBytes);
+  if ((size < kMinPoolBytes && options.shape.chunk_bytes == 0) || size > kMaxPoolBytes) {
+    throw OpenError(fmt::format("pool-size {} is out of range: a pool has from 4mb to 2tb", size));
+  }
+  return options.path.empty() ? volatile_medium(options.volatile_kind, size)
+                              : open_medium(options.path, Access::Serve, size);
+}
+
+void describe_medium(const Pool& pool, StartReport& report) {
+  const Medium::Traits& traits = pool.medium().traits();
+  const bool forced = traits.is_pmem && traits.name != "devdax" && traits.name != "fsdax";
+  report.medium = traits.name;
+  report.is_pmem = traits.is_pmem;
+  report.survives_kill = !traits.is_volatile;
+  report.survives_power_loss =
+      pool.durability() != Durability::Ordered && !traits.in_memory && !forced;
+  if (traits.is_volatile) {
+    report.survives = "nothing, not even a restart";
+  } else if (report.survives_power_loss) {
+    report.survives = "a restart, kill -9 or a power cut";
+  } else {
+    report.survives = "a restart or kill -9, but not a power cut";
+  }
+}
+
+}  // namespace
+
+const Clock& system_clock() {
+  static const SystemClock clock;
+  return clock;
+}
+
+std::string_view name(Start start) {
+  switch (start) {
+    case Start::Fresh: return "fresh";
+    case Start::Clean: return "clean";
+    case Start::Recovered: return "recovered";
+    default: return "discarded";
+  }
+}
+
+Store::Store(const Options& options) : Store(options, medium_for(options)) {}
+
+Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
+  const auto began = std::chrono::steady_clock::now();
+  engine_ = std::make_unique<Engine>(options, std::move(medium));
+  const Pool& pool = engine_->pool;
+  StartReport& report = engine_->report;
+  if (pool.repaired_superblock())
+    engine_->log(Severity::Warning,
+                 "pool damage: one superblock was bad, and is restored from the other");
+  if (pool.quarantined_bytes() != 0) {
+    engine_->log(
+        Severity::Warning,
+        fmt::format(
+            "{} bytes of the pool are quarantined as unreadable; keys that were there are lost",
+            pool.quarantined_bytes()));
+  }
+  report.recovered_keys = recover(*engine_, std::max(options.recovery_threads, 1U));
+  if (pool.failed()) refuse(pool.medium(), "the medium failed to sync");
+  engine_->set_limits(options.limits);
+  describe_medium(pool, report);
+  report.start = pool.start();
+  report.discard_reason = pool.discard_reason();
+  report.recovery_ms =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began).count();
+}
+
+Store::~Store() = default;
+
+bool Store::close() { return engine_->pool.close(engine_->clock.now()); }
+bool Store::sync() { return engine_->pool.sync(); }
+void Store::set_limits(const Limits& limits) { engine_->set_limits(limits); }
+const StartReport& Store::report() const { return engine_->report; }
+Stats Store::stats() const { return engine_->stats(); }
+bool Store::over_limit() const { return engine_->over_limit(); }
+bool Store::commits_in_groups() const { return engine_->groups; }
+
+}  // namespace dewar::storage

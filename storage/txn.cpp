@@ -1,0 +1,238 @@
+// The public transaction, in terms of TxnCore.
+#include "storage/txn.h"
+
+#include "storage/txn_core.h"
+#include "storage/types/blob.h"
+
+namespace dewar::storage {
+namespace {
+
+// Up to this size an edited string is simply written again.
+constexpr std::size_t kRewrittenBytes = 512;
+
+}  // namespace
+
+Txn::Txn(Session& session, Intent intent) : core_(*session.worker_->txn) { core_.begin(intent); }
+
+Txn::~Txn() {
+  if (open_) core_.abort();
+}
+
+void Txn::declare(Db db, const Key& key) { core_.declare(db, key.hash); }
+void Txn::declare_all() { core_.declare_all(); }
+void Txn::lock() { core_.lock(); }
+void Txn::set_intent(Intent intent) { core_.set_intent(intent); }
+Millis Txn::now() { return core_.worker.now(); }
+Status Txn::status() const { return core_.status(); }
+void Txn::settle() { core_.settle(); }
+
+void Txn::expect(std::uint64_t bytes) {
+  if (core_.ok()) core_.fail(core_.could_fit(bytes));
+}
+
+Status Txn::commit(const std::function<void()>& before_unlock) {
+  open_ = false;
+  return core_.commit(before_unlock);
+}
+
+Item Txn::find(Db db, const Key& key, Touch touch) {
+  Worker& worker = core_.worker;
+  const Place at = core_.place(db, key.hash);
+  Entry* entry = core_.locate(db, key, at);
+  Item item;
+  if (entry == nullptr) {
+    if (touch == Touch::Read) worker.counters.misses += 1;
+    return item;
+  }
+  const Record record(worker.record_of(*entry));
+  const Word expiry = worker.expiry_word_of(*entry);
+  item.type = record.header().type;
+  item.expiry = expiry == 0 ? kNoExpiry : expiry_of(expiry);
+  item.frequency = entry->frequency();
+  item.db_ = db;
+  item.key_ = key;
+  item.slot_ = raw(core_.engine.hot.slot_of(*entry));
+  item.record_ = record.bytes();
+  if (touch == Touch::Read) core_.count_read(at, key.hash, *entry, record, expiry);
+  if (touch != Touch::None) entry->touch();
+  return item;
+}
+
+bool Txn::erase(Db db, const Key& key) {
+  core_.collections.settle(db, key);
+  const Place at = core_.place(db, key.hash);
+  Entry* entry = core_.locate(db, key, at);
+  if (entry != nullptr && core_.ok()) core_.erase(at, *entry);
+  return entry != nullptr;
+}
+
+bool Txn::set_expiry(Db db, const Key& key, Millis expiry) {
+  core_.collections.settle(db, key);
+  const Place at = core_.place(db, key.hash);
+  Entry* entry = core_.locate(db, key, at);
+  if (entry != nullptr && core_.ok()) core_.set_expiry(at, key.hash, *entry, expiry);
+  return entry != nullptr;
+}
+
+bool Txn::copy(Db from_db, const Key& from, Db to_db, const Key& to) {
+  core_.collections.settle(from_db, from);
+  core_.collections.settle(to_db, to);
+  const Item source = find(from_db, from, Touch::Write);
+  if (!source || !core_.ok()) return static_cast<bool>(source);
+  if (!Record(source.record_).logged()) {
+    put(to_db, to, string(source), source.expiry);
+    return true;
+  }
+  std::string changes;
+  Draft draft;
+  if (core_.collections.read_changes(source, changes)) {
+    core_.fail(core_.write_logged(to_db, to, source.type, changes, 0, source.expiry, draft));
+  }
+  if (core_.ok()) core_.install(to_db, to, std::move(draft), source.expiry);
+  return true;
+}
+
+std::uint64_t Txn::footprint(const Item& item) {
+  return core_.engine.footprint(core_.place(item.db_, item.key_.hash).shard, SlotRef{item.slot_}) +
+         sizeof(Word);
+}
+
+std::size_t Txn::string_size(const Item& item) {
+  const Record record(item.record_);
+  return record.logged() ? view<Blob>(item).bytes().size() : record.header().value_bytes;
+}
+
+std::string_view Txn::string(const Item& item) {
+  const Record record(item.record_);
+  if (record.compact()) return record.compact_value();
+  if (record.logged()) return view<Blob>(item).bytes();
+  std::string& gathered = core_.buffer();
+  gathered.resize(record.header().value_bytes);
+  read(item, 0, gathered);
+  return gathered;
+}
+
+void Txn::read(const Item& item, std::size_t offset, std::span<char> out) {
+  const Record record(item.record_);
+  if (out.empty()) return;
+  if (record.compact() || record.logged()) {
+    const std::string_view value = string(item);
+    if (offset + out.size() <= value.size())
+      std::memcpy(out.data(), value.data() + offset, out.size());
+    return;
+  }
+  const SlotRef head{item.slot_};
+  const Extents* extents = core_.place(item.db_, item.key_.hash).shard.extents_of(head);
+  Body(core_.engine.map, head, record.body_offset(), extents).read(core_.engine.base, offset, out);
+}
+
+bool Txn::put(Db db, const Key& key, std::string_view value, Millis expiry) {
+  core_.collections.settle(db, key);
+  if (!core_.ok()) return false;
+  Draft draft;
+  core_.fail(core_.write_string(db, key, value, expiry, draft));
+  return core_.ok() && core_.install(db, key, std::move(draft), expiry);
+}
+
+void Txn::write_at(Db db, const Key& key, std::size_t offset, std::string_view bytes) {
+  if (offset > kMaxStringBytes || bytes.size() > kMaxStringBytes - offset)
+    core_.fail(Status::StringTooLong);
+  if (!core_.ok()) return;
+  const Item item = find(db, key, Touch::None);
+  if (item && Record(item.record_).logged()) return edit<Blob>(item).write_at(offset, bytes);
+
+  const std::size_t size = std::max(item ? string_size(item) : 0, offset + bytes.size());
+  expect(size);
+  if (!core_.ok()) return;
+  const std::string_view before = item ? string(item) : std::string_view();
+  if (size <= kRewrittenBytes) {
+    std::array<char, kRewrittenBytes> value{};
+    std::copy(before.begin(), before.end(), value.begin());
+    std::copy(bytes.begin(), bytes.end(), value.begin() + static_cast<std::ptrdiff_t>(offset));
+    put(db, key, {value.data(), size}, item.expiry);
+    return;
+  }
+  auto& blob = create<Blob>(db, key, item.expiry);
+  blob.write_at(0, before);
+  blob.write_at(offset, bytes);
+  core_.collections.settle(db, key);
+}
+
+const Object& Txn::load(const Item& item) { return core_.collections.load(item); }
+Object& Txn::open(const Item& item) { return core_.collections.open(item); }
+
+Object& Txn::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry) {
+  return core_.collections.adopt(db, key, std::move(object), expiry);
+}
+
+std::uint64_t Txn::size(Db db) { return core_.engine.keyspace(db).size(); }
+
+// A cursor is a shard's number and a tag. Keys that share a tag are visited in the same call.
+std::uint64_t Txn::scan(Db db, std::uint64_t cursor, std::size_t count,
+                        const std::function<void(std::string_view, Type)>& visit) {
+  Keyspace& keyspace = core_.engine.keyspace(db);
+  std::vector<Entry> batch;
+  auto tag = static_cast<Tag>(cursor & low_bits(kTagBits));
+  count = std::max<std::size_t>(count, 1);
+  for (std::uint64_t number = cursor >> kTagBits; number < keyspace.shards().size();
+       ++number, tag = 0) {
+    Shard& shard = keyspace.shards()[number];
+    if (shard.index.size() == 0) continue;
+    std::optional<Tag> next;
+    batch.clear();
+    for (const Entry entry : shard.index.cells_from(tag)) {
+      if (entry.empty()) continue;
+      if (batch.size() >= count && (batch.empty() || entry.tag() != batch.back().tag())) {
+        next = entry.tag();
+        break;
+      }
+      __builtin_prefetch(core_.worker.record_of(entry));
+      batch.push_back(entry);
+    }
+    for (const Entry seen : batch) {
+      const Place at(keyspace, shard, seen.tag());
+      Entry& entry = *core_.worker.entry_for(shard, at.tag, core_.engine.hot.slot_of(seen));
+      if (core_.remove_if_dead(db, at, entry)) continue;
+      const Record record(core_.worker.record_of(entry));
+      visit(record.key(), record.header().type);
+    }
+    if (next) return number << kTagBits | *next;
+    count -= std::min(count, batch.size());
+  }
+  return 0;
+}
+
+std::optional<std::string> Txn::random_key(Db db) {
+  Keyspace& keyspace = core_.engine.keyspace(db);
+  Random& random = core_.worker.random;
+  for (std::uint64_t keys = keyspace.size(); keys > 0; --keys) {
+    Shard* shard = keyspace.shards().data();
+    for (std::uint64_t rank = random.below(keys); rank >= shard->index.size(); ++shard)
+      rank -= shard->index.size();
+    const std::span<Entry> cells = shard->index.cells();
+    Entry* entry = nullptr;
+    do {
+      entry = &cells[random.below(cells.size())];
+    } while (entry->empty());
+    if (!core_.remove_if_dead(db, Place(keyspace, *shard, entry->tag()), *entry)) {
+      return std::string(Record(core_.worker.record_of(*entry)).key());
+    }
+  }
+  return std::nullopt;
+}
+
+void Txn::flush(Db db) {
+  core_.collections.settle();
+  if (core_.ok()) core_.flush(db);
+}
+
+void Txn::flush_all() {
+  for (Db db = 0; db < kDatabases; ++db) flush(db);
+}
+
+void Txn::swap(Db a, Db b) {
+  core_.collections.settle();
+  if (core_.ok() && a != b) core_.swap(a, b);
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,131 @@
+// The open transaction of a session: its locks, its undo log, and the few ways to change a key.
+//
+// DRAM changes at once and can be undone; the pool's words wait in the worker's Commit. Making room
+// moves index entries, so no Entry* is kept across an allocation.
+#pragma once
+
+#include "storage/collections.h"
+#include "storage/txn.h"
+#include "storage/worker.h"
+
+namespace dewar::storage {
+
+// Slots that a record has been written to, and that nothing leads to yet.
+struct Draft {
+  SlotRef head = SlotRef::None;
+  Extents extents;
+};
+
+class TxnCore {
+ public:
+  explicit TxnCore(Worker& owner) : worker(owner), engine(owner.engine), collections(*this) {}
+
+  // Life cycle (txn_core.cpp).
+  void begin(Intent intent);
+  void declare(Db db, KeyHash hash);
+  void declare_all();
+  void lock() {
+    if (!locked_) take_locks();
+  }
+  void set_intent(Intent intent) {
+    reserve_ = intent == Intent::Grow ? Reserve::Keep : Reserve::Use;
+  }
+  void settle();
+  Status commit(const std::function<void()>& before_unlock);
+  void abort();
+
+  [[nodiscard]] Status status() const { return status_; }
+  [[nodiscard]] bool ok() const { return status_ == Status::Ok; }
+  void fail(Status why) {
+    if (ok()) status_ = why;
+  }
+  // A buffer that lasts to the end of the command.
+  std::string& buffer() { return buffers_.emplace_back(); }
+
+  // Keys (txn_keys.cpp). place() takes the locks and pins the key.
+  [[nodiscard]] Place place(Db db, KeyHash hash) {
+    lock();
+    worker.pins.add(db, hash);
+    const Place found = engine.place(db, hash);
+    if (!worker.alone() && !found.shard.lock.held_by(worker.holder)) undeclared();
+    return found;
+  }
+  // The key's entry, if it is sound and has not expired; if not, the key is removed.
+  Entry* locate(Db db, const Key& key, const Place& at);
+  // Removes the key if it is damaged or expired. Entries after it may then have moved.
+  bool remove_if_dead(Db db, const Place& at, Entry& entry);
+  void erase(const Place& at, Entry& entry) {
+    worker.commit.count_step();
+    remove(at, entry);
+  }
+  void set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry);
+  // Makes the draft the key's value. True if that replaced another.
+  bool install(Db db, const Key& key, Draft draft, Millis expiry);
+  void count_read(const Place& at, KeyHash hash, Entry& entry, const Record& record, Word expiry);
+  // Before a record's log is added to: undoing drops its object and any new extents.
+  void before_logging(const Place& at, SlotRef head);
+  void flush(Db db);
+  void swap(Db a, Db b);
+
+  // Records (txn_records.cpp). Those that return a Status leave the transaction's as it is.
+  Status write_string(Db db, const Key& key, std::string_view value, Millis expiry, Draft& draft);
+  Status write_logged(Db db, const Key& key, Type type, std::string_view changes,
+                      std::uint64_t headroom, Millis expiry, Draft& draft);
+  // Adds at least `bytes` to the body of a record that is in the index.
+  Status extend(const Place& at, SlotRef head, std::uint64_t bytes);
+  // Whether that much more could fit, if all that may be evicted were.
+  Status could_fit(std::uint64_t bytes);
+
+  Worker& worker;
+  Engine& engine;
+  Collections collections;
+
+ private:
+  struct Undo {
+    enum class Kind : std::uint8_t { Entry, Expiry, Log, Flush, Swap };
+    Kind kind;
+    std::int8_t expiring = 0;  // what it added to the shard's count
+    Tag tag = 0;               // or a database
+    std::uint32_t count = 0;   // extents before; or the other database
+    Shard* shard = nullptr;
+    SlotRef head = SlotRef::None;  // added or changed
+    Entry removed{};
+  };
+
+  [[noreturn]] static void undeclared();
+  void take_locks();
+  void secure_lane();
+  void roll_back();
+  void undo(const Undo& step, std::vector<std::unique_ptr<Keyspace>>& abandoned);
+  void end();
+  void trim_hot_tier(bool objects_only);
+
+  void remove(const Place& at, Entry& entry);
+  Entry* locate_to_replace(Db db, const Key& key, const Place& at);
+  bool worth_a_copy(KeyHash hash, Entry entry, const Record& record);
+  void publish_database(Db db);
+
+  Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
+                         Draft& draft);
+  Status allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents);
+  SlotRef allocate_slot(Heap& heap, std::uint64_t bytes);
+  Status make_way_for_key(Db db, const Key& key);
+  void give_back(std::span<const Extent> extents);
+  void own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
+                   std::size_t first);
+  void write_head(SlotRef head, const RecordHeader& header, std::string_view key, Millis expiry);
+  std::uint64_t pinned_bytes();
+
+  Status status_ = Status::Ok;
+  Reserve reserve_ = Reserve::Keep;
+  bool entered_ = false;
+  bool locked_ = false;
+  std::vector<Shard*> shards_;
+  std::vector<Undo> undo_;
+  std::vector<SlotRef> new_heads_;
+  std::vector<SlotRef> new_extents_;
+  std::deque<std::string> buffers_;
+  std::array<std::uint16_t, 4096> recent_reads_{};
+};
+
+}  // namespace dewar::storage
