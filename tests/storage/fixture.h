@@ -1,0 +1,104 @@
+// A store on a real pool file, with a clock that the test moves.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "storage/session.h"
+#include "storage/store.h"
+#include "storage/txn.h"
+#include "tests/support/files.h"
+
+namespace dewar::test {
+
+class ManualClock final : public storage::Clock {
+ public:
+  [[nodiscard]] storage::Millis now() const override { return time; }
+  std::atomic<storage::Millis> time{1'800'000'000'000};
+};
+
+// Different for each seed, at every position.
+inline std::string pattern(std::size_t size, std::uint64_t seed) {
+  std::string bytes(size, '\0');
+  for (std::size_t at = 0; at < size; at += 8) {
+    const std::uint64_t word = (seed + 1) * 0x9E3779B97F4A7C15 + at * 0xBF58476D1CE4E5B9;
+    std::char_traits<char>::copy(&bytes[at], reinterpret_cast<const char*>(&word),
+                                 std::min<std::size_t>(8, size - at));
+  }
+  return bytes;
+}
+
+// One transaction a call.
+class Client : public storage::Listener {
+ public:
+  explicit Client(storage::Store& store) : session(store, this) {}
+
+  storage::Status put(const std::string& name, std::string_view value,
+                      storage::Millis expiry = storage::kNoExpiry, storage::Db db = 0) {
+    storage::Txn txn(session, storage::Intent::Grow);
+    txn.declare(db, session.key(name));
+    txn.put(db, session.key(name), value, expiry);
+    return txn.commit();
+  }
+
+  std::optional<std::string> get(const std::string& name, storage::Db db = 0,
+                                 storage::Touch touch = storage::Touch::Read) {
+    storage::Txn txn(session, storage::Intent::Read);
+    txn.declare(db, session.key(name));
+    std::optional<std::string> value;
+    if (const storage::Item item = txn.find(db, session.key(name), touch)) value = txn.string(item);
+    return txn.commit() == storage::Status::Ok ? value : std::nullopt;
+  }
+
+  bool has(const std::string& name, storage::Db db = 0) {
+    return get(name, db, storage::Touch::None).has_value();
+  }
+
+  bool erase(const std::string& name, storage::Db db = 0) {
+    storage::Txn txn(session, storage::Intent::Shrink);
+    txn.declare(db, session.key(name));
+    const bool erased = txn.erase(db, session.key(name));
+    return txn.commit() == storage::Status::Ok && erased;
+  }
+
+  void removed(storage::Db db, std::string_view key, storage::Removal why) override {
+    if (on_removed) on_removed(db, key, why);
+  }
+
+  std::function<void(storage::Db, std::string_view, storage::Removal)> on_removed;
+  storage::Session session;
+};
+
+struct StoreFixture {
+  explicit StoreFixture(std::uint64_t pool_bytes) {
+    options.path = dir.file("pool");
+    options.size = pool_bytes;
+    options.clock = &clock;
+    options.shape.seed = 7;
+    options.recovery_threads = 2;
+  }
+
+  // An open store is dropped as kill -9 would drop it.
+  Client& open() {
+    client.reset();
+    store.reset();
+    store.emplace(options);
+    return client.emplace(*store);
+  }
+
+  void maintain(int slices) {
+    for (int i = 0; i < slices; ++i) client->session.maintain();
+  }
+
+  [[nodiscard]] std::uint64_t keys() const { return store->stats().databases[0].keys; }
+
+  TempDir dir;
+  ManualClock clock;
+  storage::Options options;
+  std::optional<storage::Store> store;
+  std::optional<Client> client;
+};
+
+}  // namespace dewar::test
