@@ -1,7 +1,7 @@
 // Everything that is stored in a pool, and nothing else. docs/pool-format.md is the prose.
 //
 //   | superblock x2 | state words x2 | lanes | chunks ... |
-//   table chunk: | a TableEntry for itself and for each chunk up to the next table chunk |
+//   table chunk: | a ChunkEntry for itself and for each chunk up to the next table chunk |
 //   slot chunk:  | commit words, one a slot | slots of one size |
 //   slot:        | RecordHeader | committed length, if logged | key | body ... |
 #pragma once
@@ -151,11 +151,11 @@ inline constexpr unsigned kMinSlotShift = 5;
 inline constexpr std::uint32_t kMinSlotBytes = 1U << kMinSlotShift;
 inline constexpr std::uint32_t kWordAreaAlignment = 64;
 
-struct TableEntry {
+struct ChunkEntry {
   Word format;    // zero for a free chunk, and for the rest of a run
   Word run_word;  // a run's commit word
 };
-static_assert(sizeof(TableEntry) == 16);
+static_assert(sizeof(ChunkEntry) == 16);
 
 // | check 8 | kind 2 | slot bytes / 8, or run length 18 | keyspace 36 |, sealed with its offset.
 struct ChunkFormat {
@@ -289,16 +289,16 @@ class Geometry {
   }
 
   [[nodiscard]] constexpr ChunkId chunks_per_table() const {
-    return chunk_bytes() / sizeof(TableEntry);
+    return chunk_bytes() / sizeof(ChunkEntry);
   }
   [[nodiscard]] constexpr ChunkId table_of(ChunkId id) const {
     return id & ~(chunks_per_table() - 1);
   }
   [[nodiscard]] constexpr Offset format_word(ChunkId id) const {
-    return chunk(table_of(id)) + (id - table_of(id)) * sizeof(TableEntry);
+    return chunk(table_of(id)) + (id - table_of(id)) * sizeof(ChunkEntry);
   }
   [[nodiscard]] constexpr Offset run_word(ChunkId id) const {
-    return format_word(id) + offsetof(TableEntry, run_word);
+    return format_word(id) + offsetof(ChunkEntry, run_word);
   }
 
   [[nodiscard]] constexpr SlotRef slot(ChunkId id, std::uint32_t index) const {

@@ -90,7 +90,7 @@ void Pool::clear_tables(Persister& out, ChunkId from) const {
     const ChunkId end =
         std::min(geometry_.table_of(id) + geometry_.chunks_per_table(), geometry_.chunks());
     if (!quarantined_[geometry_.table_of(id)])
-      out.zero(geometry_.format_word(id), (end - id) * sizeof(TableEntry));
+      out.zero(geometry_.format_word(id), (end - id) * sizeof(ChunkEntry));
   }
 }
 

@@ -124,7 +124,7 @@ class Recovery {
     for (ChunkId table = 0; table < geometry_.chunks(); table += geometry_.chunks_per_table()) {
       const ChunkId entries = std::min(geometry_.chunks_per_table(), geometry_.chunks() - table);
       if (!engine_.pool.quarantined()[table])
-        out_.include(geometry_.chunk(table), entries * sizeof(TableEntry));
+        out_.include(geometry_.chunk(table), entries * sizeof(ChunkEntry));
     }
     out_.barrier(Barrier::Inherit);
   }

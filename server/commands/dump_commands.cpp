@@ -127,14 +127,14 @@ std::string_view refusal(Outcome outcome) {
   }
 }
 
-struct Options {
+struct RestoreOptions {
   bool replace = false;
   bool absolute = false;
 };
 
 // IDLETIME and FREQ, which exclude each other, are checked and then have no effect.
-std::optional<Options> parse_options(Context& c) {
-  Options options;
+std::optional<RestoreOptions> parse_options(Context& c) {
+  RestoreOptions options;
   std::string_view hint;
   for (std::size_t i = 4; i < c.args.size(); ++i) {
     const bool idle = c.is(i, "idletime");

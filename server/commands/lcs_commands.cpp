@@ -12,14 +12,14 @@ using storage::Item;
 using storage::Type;
 
 // Bytes of the subsequence that are adjacent in both strings.
-struct Run {
+struct LcsRun {
   std::size_t in_a = 0;
   std::size_t in_b = 0;
   std::size_t length = 0;
 };
 
 // Last run first. It keeps one row of lengths, and one bit a cell for the way back.
-std::vector<Run> common_runs(std::string_view a, std::string_view b) {
+std::vector<LcsRun> common_runs(std::string_view a, std::string_view b) {
   if (a.empty() || b.empty()) return {};
   std::vector<std::uint32_t> lengths(b.size() + 1);
   std::vector<bool> skip_a(a.size() * b.size());
@@ -33,7 +33,7 @@ std::vector<Run> common_runs(std::string_view a, std::string_view b) {
     }
   }
 
-  std::vector<Run> runs;
+  std::vector<LcsRun> runs;
   for (std::size_t i = a.size(), j = b.size(); i > 0 && j > 0;) {
     if (a[i - 1] != b[j - 1]) {
       --(skip_a[(i - 1) * b.size() + j - 1] ? i : j);
@@ -45,15 +45,15 @@ std::vector<Run> common_runs(std::string_view a, std::string_view b) {
   return runs;
 }
 
-struct Options {
+struct LcsOptions {
   bool length_only = false;
   bool positions = false;
   bool with_lengths = false;
   std::int64_t min_length = 0;
 };
 
-std::optional<Options> parse_options(Context& c) {
-  Options options;
+std::optional<LcsOptions> parse_options(Context& c) {
+  LcsOptions options;
   for (std::size_t i = 3; i < c.args.size(); ++i) {
     if (c.is(i, "len")) {
       options.length_only = true;
@@ -77,12 +77,12 @@ std::optional<Options> parse_options(Context& c) {
   return options;
 }
 
-void reply_with_positions(Context& c, std::vector<Run> runs, const Options& options) {
-  std::erase_if(runs, [&](const Run& run) {
+void reply_with_positions(Context& c, std::vector<LcsRun> runs, const LcsOptions& options) {
+  std::erase_if(runs, [&](const LcsRun& run) {
     return static_cast<std::int64_t>(run.length) < options.min_length;
   });
   c.reply.array(runs.size());
-  for (const Run& run : runs) {
+  for (const LcsRun& run : runs) {
     c.reply.array(options.with_lengths ? 3 : 2);
     for (const std::size_t first : {run.in_a, run.in_b}) {
       c.reply.array(2);
@@ -108,7 +108,7 @@ void lcs(Context& c) {
   }
 
   const std::string_view a = first ? c.txn().string(first) : "";
-  std::vector<Run> runs = common_runs(a, second ? c.txn().string(second) : "");
+  std::vector<LcsRun> runs = common_runs(a, second ? c.txn().string(second) : "");
   std::string common;
   for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
     common += a.substr(run->in_a, run->length);

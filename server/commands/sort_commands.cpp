@@ -21,7 +21,7 @@ using storage::Type;
 
 bool names_keys(std::string_view pattern) { return pattern.find('*') != std::string_view::npos; }
 
-struct Options {
+struct SortOptions {
   bool descending = false;
   bool alphabetical = false;
   bool unsorted = false;
@@ -46,8 +46,8 @@ void find_sort_keys(Args args, KeyList& keys) {
   if (store_at != 0) keys.add(store_at);
 }
 
-std::optional<Options> parse_options(Context& c) {
-  Options options;
+std::optional<SortOptions> parse_options(Context& c) {
+  SortOptions options;
   for (std::size_t i = 2; i < c.args.size(); ++i) {
     const std::size_t following = c.args.size() - i - 1;
     if (c.is(i, "asc") || c.is(i, "desc")) {
@@ -100,12 +100,12 @@ struct Row {
 };
 
 // Positions [first, first + count) of the result.
-struct Slice {
+struct SortSlice {
   std::size_t first = 0;
   std::size_t count = 0;
 };
 
-Slice slice_of(const Options& options, std::size_t size) {
+SortSlice slice_of(const SortOptions& options, std::size_t size) {
   const std::size_t first = std::min<std::size_t>(std::max<std::int64_t>(options.offset, 0), size);
   const std::size_t rest = size - first;
   return {first, options.count < 0 ? rest : std::min<std::size_t>(options.count, rest)};
@@ -113,9 +113,9 @@ Slice slice_of(const Options& options, std::size_t size) {
 
 // All of a list or a sorted set; or, if it is not to be sorted, only the slice that is wanted.
 template <class Sequence, class Visit>
-void walk_wanted(const Sequence& sequence, const Options& options, const Visit& visit) {
+void walk_wanted(const Sequence& sequence, const SortOptions& options, const Visit& visit) {
   const std::size_t size = sequence.size();
-  const Slice slice = options.unsorted ? slice_of(options, size) : Slice{0, size};
+  const SortSlice slice = options.unsorted ? slice_of(options, size) : SortSlice{0, size};
   if (slice.count == 0) return;
   if (options.unsorted && options.descending) {
     sequence.walk(size - slice.first - slice.count, slice.count, storage::Order::Backward, visit);
@@ -124,7 +124,7 @@ void walk_wanted(const Sequence& sequence, const Options& options, const Visit& 
   }
 }
 
-std::vector<Row> read_rows(Context& c, const Item& item, const Options& options) {
+std::vector<Row> read_rows(Context& c, const Item& item, const SortOptions& options) {
   std::vector<Row> rows;
   const auto add = [&](std::string_view element) {
     rows.push_back({element, 0, element, rows.size()});
@@ -150,7 +150,7 @@ std::optional<double> parse_weight(std::string_view text) {
 }
 
 // False if a weight is not a number.
-bool weigh(Context& c, std::vector<Row>& rows, const Options& options) {
+bool weigh(Context& c, std::vector<Row>& rows, const SortOptions& options) {
   for (Row& row : rows) {
     const auto weight = options.by ? look_up(c, *options.by, row.element) : row.element;
     if (options.alphabetical) {
@@ -165,7 +165,7 @@ bool weigh(Context& c, std::vector<Row>& rows, const Options& options) {
 }
 
 // Puts the slice's rows in their places, without ordering those outside it.
-void order(std::vector<Row>& rows, Slice slice, bool descending) {
+void order(std::vector<Row>& rows, SortSlice slice, bool descending) {
   const auto before = [descending](const Row& a, const Row& b) {
     if (a.number != b.number) return (a.number < b.number) != descending;
     if (const auto sign = a.text <=> b.text; std::is_neq(sign))
@@ -179,7 +179,7 @@ void order(std::vector<Row>& rows, Slice slice, bool descending) {
   std::sort(first, end, before);
 }
 
-void reply_with_rows(Context& c, std::span<const Row> rows, const Options& options) {
+void reply_with_rows(Context& c, std::span<const Row> rows, const SortOptions& options) {
   c.reply.array(rows.size() * options.gets.size());
   for (const Row& row : rows) {
     for (const std::string_view pattern : options.gets) {
@@ -189,7 +189,7 @@ void reply_with_rows(Context& c, std::span<const Row> rows, const Options& optio
   }
 }
 
-void store_rows(Context& c, std::span<const Row> rows, const Options& options) {
+void store_rows(Context& c, std::span<const Row> rows, const SortOptions& options) {
   const Key key = c.key(options.store_at);
   if (rows.empty()) {
     if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
@@ -229,7 +229,7 @@ void sort(Context& c) {
 
   std::vector<Row> rows = read_rows(c, item, *options);
   const bool sliced = options->unsorted && item.type != Type::Set;
-  const Slice slice = sliced ? Slice{0, rows.size()} : slice_of(*options, rows.size());
+  const SortSlice slice = sliced ? SortSlice{0, rows.size()} : slice_of(*options, rows.size());
   if (!options->unsorted) {
     if (!weigh(c, rows, *options)) {
       return c.reply.error("ERR One or more scores can't be converted into double");

@@ -30,7 +30,7 @@ bool reply_with_value(Context& c, const Item& item) {
 }
 
 // The options of SET and GETEX.
-struct Options {
+struct SetOptions {
   enum class Condition : std::uint8_t { Always, IfAbsent, IfPresent };
 
   Condition condition = Condition::Always;
@@ -48,9 +48,9 @@ std::optional<TimeUnit> deadline_option(const Context& c, std::size_t i) {
   return std::nullopt;
 }
 
-std::optional<Options> parse_options(Context& c, bool for_set) {
-  using enum Options::Condition;
-  Options options;
+std::optional<SetOptions> parse_options(Context& c, bool for_set) {
+  using enum SetOptions::Condition;
+  SetOptions options;
   for (std::size_t i = for_set ? 3 : 2; i < c.args.size(); ++i) {
     const bool lifetime_open = options.lifetime.empty() || c.is(i, options.lifetime);
     if (const auto unit = deadline_option(c, i); unit && lifetime_open && i + 1 < c.args.size()) {
@@ -93,7 +93,7 @@ void assign_until(Context& c, const Key& key, std::string_view value, Millis dea
 void get(Context& c) { reply_with_value(c, c.find(c.key(1))); }
 
 void set_with_options(Context& c) {
-  using enum Options::Condition;
+  using enum SetOptions::Condition;
   const auto options = parse_options(c, true);
   if (!options) return;
   std::optional<Millis> deadline;
