@@ -37,7 +37,7 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"transfers between servers", Group::Generic, "migrate"},
     {"modules", Group::Server, "module"},
     {"debugging commands", Group::Server, "debug pfdebug pfselftest"},
-    {"cluster mode", Group::Cluster, "asking cluster readonly readwrite restore-asking"},
+    {"cluster mode", Group::Cluster, "asking cluster restore-asking"},
 };
 
 }  // namespace
