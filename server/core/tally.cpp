@@ -5,16 +5,16 @@
 namespace dewar::server {
 
 TickClock::TickClock() {
-  struct Reading {
+  struct ClockSample {
     std::int64_t ticks;
     std::int64_t nanos;
   };
   // The quickest of a few tries is one that was not preempted between the two clocks.
   const auto read_both = [] {
-    Reading best{};
+    ClockSample best{};
     std::int64_t quickest = INT64_MAX;
     for (int i = 0; i < 5; ++i) {
-      const Reading reading{now(), steady_nanos()};
+      const ClockSample reading{now(), steady_nanos()};
       if (const std::int64_t took = now() - reading.ticks; took < quickest) {
         quickest = took;
         best = reading;
@@ -23,8 +23,8 @@ TickClock::TickClock() {
     return best;
   };
   constexpr std::int64_t kCalibrationNanos = 200'000;
-  const Reading first = read_both();
-  Reading last = first;
+  const ClockSample first = read_both();
+  ClockSample last = first;
   while (last.nanos - first.nanos < kCalibrationNanos) last = read_both();
   nanos_per_tick_ = static_cast<double>(last.nanos - first.nanos) /
                     static_cast<double>(std::max<std::int64_t>(last.ticks - first.ticks, 1));
