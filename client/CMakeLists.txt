@@ -32,3 +32,13 @@ endforeach()
 if(NOT DEWAR_SANITIZE)
   target_link_options(cached-find PRIVATE -static-libstdc++ -static-libgcc)
 endif()
+
+# The tool alone needs storage/, for the pool subcommands.
+find_package(CLI11 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS tool/*.cpp)
+add_executable(dewar ${sources})
+target_link_libraries(dewar PRIVATE Dewar::client dewar_storage fmt::fmt CLI11::CLI11)
+# Optimising CLI11 would take longer than compiling all the rest.
+set_source_files_properties(tool/main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_DEFINITIONS DEWAR_VERSION="${PROJECT_VERSION}")
+install(TARGETS dewar)

@@ -1,0 +1,22 @@
+// What `dewar top` shows, as plain lines of at most 80 columns.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "client/info.h"
+
+namespace dewar::client::tool {
+
+struct Sample {
+  Info info;
+  std::chrono::steady_clock::time_point taken;
+  std::chrono::duration<double, std::micro> ping{};
+};
+
+// Rates are since `before`; or, if that is null or from an earlier run, since the server started.
+std::vector<std::string> dashboard(const std::string& address, const Sample& now,
+                                   const Sample* before);
+
+}  // namespace dewar::client::tool

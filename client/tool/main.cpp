@@ -1,0 +1,171 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdio>
+#include <cstdlib>
+
+#include "client/tool/commands.h"
+#include "client/tool/text.h"
+
+namespace {
+
+using namespace dewar::client;
+
+// As typed. CLI11 quotes a value that it cannot convert, which might be a misplaced URL with its
+// password, so it converts none.
+struct Flags {
+  std::string host = Options().host;
+  std::string port = std::to_string(Options().port);
+  std::string unix_socket;
+  std::string path;
+  std::string size;
+  std::string from;
+  std::string to;
+  std::string interval = "1";
+  std::string count;
+};
+
+double number_between(const std::string& text, double low, double high, const char* complaint) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(number >= low && number <= high)) throw std::invalid_argument(complaint);
+  return number;
+}
+
+unsigned whole_number(const std::string& text, unsigned high, const char* complaint) {
+  if (text.find_first_not_of("0123456789") != std::string::npos) {
+    throw std::invalid_argument(complaint);
+  }
+  return static_cast<unsigned>(number_between(text, 1, high, complaint));
+}
+
+Options with_password_from(const char* variable, Options options) {
+  const char* password = std::getenv(variable);
+  if (password != nullptr && options.password.empty()) options.password = password;
+  return options;
+}
+
+Options server_of(const Flags& flags) {
+  Options options;
+  options.host = flags.host;
+  options.port = whole_number(flags.port, 65535, "--port must be a number from 1 to 65535");
+  options.unix_socket = flags.unix_socket;
+  return with_password_from("DEWAR_PASSWORD",
+                            flags.to.empty() ? options : Options::from_url(flags.to));
+}
+
+// Options cannot tell "/0" from no database at all.
+bool names_database(std::string_view url) {
+  const std::size_t slash = url.find_last_not_of("0123456789");
+  return !url.starts_with("unix:") && slash != std::string_view::npos && slash > 0 &&
+         slash + 1 < url.size() && url[slash] == '/' && url[slash - 1] != '/';
+}
+
+int run_import(const Flags& flags) {
+  return tool::import_keys(
+      {.from = with_password_from("DEWAR_FROM_PASSWORD", Options::from_url(flags.from)),
+       .to = server_of(flags),
+       .one_database = names_database(flags.from)});
+}
+
+int run_top(const Flags& flags) {
+  const double seconds =
+      number_between(flags.interval, 0.01, 3600, "--interval must be from 0.01 to 3600 seconds");
+  const unsigned frames =
+      flags.count.empty() ? 0 : whole_number(flags.count, 1'000'000'000, "--count must be 1 or more");
+  return tool::top(server_of(flags), std::chrono::milliseconds(std::lround(seconds * 1000)), frames);
+}
+
+void add_server_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--host", flags.host, "The server's name or address (127.0.0.1)");
+  app.add_option("--port", flags.port, "Its port (6379)")->type_name("PORT");
+  app.add_option("--unixsocket", flags.unix_socket, "Its Unix socket, instead")->type_name("PATH");
+}
+
+// Names the first stray word only if it is a flag, and then without its value.
+[[noreturn]] void refuse_extras(const std::vector<std::string>& extras) {
+  const std::string& word = extras.front();
+  const bool flag = word.starts_with("--");
+  throw std::invalid_argument(flag ? "unknown option " + word.substr(0, word.find_first_of("=: "))
+                                   : "unexpected argument or unknown subcommand");
+}
+
+int run(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Looks after Dewar's pools and servers.", "dewar");
+  app.set_version_flag("--version", "dewar " DEWAR_VERSION);
+  app.require_subcommand(1)->allow_extras();
+  add_server_flags(app, flags);
+
+  CLI::App& pool = *app.add_subcommand("pool", "Work on a pool file or device")->require_subcommand(1);
+  CLI::App& info = *pool.add_subcommand("info", "Show a pool's header and count its keys");
+  CLI::App& check = *pool.add_subcommand("check", "Verify every checksum, changing nothing");
+  CLI::App& format = *pool.add_subcommand("format", "Make an empty pool, destroying what is there");
+  CLI::App& grow = *pool.add_subcommand("grow", "Make a pool larger, keeping every key");
+  for (CLI::App* command : {&info, &check, &format, &grow}) {
+    command->add_option("path", flags.path, "The pool's file or device")->required();
+  }
+  format.add_option("--size", flags.size, "Such as 8gb; by default its present size, or 1gb");
+  format.add_flag("-y,--yes", "Do not ask");
+  grow.add_option("--size", flags.size, "The new size, such as 8gb")->required();
+
+  CLI::App& import = *app.add_subcommand("import", "Copy keys from Redis, Valkey or Dewar");
+  import.add_option("--from", flags.from, "redis://[[user]:password@]host[:port][/database]")
+      ->type_name("URL")
+      ->required();
+  import.add_option("--to", flags.to, "The target, in place of --host and --port")->type_name("URL");
+  add_server_flags(import, flags);
+  import.footer(
+      "Keys of the same name in the target are replaced. Passwords may come from\n"
+      "DEWAR_FROM_PASSWORD for the source and DEWAR_PASSWORD for the target.");
+
+  CLI::App& top = *app.add_subcommand("top", "Watch tiers, hit ratios and latency");
+  add_server_flags(top, flags);
+  top.add_option("--interval", flags.interval, "Time between updates (1)")->type_name("SECONDS");
+  top.add_option("--count", flags.count, "Print this many updates as text, and end")->type_name("N");
+  top.footer("A password is taken from DEWAR_PASSWORD.");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    if (app.remaining_size(true) == 0) throw std::invalid_argument(error.what());
+  }
+  if (app.remaining_size(true) != 0) refuse_extras(app.remaining(true));
+
+  if (info.parsed()) return tool::pool_info(flags.path);
+  if (check.parsed()) return tool::pool_check(flags.path);
+  if (grow.parsed()) return tool::pool_grow(flags.path, tool::parse_size(flags.size));
+  if (format.parsed()) {
+    const std::uint64_t size = format.count("--size") == 0 ? 0 : tool::parse_size(flags.size);
+    return tool::pool_format(flags.path, size, format.get_option("--yes")->as<bool>());
+  }
+  if (top.parsed()) return run_top(flags);
+
+  // An unset shell variable must not send the keys to the default server.
+  if (import.count("--to") != 0 && flags.to.empty()) throw std::invalid_argument("--to is empty");
+  for (const char* flag : {"--host", "--port", "--unixsocket"}) {
+    if (!flags.to.empty() && app.count(flag) + import.count(flag) != 0) {
+      throw std::invalid_argument(std::string("--to and ") + flag + " both name the target");
+    }
+  }
+  if (names_database(flags.to) && !names_database(flags.from)) {
+    throw std::invalid_argument("--to names a database, so --from must name one too");
+  }
+  return run_import(flags);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::invalid_argument& error) {
+    std::fprintf(stderr, "dewar: %s; see --help\n", error.what());
+    return tool::kExitUsage;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "dewar: %s\n", error.what());
+    return tool::kExitFailed;
+  }
+}
