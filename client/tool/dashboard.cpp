@@ -60,9 +60,9 @@ class Dashboard {
                                  human_duration(info_.number("uptime_in_seconds")),
                                  count("connected_clients"), human_micros(now_.ping.count())));
     if (dewar) {
-      lines_.push_back(fmt::format("{} pool, {} start: {} keys in {:.0f} ms   corrupt records {}",
+      lines_.push_back(fmt::format("{} pool, {} start: {} in {:.0f} ms   corrupt records {}",
                                    text("pool_medium"), text("pool_start"),
-                                   count("pool_recovered_keys"), info_.number("pool_recovery_ms"),
+                                   counted(static_cast<std::uint64_t>(info_.number("pool_recovered_keys")), "key"), info_.number("pool_recovery_ms"),
                                    count("pool_corrupt_records")));
     }
     lines_.emplace_back();

@@ -1,6 +1,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -23,6 +24,7 @@ struct Flags {
   std::string to;
   std::string interval = "1";
   std::string count;
+  bool yes = false;
 };
 
 double number_between(const std::string& text, double low, double high, const char* complaint) {
@@ -106,7 +108,7 @@ int run(int argc, char** argv) {
     command->add_option("path", flags.path, "The pool's file or device")->required();
   }
   format.add_option("--size", flags.size, "Such as 8gb; by default its present size, or 1gb");
-  format.add_flag("-y,--yes", "Do not ask");
+  format.add_flag("-y,--yes", flags.yes, "Do not ask");
   grow.add_option("--size", flags.size, "The new size, such as 8gb")->required();
 
   CLI::App& import = *app.add_subcommand("import", "Copy keys from Redis, Valkey or Dewar");
@@ -139,7 +141,7 @@ int run(int argc, char** argv) {
   if (grow.parsed()) return tool::pool_grow(flags.path, tool::parse_size(flags.size));
   if (format.parsed()) {
     const std::uint64_t size = format.count("--size") == 0 ? 0 : tool::parse_size(flags.size);
-    return tool::pool_format(flags.path, size, format.get_option("--yes")->as<bool>());
+    return tool::pool_format(flags.path, size, flags.yes);
   }
   if (top.parsed()) return run_top(flags);
 

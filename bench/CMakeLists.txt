@@ -1,0 +1,20 @@
+# Each NAME.cpp here is the program build/bench/NAME. support/ is what they share.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(dewar_bench_support STATIC ${sources})
+target_link_libraries(dewar_bench_support PUBLIC Dewar::client fmt::fmt)
+target_compile_definitions(dewar_bench_support PRIVATE DEWAR_BUILD_DIR="${PROJECT_BINARY_DIR}")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE dewar_bench_support dewar_storage)
+endforeach()
+
+add_dependencies(find_bench cached-find)
+if(TARGET dewar-server)
+  add_dependencies(find_bench dewar-server)
+  add_dependencies(journal_bench dewar-server)
+endif()
