@@ -41,10 +41,19 @@ ScratchDir::~ScratchDir() {
 }
 
 void Server::start() {
-  const std::vector<std::string> argv{"env", "PMEM_IS_PMEM_FORCE=1", build_path("dewar-server"),
-                                      "--dir", dir_.file(""), "--port", "0", "--unixsocket",
-                                      options().unix_socket, "--pool-size", "48mb",
-                                      "--maxmemory-policy", "noeviction"};
+  const std::vector<std::string> argv{"env",
+                                      "PMEM_IS_PMEM_FORCE=1",
+                                      build_path("dewar-server"),
+                                      "--dir",
+                                      dir_.file(""),
+                                      "--port",
+                                      "0",
+                                      "--unixsocket",
+                                      options().unix_socket,
+                                      "--pool-size",
+                                      "48mb",
+                                      "--maxmemory-policy",
+                                      "noeviction"};
   const std::vector<char*> pointers = argv_pointers(argv);
   const client::File log(dir_.file("log"), O_RDWR | O_CREAT | O_TRUNC);
   pid_ = fork();

@@ -11,7 +11,8 @@ namespace dewar::client::tool {
 
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitUsage = 2;
-inline constexpr int kExitIncomplete = 3;  // it ran to the end, but found damage or left keys behind
+inline constexpr int kExitIncomplete =
+    3;  // it ran to the end, but found damage or left keys behind
 
 int pool_info(const std::string& path);
 int pool_check(const std::string& path);

@@ -64,7 +64,7 @@ std::vector<Reply> transact(Connection& server, std::span<const Command> command
 
 bool knows(Connection& server, const Command& probe) {
   const Reply reply = server.pipeline({&probe, 1}).front();
-  return !reply.is_error() || ServerError(reply.error()).code() == "WRONGTYPE";
+  return !reply.is_error() || ServerError(reply.error()).code() != "ERR";
 }
 
 std::int64_t local_millis() {
@@ -72,8 +72,8 @@ std::int64_t local_millis() {
   return duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
 }
 
-// How far the server's clock is ahead of ours. Zero if too little to measure, so that machines whose
-// clocks agree get deadlines that are equal to the millisecond.
+// How far the server's clock is ahead of ours. Zero if too little to measure, so that machines
+// whose clocks agree get deadlines that are equal to the millisecond.
 std::int64_t clock_offset(Connection& server) {
   const Command time{"TIME"};
   const std::int64_t before = local_millis();
@@ -98,7 +98,8 @@ Copier::Copier(Connection& source, Connection& target, OnSkip on_skip)
       skew_(clock_offset(target) - source_clock_) {}
 
 std::int64_t Copier::on_target_clock(std::int64_t source_time) const {
-  return skew_ > INT64_MAX - source_time ? INT64_MAX : std::max<std::int64_t>(1, source_time + skew_);
+  return skew_ > INT64_MAX - source_time ? INT64_MAX
+                                         : std::max<std::int64_t>(1, source_time + skew_);
 }
 
 void Copier::copy(std::span<const Reply> names) {
@@ -243,7 +244,8 @@ void Copier::write_by_type(std::span<const Key> keys, std::span<const Value> val
     }
     add_writes(*plain_type(keys[i].type), keys[i].name, values[i].data, commands);
     commands.insert(commands.end(), field_commands[i].begin(), field_commands[i].end());
-    if (values[i].deadline != 0) commands.emplace_back("PEXPIREAT", keys[i].name, values[i].deadline);
+    if (values[i].deadline != 0)
+      commands.emplace_back("PEXPIREAT", keys[i].name, values[i].deadline);
     ++written;
   }
   if (!commands.empty()) transact(target_, commands);

@@ -15,7 +15,8 @@ std::string percent(double part, double whole) {
 
 std::string human_micros(double micros) {
   if (micros < 1e3) return fmt::format("{:.1f} us", micros);
-  return micros < 1e6 ? fmt::format("{:.1f} ms", micros / 1e3) : fmt::format("{:.1f} s", micros / 1e6);
+  return micros < 1e6 ? fmt::format("{:.1f} ms", micros / 1e3)
+                      : fmt::format("{:.1f} s", micros / 1e6);
 }
 
 class Dashboard {
@@ -23,7 +24,8 @@ class Dashboard {
   Dashboard(const Sample& now, const Sample* before) : now_(now), info_(now.info) {
     seconds_ = std::max(1.0, info_.number("uptime_in_seconds"));
     if (before != nullptr && before->info.text("run_id") == info_.text("run_id") &&
-        before->info.number("total_commands_processed") <= info_.number("total_commands_processed")) {
+        before->info.number("total_commands_processed") <=
+            info_.number("total_commands_processed")) {
       before_ = before->info;
       seconds_ = std::chrono::duration<double>(now.taken - before->taken).count();
       recent_ = true;
@@ -60,19 +62,20 @@ class Dashboard {
                                  human_duration(info_.number("uptime_in_seconds")),
                                  count("connected_clients"), human_micros(now_.ping.count())));
     if (dewar) {
-      lines_.push_back(fmt::format("{} pool, {} start: {} in {:.0f} ms   corrupt records {}",
-                                   text("pool_medium"), text("pool_start"),
-                                   counted(static_cast<std::uint64_t>(info_.number("pool_recovered_keys")), "key"), info_.number("pool_recovery_ms"),
-                                   count("pool_corrupt_records")));
+      lines_.push_back(fmt::format(
+          "{} pool, {} start: {} in {:.0f} ms   corrupt records {}", text("pool_medium"),
+          text("pool_start"),
+          counted(static_cast<std::uint64_t>(info_.number("pool_recovered_keys")), "key"),
+          info_.number("pool_recovery_ms"), count("pool_corrupt_records")));
     }
     lines_.emplace_back();
   }
 
   void tier(std::string_view name, double used, double size, double keys, std::string_view hits) {
-    lines_.push_back(fmt::format(
-        "{:<6}{:<22}{:>11}{:>11}{:>10}{:>9}{:>10}", name, size > 0 ? bar(used / size, 20) : "",
-        human_bytes(used), size > 0 ? human_bytes(size) : "-", human_count(keys), rate(hits),
-        percent(change(hits), change("dram_hits") + change("pool_hits"))));
+    lines_.push_back(fmt::format("{:<6}{:<22}{:>11}{:>11}{:>10}{:>9}{:>10}", name,
+                                 size > 0 ? bar(used / size, 20) : "", human_bytes(used),
+                                 size > 0 ? human_bytes(size) : "-", human_count(keys), rate(hits),
+                                 percent(change(hits), change("dram_hits") + change("pool_hits"))));
   }
 
   void tiers() {
@@ -88,7 +91,8 @@ class Dashboard {
       tier("dram", info_.number("dram_used"), info_.number("dram_size"), info_.number("dram_keys"),
            "dram_hits");
       tier("pool", info_.number("pool_used"), info_.number("pool_size"), keys, "pool_hits");
-      lines_.push_back(fmt::format("{:<28}{:>11}", "index", human_bytes(info_.number("index_bytes"))));
+      lines_.push_back(
+          fmt::format("{:<28}{:>11}", "index", human_bytes(info_.number("index_bytes"))));
     }
     lines_.emplace_back();
   }

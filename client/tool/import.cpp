@@ -100,7 +100,8 @@ class Import {
     for (const Reply& library : libraries.array()) {
       std::map<std::string, const Reply*> fields;
       const std::vector<Reply>& pairs = library.array();
-      for (std::size_t i = 0; i + 1 < pairs.size(); i += 2) fields[pairs[i].string()] = &pairs[i + 1];
+      for (std::size_t i = 0; i + 1 < pairs.size(); i += 2)
+        fields[pairs[i].string()] = &pairs[i + 1];
       try {
         target_.call({"FUNCTION", "LOAD", "REPLACE", fields.at("library_code")->string()});
         ++libraries_;

@@ -74,8 +74,10 @@ int run_top(const Flags& flags) {
   const double seconds =
       number_between(flags.interval, 0.01, 3600, "--interval must be from 0.01 to 3600 seconds");
   const unsigned frames =
-      flags.count.empty() ? 0 : whole_number(flags.count, 1'000'000'000, "--count must be 1 or more");
-  return tool::top(server_of(flags), std::chrono::milliseconds(std::lround(seconds * 1000)), frames);
+      flags.count.empty() ? 0
+                          : whole_number(flags.count, 1'000'000'000, "--count must be 1 or more");
+  return tool::top(server_of(flags), std::chrono::milliseconds(std::lround(seconds * 1000)),
+                   frames);
 }
 
 void add_server_flags(CLI::App& app, Flags& flags) {
@@ -99,7 +101,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(1)->allow_extras();
   add_server_flags(app, flags);
 
-  CLI::App& pool = *app.add_subcommand("pool", "Work on a pool file or device")->require_subcommand(1);
+  CLI::App& pool =
+      *app.add_subcommand("pool", "Work on a pool file or device")->require_subcommand(1);
   CLI::App& info = *pool.add_subcommand("info", "Show a pool's header and count its keys");
   CLI::App& check = *pool.add_subcommand("check", "Verify every checksum, changing nothing");
   CLI::App& format = *pool.add_subcommand("format", "Make an empty pool, destroying what is there");
@@ -115,7 +118,8 @@ int run(int argc, char** argv) {
   import.add_option("--from", flags.from, "redis://[[user]:password@]host[:port][/database]")
       ->type_name("URL")
       ->required();
-  import.add_option("--to", flags.to, "The target, in place of --host and --port")->type_name("URL");
+  import.add_option("--to", flags.to, "The target, in place of --host and --port")
+      ->type_name("URL");
   add_server_flags(import, flags);
   import.footer(
       "Keys of the same name in the target are replaced. Passwords may come from\n"
@@ -124,7 +128,8 @@ int run(int argc, char** argv) {
   CLI::App& top = *app.add_subcommand("top", "Watch tiers, hit ratios and latency");
   add_server_flags(top, flags);
   top.add_option("--interval", flags.interval, "Time between updates (1)")->type_name("SECONDS");
-  top.add_option("--count", flags.count, "Print this many updates as text, and end")->type_name("N");
+  top.add_option("--count", flags.count, "Print this many updates as text, and end")
+      ->type_name("N");
   top.footer("A password is taken from DEWAR_PASSWORD.");
 
   try {

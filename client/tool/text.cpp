@@ -85,9 +85,9 @@ Progress::Progress(std::string label)
 
 void Progress::update(std::uint64_t done, std::uint64_t total) {
   const auto now = std::chrono::steady_clock::now();
-  if (now < next_draw_) return;
+  if (now < next_draw_ || done >= total) return;  // finish() draws the end
   next_draw_ = now + std::chrono::milliseconds(on_terminal_ ? 100 : 5'000);
-  draw(total == 0 ? 0 : std::min(1.0, static_cast<double>(done) / static_cast<double>(total)));
+  draw(static_cast<double>(done) / static_cast<double>(total));
 }
 
 void Progress::hide() {

@@ -37,11 +37,13 @@ TEST_CASE("cached-find prints what find prints, cold and warm") {
     for (const char* text : {"log", "", "l?g", "[x]", "\\[x", "--x", "é", "nothing"}) {
       search_like_find(server, dir.file("log"), text);
     }
-    for (const char* root : {"log/", "log//", "log/b/..", "log/link.log", "log/link.log/", "log/a/x.log"}) {
+    for (const char* root :
+         {"log/", "log//", "log/b/..", "log/link.log", "log/link.log/", "log/a/x.log"}) {
       search_like_find(server, dir.file(root), "log");
     }
   }
-  const test::Outcome absent = test::run(example_argv("cached-find", server, {dir.file("no"), "x"}));
+  const test::Outcome absent =
+      test::run(example_argv("cached-find", server, {dir.file("no"), "x"}));
   CHECK(absent.exit_code == 1);
   CHECK_THAT(absent.output, Has("No such file"));
 }

@@ -122,7 +122,8 @@ TEST_CASE("commands whose effect a reconnection would lose are refused before an
   const TestServer server({"--unixsocket", dir.file("socket")});
   Connection c({.unix_socket = dir.file("socket")});
   for (const char* name : {"multi", "SELECT", "Auth", "HELLO", "SUBSCRIBE"}) {
-    CHECK_THROWS_AS(c.pipeline(std::vector<Command>{{"SET", "k", 1}, {name}}), std::invalid_argument);
+    CHECK_THROWS_AS(c.pipeline(std::vector<Command>{{"SET", "k", 1}, {name}}),
+                    std::invalid_argument);
   }
   CHECK(c.call({"DBSIZE"}).integer() == 0);
 }
@@ -137,7 +138,8 @@ TEST_CASE("URLs are parsed, and a bad one is never quoted") {
       {"unix:///run/a@b", "/run/a@b 0  "}};
   for (const auto& [url, expected] : cases) {
     const Options o = Options::from_url(url);
-    CHECK(o.address() + " " + std::to_string(o.database) + " " + o.user + " " + o.password == expected);
+    CHECK(o.address() + " " + std::to_string(o.database) + " " + o.user + " " + o.password ==
+          expected);
   }
   for (const char* url :
        {"secret", "redis", "rediss://:secret@h", "redis://:secret", "redis://me:secret",
@@ -155,7 +157,7 @@ TEST_CASE("a project outside the checkout finds the installed library and runs")
   };
   const std::string cmake = setting("CMAKE_COMMAND");
   const std::string sanitizers = setting("DEWAR_SANITIZE");
-  const TestServer server;
+  const TestServer server({"--maxmemory-policy", "noeviction"});
   const TempDir dir;
   dir.write("CMakeLists.txt",
             "cmake_minimum_required(VERSION 3.22)\nproject(User CXX)\n"
@@ -171,13 +173,15 @@ int main(int, char** argv) {
   Connection(server).call({"SET", "greeting", PageCache(server, argv[2]).read(0)});
 })");
   const std::vector<Words> steps{
-      {cmake, "--install", test::build_path(""), "--component", "client", "--prefix", dir.file("usr")},
+      {cmake, "--install", test::build_path(""), "--component", "client", "--prefix",
+       dir.file("usr")},
       {cmake, "-S", dir.path(), "-B", dir.file("build"), "-G", setting("CMAKE_GENERATOR"),
        "-DCMAKE_PREFIX_PATH=" + dir.file("usr"),
        "-DCMAKE_CXX_COMPILER=" + setting("CMAKE_CXX_COMPILER"),
        "-DCMAKE_CXX_FLAGS=" + (sanitizers.empty() ? "" : "-fsanitize=" + sanitizers)},
       {cmake, "--build", dir.file("build")},
-      {dir.file("build/user"), "redis://127.0.0.1:" + std::to_string(server.port()), dir.file("log")}};
+      {dir.file("build/user"), "redis://127.0.0.1:" + std::to_string(server.port()),
+       dir.file("log")}};
   for (const Words& step : steps) {
     const test::Outcome outcome = test::run(step);
     INFO(outcome.output);

@@ -20,7 +20,8 @@ class OtherServer {
 
  private:
   [[nodiscard]] Words argv(const std::string& program, const Words& flags) const {
-    Words words{program, "--bind", "127.0.0.1", "--port", port_.text(), "--save", "", "--dir", dir_.path()};
+    Words words{program,  "--bind", "127.0.0.1", "--port",   port_.text(),
+                "--save", "",       "--dir",     dir_.path()};
     words.insert(words.end(), flags.begin(), flags.end());
     return words;
   }
@@ -40,7 +41,8 @@ std::string url_of(int port, const std::string& credentials = "") {
   return "redis://" + credentials + "127.0.0.1:" + std::to_string(port);
 }
 
-test::Outcome run_import(const std::string& from, const std::string& to, const Words& environment = {}) {
+test::Outcome run_import(const std::string& from, const std::string& to,
+                         const Words& environment = {}) {
   return test::run({test::build_path("dewar"), "import", "--from", from, "--to", to}, environment);
 }
 
@@ -48,7 +50,8 @@ void fill_with_every_type(int port) {
   Connection c(options_for(port));
   for (const unsigned database : {0, 15}) {
     c.select(database);
-    std::vector<Command> commands{{"RPUSH", "list"}, {"SADD", "set"}, {"HSET", "hash"}, {"ZADD", "zset"}};
+    std::vector<Command> commands{
+        {"RPUSH", "list"}, {"SADD", "set"}, {"HSET", "hash"}, {"ZADD", "zset"}};
     for (int i = 0; i < 1500; ++i) {
       const std::string member = seeded_bytes(i % 90, i);
       commands[0].add(member);
@@ -107,7 +110,8 @@ std::map<std::string, Words> everything_in(int port) {
 
 TEST_CASE("import copies every type, database and deadline into Dewar and back out") {
   const std::string program = GENERATE(from_range(other_server_programs()));
-  const Words flags = GENERATE(Words{}, Words{"--rename-command", "DUMP", "", "--rename-command", "RESTORE", ""});
+  const Words flags =
+      GENERATE(Words{}, Words{"--rename-command", "DUMP", "", "--rename-command", "RESTORE", ""});
   INFO(program << (flags.empty() ? "" : " without DUMP and RESTORE"));
   const OtherServer source(program, flags);
   const OtherServer back(program, flags);
@@ -117,7 +121,8 @@ TEST_CASE("import copies every type, database and deadline into Dewar and back o
   test::Connection(back.port())("RPUSH list 'in the way'");
   const auto expected = everything_in(source.port());
 
-  for (const auto& [from, to] : {std::pair(source.port(), dewar.port()), {dewar.port(), back.port()}}) {
+  for (const auto& [from, to] :
+       {std::pair(source.port(), dewar.port()), {dewar.port(), back.port()}}) {
     const test::Outcome outcome = run_import(url_of(from), url_of(to));
     CHECK(outcome.exit_code == 0);
     CHECK_THAT(outcome.output, Has("100%") && Has("Copied 624 keys, skipped 0"));
@@ -135,14 +140,16 @@ TEST_CASE("import lists what it cannot copy, and copies the rest") {
   from({"SET", "huge", seeded_bytes(5 << 20, 1)});
   from("HSET session a 1 b 2");
   const bool field_ttls = from("HEXPIRE session 1000 FIELDS 1 a") == "[:1]";
-  from({"FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('f', function() return 7 end)"});
+  from({"FUNCTION", "LOAD",
+        "#!lua name=lib\nredis.register_function('f', function() return 7 end)"});
   from("SELECT 20");
   from("SET far 1");
 
   const test::Outcome outcome = run_import(url_of(source.port()), url_of(dewar.port()));
   CHECK(outcome.exit_code == 3);
-  for (const char* line : {R"(skipped db0 "events\x0d\x0a\x1b[2J": the target cannot take this stream)",
-                           "skipped db0 \"kkkk", "skipped db0 \"huge\"", "skipped db20, with 1 key"}) {
+  for (const char* line :
+       {R"(skipped db0 "events\x0d\x0a\x1b[2J": the target cannot take this stream)",
+        "skipped db0 \"kkkk", "skipped db0 \"huge\"", "skipped db20, with 1 key"}) {
     CHECK_THAT(outcome.output, Has(line));
   }
   CHECK_THAT(outcome.output, Has(field_ttls ? "fields have TTLs" : "Copied 2 keys, skipped 4"));

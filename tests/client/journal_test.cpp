@@ -27,7 +27,9 @@ std::string numbered_lines(std::size_t begin, std::size_t end) {
   return lines;
 }
 
-std::size_t line_count(const std::string& text) { return std::count(text.begin(), text.end(), '\n'); }
+std::size_t line_count(const std::string& text) {
+  return std::count(text.begin(), text.end(), '\n');
+}
 
 // Leaves records 0 to count - 1 in Dewar and not in the file.
 void die_before_draining(const TestServer& server, const std::string& path, std::size_t count) {
@@ -73,9 +75,7 @@ TEST_CASE("records from many threads drain in batches and leave nothing in Dewar
     const auto append_many = [&] {
       for (int i = 0; i < 200; ++i) journal.append(numbered_record(0));
     };
-    {
-      const std::array threads{std::jthread(append_many), std::jthread(append_many)};
-    }
+    { const std::array threads{std::jthread(append_many), std::jthread(append_many)}; }
     for (int i = 0; i < 400; ++i) expected += numbered_lines(0, 1);
     CHECK(eventually([&] { return journal.stats().batches > 0; }));
     CHECK(journal.stats().batches <= 3);
@@ -184,7 +184,9 @@ TEST_CASE("a record that Dewar cannot be trusted with is in the file before it i
   journal.append("first");
   CHECK(test::read_file(dir.file("log")).empty());
   SECTION("the server is down") { server.kill(); }
-  SECTION("it came back evicting") { server.kill_and_restart({"--maxmemory-policy", "allkeys-lru"}); }
+  SECTION("it came back evicting") {
+    server.kill_and_restart({"--maxmemory-policy", "allkeys-lru"});
+  }
   SECTION("it came back empty") { server.kill_and_restart({"--pool-path", ""}); }
   journal.append("second");
   CHECK(test::read_file(dir.file("log")) == "first\nsecond\n");

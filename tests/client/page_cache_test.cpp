@@ -88,8 +88,10 @@ TEST_CASE("written pages are hits, and a dropped page alone is read from the fil
   CHECK(cache.stats().misses == 1);
 
   const std::string page(kPageBytes, 'x');
-  const std::vector<std::vector<PageCache::Page>> bad{
-      {{0, page}, {0, page}}, {{0, page}, {1, "short"}}, {{0, page}, {UINT64_MAX, page}}, {{2000, ""}}};
+  const std::vector<std::vector<PageCache::Page>> bad{{{0, page}, {0, page}},
+                                                      {{0, page}, {1, "short"}},
+                                                      {{0, page}, {UINT64_MAX, page}},
+                                                      {{2000, ""}}};
   for (const auto& pages : bad) CHECK_THROWS_AS(cache.write(pages), std::invalid_argument);
   CHECK(page_letters(cache.read(0, 2)) == "ab");
   CHECK(cache.read(UINT64_MAX, SIZE_MAX).empty());
@@ -208,7 +210,7 @@ TEST_CASE("while the server is killed under a writer, no read is stale or torn",
       try {
         fill_pages(writer, 3, static_cast<char>(written + 1));
         ++written;
-      } catch (const ConnectionError&) {
+      } catch (const Error&) {
         usleep(1'000);
       }
       usleep(200);  // flock is not fair

@@ -19,9 +19,9 @@ TEST_CASE("pool info and check describe a pool without changing it, and check fi
   server.kill();
 
   std::string bytes = test::read_file(path);
-  CHECK_THAT(run_pool({"info", path}).output,
-             Has("4.0 MiB") && Has("not shut down cleanly") && Has("keeps the keys") &&
-                 Has("db0           2\n"));
+  CHECK_THAT(run_pool({"info", path}).output, Has("4.0 MiB") && Has("not shut down cleanly") &&
+                                                  Has("keeps the keys") &&
+                                                  Has("db0           2\n"));
   const test::Outcome sound = run_pool({"check", path});
   CHECK(sound.exit_code == 0);
   CHECK_THAT(sound.output, Has("100%") && Has("2 records checked, no damage"));
@@ -73,12 +73,14 @@ TEST_CASE("top shows tiers, hit ratio and latency, and follows a server through 
   TestServer server;
   test::Connection c(server.port());
   for (const char* request : {"SET k v", "GET k", "GET k", "GET k", "GET absent"}) c(request);
-  Words argv{test::build_path("dewar"), "top", "--port", std::to_string(server.port()), "--interval", "0.05"};
+  Words argv{test::build_path("dewar"),     "top",        "--port",
+             std::to_string(server.port()), "--interval", "0.05"};
   const test::Process watching(argv);
   argv.insert(argv.end(), {"--count", "1"});
   const test::Outcome once = test::run(argv);
   CHECK(once.exit_code == 0);
-  for (const char* part : {"fresh start", "\ndram  [", "\npool  [", "32.0 MiB", "hit ratio 75.0%", "\nget "}) {
+  for (const char* part :
+       {"fresh start", "\ndram  [", "\npool  [", "32.0 MiB", "hit ratio 75.0%", "\nget "}) {
     CHECK_THAT(once.output, Has(part));
   }
 
