@@ -29,7 +29,8 @@ namespace {
 
 // A process that was just killed can hold its lock for tens of milliseconds.
 constexpr auto kLockPatience = std::chrono::milliseconds(700);
-constexpr std::size_t kDeviceAlignment = std::size_t{2} << 20;
+constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not name
 constexpr std::size_t kStreamingCopyBytes = 256;
 
 class Descriptor {
@@ -151,11 +152,16 @@ class MappedMedium final : public Medium {
     // Populating a disk's pages for writing would have them all written back.
     const bool memory = traits_.is_pmem || traits_.in_memory;
     if (!memory && !used) return;
-    const std::size_t unit = traits_.is_device ? kDeviceAlignment : kPageBytes;
+    const std::size_t unit = traits_.is_device ? kHugePageBytes : kPageBytes;
     const std::uint64_t begin = raw(at) / unit * unit;
     const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
     const bool dax = traits_.is_pmem && !traits_.in_memory;
     madvise(base_ + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    // Random keys miss the TLB on small pages. tmpfs gives huge ones on request, from Linux 6.1.
+    const std::uint64_t huge_end = end / kHugePageBytes * kHugePageBytes;
+    if (traits_.in_memory && huge_end > begin) {
+      madvise(base_ + huge_end - kHugePageBytes, kHugePageBytes, kAdviseCollapse);
+    }
   }
 
   [[nodiscard]] bool truncated() const override {

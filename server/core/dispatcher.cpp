@@ -107,9 +107,9 @@ void Dispatcher::prepare(const Client& client, std::span<Request> requests) {
     const storage::Key key = session_.key(request.args[at.first]);
     request.hashed_position = at.first;
     request.hash = key.hash;
-    if (count < kMaxPrefetched) lookups_[count++] = {client.db, key};
+    if (count < kMaxPrefetched) lookups_[count++] = {client.db, key, command->has(kWrite)};
     for (int i = at.first + at.step; i <= last && count < kMaxPrefetched; i += at.step) {
-      lookups_[count++] = {client.db, session_.key(request.args[i])};
+      lookups_[count++] = {client.db, session_.key(request.args[i]), command->has(kWrite)};
     }
   }
   // One key alone has nothing to overlap with.
