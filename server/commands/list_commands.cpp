@@ -106,15 +106,21 @@ void move_element(Context& c, Order from_end, Order to_end) {
     const bool waits = timeout && c.block(1, 1, List::kType, *timeout);
     return waits ? c.reply.null_array() : c.reply.null();
   }
-  List* target = from.name == to.name ? source.value : c.edit_or_create<List>(to);
-  if (target == nullptr || source->empty()) return;
+  if (source->empty() || c.wrong_type(c.find(to, storage::Touch::None), List::kType)) return;
 
   const std::size_t index = from_end == kHead ? 0 : source->size() - 1;
   const std::string element(source->at(index));
   source->erase(index, 1);
+  const bool rotates = from.name == to.name;
+  const bool emptied = !rotates && source->empty();
+  // One edit at a time, so that each list is charged for its own DRAM.
+  if (!rotates) c.txn().settle();
+  List* target = rotates ? source.value : c.edit_or_create<List>(to);
+  if (target == nullptr) return;
   push_element(*target, to_end, element);
   c.changed(to, Event::List, push_event(to_end));
-  shrunk(c, from, *source, pop_event(from_end));
+  c.changed(from, Event::List, pop_event(from_end));
+  if (emptied) c.changed(from, Event::Generic, "del");
   c.reply.bulk(element);
 }
 

@@ -55,7 +55,11 @@ void smove(Context& c) {
   if (c.wrong_type(c.find(to, storage::Touch::None), Set::kType)) return;
   if (!source->erase(member)) return c.reply.integer(0);
   shrunk(c, from, *source, "srem");
-  if (c.edit_or_create<Set>(to)->add(member)) c.changed(to, Event::Set, "sadd");
+  // One edit at a time, so that each set is charged for its own DRAM.
+  c.txn().settle();
+  Set* target = c.edit_or_create<Set>(to);
+  if (target == nullptr) return;
+  if (target->add(member)) c.changed(to, Event::Set, "sadd");
   c.reply.integer(1);
 }
 

@@ -10,7 +10,7 @@ List::Leaf::~Leaf() { release(0, size()); }
 
 std::string_view List::Leaf::at(std::size_t index) const {
   Pair pair = elements_[index];
-  if (!pair.value.empty()) std::memcpy(&pair.key, pair.value.data(), sizeof pair.key);
+  if (!pair.value.empty()) std::memcpy(&pair.key, pair.value.data(), sizeof(std::string_view));
   return pair.key;
 }
 
@@ -20,7 +20,7 @@ void List::Leaf::insert(std::size_t index, std::string_view element) {
                                               dram::release);
   std::memcpy(copy.get(), element.data(), element.size());
   const std::string_view view(copy.get(), element.size());
-  elements_.insert(index, {{}, {reinterpret_cast<const char*>(&view), sizeof view}});
+  elements_.insert(index, {{}, {reinterpret_cast<const char*>(&view), sizeof(std::string_view)}});
   [[maybe_unused]] const char* owned_by_leaf = copy.release();
 }
 
