@@ -34,11 +34,9 @@ enum class Barrier : std::uint8_t {
   // pool.cpp
   FormatBegin,
   FormatBody,
-  FormatSign,
   DiscardBegin,
   DiscardWipe,
   GrowTables,
-  GrowSize,
   RunIdentity,
   RunStatus,
   Clean,

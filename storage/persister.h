@@ -73,10 +73,13 @@ class Persister {
   void barrier(Barrier why) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (begin_ >= end_) return;
-    if (!medium_.barrier(*this, why, Offset{begin_}, Offset{end_})) failed_.store(true);
+    if (!medium_.barrier(*this, why, Offset{begin_}, Offset{end_})) fail();
     begin_ = ~std::uint64_t{0};
     end_ = 0;
   }
+
+  // A sync has failed: stops all the pool's persisters, and tells the next start (pool.cpp).
+  void fail();
 
  private:
   void widen(Offset at, std::size_t size) {

@@ -131,7 +131,6 @@ void Pool::format(const Options& options) {
   out.write(kSuperblocks[0] + sizeof(Word), bytes + sizeof(Word), sizeof super_ - sizeof(Word));
   out.barrier(Barrier::FormatBody);
   out.store(kSuperblocks[0], kSignature);
-  out.barrier(Barrier::FormatSign);
 
   begin_run(options.clock->now());
 }
@@ -165,12 +164,10 @@ void Pool::reopen(const Options& options) {
   const bool left_unsynced =
       header.status != PoolStatus::Clean &&
       (header.status != PoolStatus::DirtyFlush || durability_ != Durability::Flush);
-  if (left_unsynced && durability_ != Durability::Ordered && !medium_->sync_all()) failed_ = true;
+  if (left_unsynced && durability_ != Durability::Ordered) static_cast<void>(sync());
 
   if (header.damaged_superblock) {
-    Persister out = durable();
-    out.write(*header.damaged_superblock, &super_, sizeof super_);
-    out.barrier(Barrier::Repair);
+    durable().write(*header.damaged_superblock, &super_, sizeof super_);
     repaired_superblock_ = true;
   }
   if (!discard_reason_.empty()) discard();
@@ -207,12 +204,16 @@ void Pool::grow(std::uint64_t size) {
   clear_tables(out, first_new);
   out.barrier(Barrier::GrowTables);
   write_state(out, State::Size, size);
-  out.barrier(Barrier::GrowSize);
 }
 
-// The status is judged with the identity, so the identity goes first.
+// The first barrier covers the whole header: a new signature or size, and whatever a start that was
+// killed left visible but not durable. The status is judged with the identity, so it goes last.
 void Pool::begin_run(Millis now) {
   Persister out = durable();
+  for (const Offset superblock : kSuperblocks) {
+    out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
+    out.include(superblock, sizeof super_);
+  }
   // A crash or a flipped bit may have left two copies that differ. Settle on the one being read.
   for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
     if (state_offset(State{i}, 0) == kOwnerOffset) continue;
@@ -234,8 +235,7 @@ void Pool::heartbeat(Millis now) {
 }
 
 bool Pool::sync() {
-  if (!medium_->sync_all()) failed_ = true;
-  if (failed()) record_failure();
+  if (!medium_->sync_all()) persister().fail();
   return !failed();
 }
 
@@ -249,9 +249,14 @@ bool Pool::close(Millis now) {
   return !failed();
 }
 
-void Pool::record_failure() {
+// After a failed sync the kernel drops its errors, so the next start must write every page. A pool
+// that is clean or being discarded has only pages that the next start stores to anyway.
+void Persister::fail() {
+  failed_.store(true);
+  const auto status = static_cast<PoolStatus>(read_state(base_, State::Status).value_or(0));
+  if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
   std::atomic<bool> ignored{false};
-  Persister out(*medium_, Durability::Ordered, ignored);
+  Persister out(medium_, Durability::Ordered, ignored);
   write_status(out, PoolStatus::SyncFailed);
 }
 

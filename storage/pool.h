@@ -70,8 +70,6 @@ class Pool {
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
   [[nodiscard]] bool close(Millis now);
-  // After a failed sync the kernel drops its errors. This makes the next start write every page.
-  void record_failure();
   // Safe in a signal handler. False if the header is in the range, or the list is full.
   [[nodiscard]] bool quarantine(Offset begin, unsigned shift);
 

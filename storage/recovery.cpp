@@ -139,8 +139,7 @@ class Recovery {
         engine_.report_damage(fmt::format("lane {} is bad, and is not redone", lane));
       }
       out_.barrier(Barrier::LaneApply);
-      out_.store(geometry_.lane(lane), 0);
-      out_.barrier(Barrier::LaneRetire);
+      out_.store(geometry_.lane(lane), 0);  // durable with the repairs
     }
   }
 

@@ -43,9 +43,7 @@ Status Session::end_batch() {
   }
   worker.in_batch = false;
   worker.leave();
-  if (!worker.out.failed()) return Status::Ok;
-  worker.engine.pool.record_failure();
-  return Status::SyncFailed;
+  return worker.out.failed() ? Status::SyncFailed : Status::Ok;
 }
 
 // Three passes, because each load's address comes from the one before.

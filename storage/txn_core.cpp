@@ -66,10 +66,7 @@ Status TxnCore::commit(const std::function<void()>& before_unlock) {
     worker.settled = worker.commit.mark();
     if (!worker.grouping() || worker.settled.changes > kGroupChanges) worker.commit_settled();
   }
-  if (worker.out.failed()) {
-    engine.pool.record_failure();
-    status_ = Status::SyncFailed;
-  }
+  if (worker.out.failed()) status_ = Status::SyncFailed;
   if (ok() && before_unlock) before_unlock();
   end();
   return status_;
