@@ -48,6 +48,13 @@ foreach(folder IN LISTS folders)
   set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
 endforeach()
 
+# The crash simulation's inner loops do repay optimising.
+set_source_files_properties(crash/disk.cpp crash/model.cpp PROPERTIES
+                            COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT DEWAR_SANITIZE)
+  target_compile_definitions(crash_test PRIVATE DEWAR_CRASH_IMAGES=100000)
+endif()
+
 find_program(PYTHON3 python3)
 if(PYTHON3 AND TARGET dewar-server)
   add_test(NAME differential COMMAND ${PYTHON3} -B

@@ -1,0 +1,376 @@
+// Random transactions, applied to the store and to the model alike.
+#include <fmt/core.h>
+
+#include "storage/types/hash.h"
+#include "storage/types/list.h"
+#include "storage/types/set.h"
+#include "storage/types/sorted_set.h"
+#include "tests/crash/process_life.h"
+
+namespace dewar::test::sim {
+namespace {
+
+constexpr std::array kTypeNames{"none", "string", "list", "set", "sorted set", "hash"};
+// A string that is edited at more than this length is kept as a log.
+constexpr std::size_t kLoggedStringBytes = 512;
+
+class RandomClient final : public Listener {
+ public:
+  RandomClient(Life& life, Store& store, unsigned worker)
+      : life_(life),
+        model_(life.model),
+        random_(life.history.random),
+        store_(store),
+        worker_(worker),
+        session_(store, this) {}
+
+  void run() {
+    while (life_.begin_step(worker_)) {
+      const Stats before = store_.stats();
+      step();
+      if (store_.stats().relocated != before.relocated) life_.reach("relocation: head");
+      life_.end_step(worker_);
+    }
+  }
+
+ private:
+  enum class Verb : std::uint8_t { Read, Put, Erase, Expire, Edit, Copy, Rename, Flush, Swap };
+  struct Command {
+    Verb verb;
+    Cell cell;
+    Cell other;
+  };
+
+  bool one_in(std::uint64_t n) { return life_.one_in(n); }
+  [[nodiscard]] Key key(Cell cell) const { return session_.key(name_of(cell)); }
+
+  void removed(Db db, std::string_view name, Removal why) override {
+    const Cell cell = cell_of(db, name);
+    const ValuePtr value = model_.get(worker_, cell);
+    if (!value || why == Removal::Damaged || (why == Removal::Expired && value->expiry == 0) ||
+        (why == Removal::Evicted && life_.options.limits.policy == Policy::NoEviction)) {
+      return complain(fmt::format("{} was removed for no reason", describe(cell)));
+    }
+    if (why == Removal::Expired && cell == looking_at_) {
+      life_.reach("expiry on use");
+      model_.lapse(worker_, cell);
+    } else {
+      life_.reach(why == Removal::Expired ? "expiry by a sweep" : "eviction");
+      life_.removed(value);
+    }
+  }
+
+  // Nothing that is read after a failed sync is ever revealed.
+  void complain(const std::string& what) {
+    if (!life_.sync_failed()) life_.violate(what);
+  }
+
+  void step() {
+    life_.history.clock.time += one_in(40) ? -100 : static_cast<Millis>(random_.below(12));
+    if (one_in(12)) return maintain();
+    if (!one_in(store_.commits_in_groups() ? 2 : 8)) return transact(false);
+    session_.begin_batch();
+    const std::uint64_t count = 1 + random_.below(5);
+    for (std::uint64_t i = 0; i < count && !life_.sync_failed(); ++i) transact(true);
+    if (session_.end_batch() == Status::Ok && grouped_ > 0) life_.acknowledge(worker_);
+    if (std::exchange(grouped_, 0) > 1) life_.reach("group commit");
+    grouping_ = false;
+  }
+
+  void maintain() {
+    Limits limits = life_.options.limits;
+    if (one_in(3)) limits.max_bytes = (8 + random_.below(24)) * kTinyChunk;
+    store_.set_limits(limits);
+    for (unsigned i = one_in(4) ? 12 : 1; i > 0; --i) session_.maintain();
+    store_.set_limits(life_.options.limits);
+  }
+
+  // Most keys are in the first database, and a few of them get most of the edits.
+  Command draw_command() {
+    using enum Verb;
+    constexpr std::array kVerbs{Read, Put,  Put,  Put,  Put,  Put,  Erase, Erase,  Expire,
+                                Edit, Edit, Edit, Edit, Edit, Edit, Copy,  Rename, Read};
+    const Verb verb = !one_in(60) ? kVerbs[random_.below(kVerbs.size())] : one_in(2) ? Flush : Swap;
+    const auto draw = [this] {
+      return static_cast<Cell>(random_.below(one_in(4) ? kCells : kNames));
+    };
+    Command command{verb, verb == Edit && !one_in(4) ? draw() % 5 : draw(), draw()};
+    if (verb == Put && command.cell < 5 && !one_in(4)) command.cell += 5;
+    while (command.other == command.cell) command.other = draw();
+    return command;
+  }
+
+  void transact(bool in_batch) {
+    std::vector<Command> commands(!one_in(4) ? 1 : 2 + random_.below(one_in(6) ? 16 : 4));
+    bool whole_store = one_in(30);
+    bool writes = whole_store;
+    for (Command& command : commands) {
+      command = draw_command();
+      whole_store |= command.verb >= Verb::Flush;
+      writes |= command.verb != Verb::Read;
+    }
+    grouping_ |= in_batch && writes && store_.commits_in_groups();
+    effects_.clear();
+    edited_ = Type::None;
+    const unsigned appends = life_.appends[worker_];
+
+    model_.begin(worker_);
+    const std::optional<Status> status = attempt(commands, writes, whole_store);
+    if (status == Status::SyncFailed) return;
+    if (status != Status::Ok) {
+      model_.withdraw(worker_);
+      if (!status) return life_.reach("rollback by the caller");
+      if (status != Status::NoRoom && status != Status::TooLarge) complain("a transaction failed");
+      if (effects_.size() > 1) life_.reach("rollback for lack of room");
+      return;
+    }
+    grouped_ += grouping_ ? 1 : 0;
+    for (const char* effect : effects_) life_.reach(effect);
+    // The appends of a writer that fences nothing cannot be told from another's.
+    if (edited_ != Type::None && commands.size() == 1 && !in_batch && life_.options.sync_always) {
+      life_.reach(fmt::format("{}: {}", life_.appends[worker_] != appends ? "append" : "rewrite",
+                              kTypeNames[static_cast<unsigned>(edited_)]));
+    }
+  }
+
+  // Nothing if the transaction was given up.
+  std::optional<Status> attempt(const std::vector<Command>& commands, bool writes,
+                                bool whole_store) {
+    Txn txn(session_, !writes ? Intent::Read : one_in(8) ? Intent::Shrink : Intent::Grow);
+    if (whole_store) txn.declare_all();
+    for (const Command& command : commands) {
+      txn.declare(db_of(command.cell), key(command.cell));
+      if (command.verb == Verb::Copy || command.verb == Verb::Rename)
+        txn.declare(db_of(command.other), key(command.other));
+    }
+    for (const Command& command : commands) {
+      if (txn.status() == Status::Ok && !life_.sync_failed()) apply(txn, command);
+      looking_at_ = kCells;
+      if (commands.size() > 1) txn.settle();
+    }
+    if (one_in(30)) return std::nullopt;
+    if (txn.status() == Status::Ok) model_.propose(worker_);
+    return txn.commit([this] {
+      if (!grouping_) life_.acknowledge(worker_);
+    });
+  }
+
+  void apply(Txn& txn, const Command& command) {
+    const Cell cell = command.cell;
+    switch (command.verb) {
+      case Verb::Read: find(txn, cell); break;
+      case Verb::Put: put(txn, cell); break;
+      case Verb::Erase: erase(txn, cell); break;
+      case Verb::Expire: expire(txn, cell); break;
+      case Verb::Edit: edit(txn, cell); break;
+      case Verb::Copy:
+      case Verb::Rename: copy(txn, command); break;
+      case Verb::Flush: flush(txn, db_of(cell)); break;
+      case Verb::Swap: swap(txn, db_of(cell), (db_of(cell) + 1) % kDbs); break;
+    }
+  }
+
+  Item find(Txn& txn, Cell cell) {
+    looking_at_ = cell;
+    const Item item = txn.find(db_of(cell), key(cell));
+    if (digest_of(txn, item) != digest_of(model_.get(worker_, cell)) ||
+        (item.expiry != kNoExpiry && item.expiry < txn.now())) {
+      complain(fmt::format("a read of {} is wrong", describe(cell)));
+    }
+    return item;
+  }
+
+  std::string draw_text(std::size_t size) {
+    std::string text(size, '\0');
+    for (char& byte : text) byte = static_cast<char>(random_.next());
+    return text;
+  }
+
+  std::size_t draw_size() {
+    if (one_in(60)) return random_.below(life_.history.pool_bytes / 2);
+    if (one_in(10)) return random_.below(1500);
+    return life_.history.sizes[std::array{0, 0, 1, 1, 1, 2, 2, 3}[random_.below(8)]];
+  }
+
+  Millis draw_expiry(Txn& txn) {
+    const Millis base = one_in(10) ? Millis{1} << 60 : txn.now();
+    return base + static_cast<Millis>(random_.below(one_in(2) ? 60 : 2000));
+  }
+
+  // With no read first, so that the slot is filled before the lock is taken.
+  void put(Txn& txn, Cell cell) {
+    Value value;
+    value.type = Type::String;
+    value.text = draw_text(draw_size());
+    value.expiry = one_in(4) ? draw_expiry(txn) : kNoExpiry;
+    looking_at_ = cell;
+    const bool replaced = txn.put(db_of(cell), key(cell), value.text, value.expiry);
+    if (txn.status() == Status::Ok && replaced != (model_.get(worker_, cell) != nullptr))
+      complain(fmt::format("a write is wrong about what {} held", describe(cell)));
+    effects_.push_back(value.text.size() > kTinyChunk ? "large value"
+                       : replaced                     ? "overwrite"
+                                                      : "new key");
+    model_.set(worker_, cell, finish(std::move(value)));
+  }
+
+  void erase(Txn& txn, Cell cell) {
+    looking_at_ = cell;
+    const bool found = txn.erase(db_of(cell), key(cell));
+    if (found != (model_.get(worker_, cell) != nullptr))
+      complain(fmt::format("a delete is wrong about what {} held", describe(cell)));
+    if (found) effects_.push_back("delete");
+    model_.set(worker_, cell, nullptr);
+  }
+
+  // What the key holds, if the store and the model agree that it holds something.
+  std::optional<Value> current(Cell cell, const Item& item) const {
+    const ValuePtr value = model_.get(worker_, cell);
+    return value && value->type == item.type ? std::optional(*value) : std::nullopt;
+  }
+
+  void expire(Txn& txn, Cell cell) {
+    std::optional<Value> value = current(cell, find(txn, cell));
+    if (!value) return;
+    value->expiry = one_in(4) ? kNoExpiry : draw_expiry(txn);
+    txn.set_expiry(db_of(cell), key(cell), value->expiry);
+    effects_.push_back("new deadline");
+    model_.set(worker_, cell, finish(std::move(*value)));
+  }
+
+  void copy(Txn& txn, const Command& command) {
+    std::optional<Value> value = current(command.cell, find(txn, command.cell));
+    if (!value) return;
+    looking_at_ = command.other;
+    txn.copy(db_of(command.cell), key(command.cell), db_of(command.other), key(command.other));
+    model_.set(worker_, command.other, finish(std::move(*value)));
+    if (command.verb != Verb::Rename || txn.status() != Status::Ok) return;
+    erase(txn, command.cell);
+    effects_.push_back("rename");
+  }
+
+  void flush(Txn& txn, Db db) {
+    const bool all = one_in(3);
+    all ? txn.flush_all() : txn.flush(db);
+    effects_.push_back(all ? "flush of all databases" : "flush");
+    for (Cell cell = 0; cell < kCells; ++cell) {
+      if (all || db_of(cell) == db) model_.set(worker_, cell, nullptr);
+    }
+  }
+
+  void swap(Txn& txn, Db a, Db b) {
+    txn.swap(a, b);
+    effects_.push_back("swap");
+    for (unsigned name = 0; name < kNames; ++name) {
+      ValuePtr first = model_.get(worker_, a * kNames + name);
+      model_.set(worker_, a * kNames + name, model_.get(worker_, b * kNames + name));
+      model_.set(worker_, b * kNames + name, std::move(first));
+    }
+  }
+
+  void edit(Txn& txn, Cell cell) {
+    const Item item = find(txn, cell);
+    const std::optional<Value> before = current(cell, item);
+    if (item && !before) return;
+    Value value = before.value_or(Value());
+    if (!item) value.type = static_cast<Type>(1 + cell % 5);
+    if (!item && value.type != Type::String && one_in(6)) value.expiry = draw_expiry(txn);
+    switch (value.type) {
+      case Type::List: edit_object<List>(txn, cell, item, value); break;
+      case Type::Set: edit_object<Set>(txn, cell, item, value); break;
+      case Type::SortedSet: edit_object<SortedSet>(txn, cell, item, value); break;
+      case Type::Hash: edit_object<Hash>(txn, cell, item, value); break;
+      default: edit_string(txn, cell, value); break;
+    }
+    const ValuePtr after = finish(std::move(value));
+    if (before && before->logged && after && after->digest != before->digest) edited_ = after->type;
+    model_.set(worker_, cell, after);
+  }
+
+  void edit_string(Txn& txn, Cell cell, Value& value) {
+    const std::string text = draw_text(1 + random_.below(one_in(3) ? 700 : 30));
+    const std::size_t offset = random_.below(value.text.size() + 40);
+    txn.write_at(db_of(cell), key(cell), offset, text);
+    value.text.resize(std::max(value.text.size(), offset + text.size()));
+    value.text.replace(offset, text.size(), text);
+    value.logged |= value.text.size() > kLoggedStringBytes;
+  }
+
+  // Now and then one grows past the size at which it is extended rather than moved.
+  template <class T>
+  void edit_object(Txn& txn, Cell cell, const Item& item, Value& value) {
+    T& object = item ? txn.edit<T>(item) : txn.create<T>(db_of(cell), key(cell), value.expiry);
+    value.logged = true;
+    const bool bulk = one_in(12);
+    for (std::uint64_t count = 1 + random_.below(bulk ? 24 : 2); count > 0; --count)
+      change(object, value, draw_text(bulk || one_in(10) ? 200 + random_.below(200) : 6));
+  }
+
+  void change(List& list, Value& value, const std::string& text) {
+    std::vector<std::string>& elements = value.elements;
+    const std::size_t index = random_.below(elements.size() + 1);
+    const auto at = elements.begin() + static_cast<std::ptrdiff_t>(index);
+    if (index == elements.size() || one_in(2)) {
+      list.insert(index, text);
+      elements.insert(at, text);
+    } else if (one_in(3)) {
+      list.set(index, text);
+      *at = text;
+    } else {
+      list.erase(index, 1);
+      elements.erase(at);
+    }
+  }
+
+  // Erases a field, or returns the name of one to set.
+  template <class T>
+  std::optional<std::string> erase_or_choose(T& object, Value& value, const std::string& fresh) {
+    if (value.fields.empty() || one_in(2)) return fresh;
+    const auto field = std::next(value.fields.begin(), random_.below(value.fields.size()));
+    if (one_in(3)) return field->first;
+    object.erase(field->first);
+    value.fields.erase(field);
+    return std::nullopt;
+  }
+
+  void change(Set& set, Value& value, const std::string& text) {
+    if (const auto member = erase_or_choose(set, value, text)) {
+      set.add(*member);
+      value.fields[*member];
+    }
+  }
+
+  void change(SortedSet& set, Value& value, const std::string& text) {
+    if (const auto member = erase_or_choose(set, value, text)) {
+      const auto score = static_cast<int>(random_.below(1000));
+      set.set(*member, score);
+      value.fields[*member] = std::to_string(score);
+    }
+  }
+
+  void change(Hash& hash, Value& value, const std::string& text) {
+    if (const auto field = erase_or_choose(hash, value, text.substr(0, 4))) {
+      hash.set(*field, text);
+      value.fields[*field] = text;
+    }
+  }
+
+  Life& life_;
+  Model& model_;
+  Random& random_;
+  Store& store_;
+  unsigned worker_;
+  Cell looking_at_ = kCells;
+  bool grouping_ = false;  // acknowledgements wait for the end of the batch
+  unsigned grouped_ = 0;
+  std::vector<const char*> effects_;  // of the open transaction
+  Type edited_ = Type::None;
+  Session session_;
+};
+
+}  // namespace
+
+void run_client(Life& life, Store& store, unsigned worker) {
+  RandomClient(life, store, worker).run();
+}
+
+}  // namespace dewar::test::sim

@@ -1,0 +1,100 @@
+// What a store may hold after a crash: all that was acknowledged, and of each worker's transactions
+// in flight, the first so many, each whole.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "storage/txn.h"
+
+namespace dewar::test::sim {
+
+using namespace storage;
+
+inline constexpr unsigned kWorkers = 2;
+inline constexpr Db kDbs = 3;
+inline constexpr unsigned kNames = 24;
+
+// One key of one database.
+using Cell = unsigned;
+inline constexpr Cell kCells = kDbs * kNames;
+constexpr Db db_of(Cell cell) { return cell / kNames; }
+// One letter.
+std::string_view name_of(Cell cell);
+Cell cell_of(Db db, std::string_view name);
+std::string describe(Cell cell);
+
+// Stands for a key's type, deadline and contents. Zero is a missing key.
+using Digest = std::uint64_t;
+using Digests = std::array<Digest, kCells>;
+
+struct Value {
+  Type type = Type::None;
+  Millis expiry = kNoExpiry;
+  std::string text;
+  std::vector<std::string> elements;
+  std::map<std::string, std::string> fields;  // a set's are empty, a sorted set's are scores
+  bool logged = false;                        // kept as a base and changes
+  Digest digest = 0;
+};
+using ValuePtr = std::shared_ptr<const Value>;
+
+// Null for an empty collection.
+ValuePtr finish(Value value);
+// Reads the whole value.
+Digest digest_of(Txn& txn, const Item& item);
+inline Digest digest_of(const ValuePtr& value) { return value ? value->digest : 0; }
+
+class Model {
+ public:
+  // Values whose absence only an eviction or an expiry that is under way can explain.
+  using Missing = std::vector<ValuePtr>;
+
+  // A worker's transactions, from the first call to the last.
+  void begin(unsigned worker) { flights_[worker].emplace_back(); }
+  [[nodiscard]] ValuePtr get(unsigned worker, Cell cell) const;
+  void set(unsigned worker, Cell cell, ValuePtr value);
+  // The transaction found the key expired. Its removal may land with it or on its own.
+  void lapse(unsigned worker, Cell cell);
+  void propose(unsigned worker) { flights_[worker].back().proposed = true; }
+  void withdraw(unsigned worker) { flights_[worker].pop_back(); }
+  void acknowledge(unsigned worker);
+
+  // It was evicted or swept, and must never be seen again.
+  void remove(const ValuePtr& value);
+  // It may be there or not.
+  void excuse(const ValuePtr& value) { excused_.push_back(value); }
+
+  // For each allowed state of which `seen` is a part, what it lacks. None if it is part of none.
+  [[nodiscard]] std::vector<Missing> explain(const Digests& seen) const;
+  // The keys at which `seen` differs from what was acknowledged.
+  [[nodiscard]] std::string differences(const Digests& seen) const;
+  [[nodiscard]] bool in_flight(unsigned worker) const { return !flights_[worker].empty(); }
+
+  // After a crash: the one thing that the key can hold, unless it was in doubt.
+  [[nodiscard]] std::optional<Digest> certain(Cell cell) const;
+  // Ends all doubt. explain() must have accepted `seen`, or it must be empty.
+  void adopt(const Digests& seen);
+
+ private:
+  struct Flight {
+    std::vector<std::pair<Cell, ValuePtr>> writes;
+    std::vector<ValuePtr> lapsed;
+    bool proposed = false;
+  };
+  using State = std::array<const ValuePtr*, kCells>;
+
+  [[nodiscard]] bool is_optional(Digest digest) const;
+  void explain_from(unsigned worker, State state, const Digests& seen,
+                    std::vector<Missing>& ways) const;
+
+  std::array<ValuePtr, kCells> acknowledged_;
+  std::array<std::vector<Flight>, kWorkers> flights_;
+  std::vector<ValuePtr> excused_;
+};
+
+}  // namespace dewar::test::sim

@@ -1,0 +1,102 @@
+// One simulated process: it opens the pool, serves, and ends. simulation.cpp crashes it and checks
+// the images; client.cpp gives it work.
+#pragma once
+
+#include "storage/session.h"
+#include "storage/store.h"
+#include "tests/crash/model.h"
+#include "tests/crash/rig.h"
+#include "tests/crash/scheduler.h"
+#include "tests/crash/simulation.h"
+
+namespace dewar::test::sim {
+
+// What one process leaves to the next.
+struct Legacy {
+  Disk disk;
+  Model model;
+  bool may_be_empty = false;  // the next start has a reason to discard the pool
+  bool fragile = false;       // a power cut would give it one
+  bool clean = false;
+};
+
+// What stays the same for all of a pool's processes.
+struct History {
+  const Plan& plan;
+  Outcome& outcome;
+  Random random;
+  Options::Shape shape;
+  std::uint64_t pool_bytes = 0;
+  std::array<std::size_t, 4> sizes{};  // most values have one of these, so that they share chunks
+  ManualClock clock;
+};
+
+class Life final : private Observer {
+ public:
+  Life(History& shared, Legacy legacy);
+  Legacy live();
+
+  // The rest is for clients.
+  bool one_in(std::uint64_t n) { return history.random.below(n) == 0; }
+  // False once the process has ended.
+  bool begin_step(unsigned worker);
+  void end_step(unsigned worker);
+  void acknowledge(unsigned worker);
+  void removed(const ValuePtr& value);
+  void reach(const std::string& what);
+  void violate(const std::string& what);
+  [[nodiscard]] bool sync_failed() const { return sync_failed_; }
+
+  History& history;
+  Model model;
+  Options options;
+  std::array<unsigned, kWorkers> appends{};  // how often each worker has lengthened a log
+
+ private:
+  // Keys that an image lacked. One of the ways must be reported in full before the steps that were
+  // running have ended.
+  struct Debt {
+    std::vector<Model::Missing> ways;
+    unsigned workers;
+    std::string complaint;
+  };
+  enum class Crash : std::uint8_t { PowerCut, Kill, Copy };
+
+  void choose_options();
+  void learn_what_survived(Store& store);
+  void serve(Store& store);
+
+  void after_store() override;
+  Verdict before_barrier(const Persister* writer, std::optional<Barrier> why) override;
+  void recognize(const Persister* writer, Barrier why);
+  [[nodiscard]] bool watched() const;
+  [[nodiscard]] bool may_end() const;
+  [[nodiscard]] bool empties(Crash crash) const;
+  Crash choose_crash();
+  void check_images(const std::string& moment, unsigned count);
+  void check(Disk image, bool may_be_empty, const std::string& label);
+  void judge(const Digests& seen, bool may_be_empty, const std::string& label);
+  void end_here();
+
+  Disk disk_;
+  bool may_be_empty_;
+  bool fragile_;
+  bool ordered_ = false;  // pool-sync no
+  bool ends_early_ = false;
+  bool sync_may_fail_ = false;
+  bool sync_failed_ = false;
+  Plan::Phase phase_ = Plan::Phase::Opening;
+  unsigned steps_ = 0;
+  unsigned unwatched_from_ = 0;  // steps that only age the pool
+  unsigned unwatched_to_ = 0;
+  unsigned stepping_ = 0;  // a bit for each worker
+  Scheduler scheduler_;
+  std::vector<Debt> debts_;
+  std::map<std::uint32_t, Word> formats_;  // the last that each table word held
+  std::optional<Legacy> legacy_;           // set at the moment of death
+};
+
+// Runs random steps until the life ends.
+void run_client(Life& life, Store& store, unsigned worker);
+
+}  // namespace dewar::test::sim

@@ -1,0 +1,31 @@
+// Tiny pools on simulated disks.
+#pragma once
+
+#include "storage/store.h"
+#include "tests/crash/disk.h"
+
+namespace dewar::test::sim {
+
+struct ManualClock final : Clock {
+  [[nodiscard]] Millis now() const override { return time; }
+  Millis time = 1'000'000;
+};
+
+inline constexpr std::uint32_t kTinyChunk = 1024;
+
+// Five words fill a lane, so three new keys overflow it.
+inline Options::Shape tiny_shape(std::uint64_t seed) {
+  return {.chunk_bytes = kTinyChunk,
+          .lane_bytes = 64,
+          .lanes = 2,
+          .hash_bits = 64,
+          .shard_bits = 2,
+          .seed = seed};
+}
+
+// The header and the lanes, then that many chunks.
+constexpr std::uint64_t tiny_pool_bytes(std::uint64_t chunks) {
+  return raw(kLanesOffset) + (1 + chunks) * kTinyChunk;
+}
+
+}  // namespace dewar::test::sim

@@ -1,0 +1,377 @@
+#include "tests/crash/simulation.h"
+
+#include <fmt/core.h>
+
+#include "tests/crash/process_life.h"
+
+namespace dewar::test::sim {
+namespace {
+
+constexpr unsigned kLives = 8;
+constexpr unsigned kLastSteps = 8;
+constexpr unsigned kImagesPerBarrier = 2;
+constexpr Millis kMaxDowntime = 1'000'000;
+// Images are read at this time, so that a key is missing only if its word is gone.
+constexpr Millis kBeforeEveryDeadline = 1;
+
+// The largest string that an empty tiny pool is sure to take.
+std::size_t room_in_empty_pool(std::uint64_t pool_bytes) {
+  const std::uint64_t chunks = (pool_bytes - tiny_pool_bytes(0)) / kTinyChunk;
+  const std::uint64_t tables = 1 + (chunks - 1) / (kTinyChunk / sizeof(ChunkEntry));
+  return (chunks - tables - 4) * kTinyChunk;
+}
+
+bool takes_a_write(Session& session, std::size_t bytes) {
+  const std::string value(bytes, 'p');
+  const Key key = session.key("probe");
+  Txn write(session, Intent::Grow);
+  write.declare(0, key);
+  write.put(0, key, value);
+  if (write.commit() != Status::Ok) return false;
+  Txn read(session, Intent::Read);
+  read.declare(0, key);
+  const Item item = read.find(0, key);
+  return item && read.string(item) == value && read.commit() == Status::Ok;
+}
+
+// Fills `seen`, and returns what is wrong with the store whatever it should hold.
+std::string examine(Store& store, Digests& seen, bool thoroughly) {
+  Session session(store);
+  std::uint64_t keys = 0;
+  std::uint64_t bytes = 0;
+  Txn txn(session, Intent::Shrink);
+  txn.declare_all();
+  for (Cell cell = 0; cell < kCells; ++cell) {
+    const Item item = txn.find(db_of(cell), session.key(name_of(cell)));
+    seen[cell] = digest_of(txn, item);
+    keys += item ? 1 : 0;
+    bytes += item ? txn.footprint(item) - sizeof(Word) : 0;
+  }
+  const Stats stats = store.stats();
+  const Status status = txn.commit();
+  if (stats.corrupt_records != 0 || status != Status::Ok) return "the pool is damaged";
+  if (store.report().recovered_keys != keys)
+    return fmt::format("{} keys are counted, and {} found", store.report().recovered_keys, keys);
+  if (stats.pool_used != bytes)
+    return fmt::format("{} bytes are in use, and keys hold {}", stats.pool_used, bytes);
+  if (!thoroughly) return takes_a_write(session, 10) ? "" : "the store takes no write";
+  for (Cell cell = 0; cell < kCells; ++cell) {
+    Txn erase(session, Intent::Shrink);
+    erase.declare_all();
+    erase.erase(db_of(cell), session.key(name_of(cell)));
+    if (erase.commit() != Status::Ok) return "the store takes no delete";
+  }
+  return takes_a_write(session, room_in_empty_pool(stats.pool_size)) ? "" : "chunks have leaked";
+}
+
+}  // namespace
+
+Life::Life(History& shared, Legacy legacy)
+    : history(shared),
+      model(std::move(legacy.model)),
+      disk_(std::move(legacy.disk)),
+      may_be_empty_(legacy.may_be_empty),
+      fragile_(legacy.fragile) {
+  if (legacy.clean && one_in(2)) {
+    disk_ = disk_.copied();
+    reach("a copy of a clean pool");
+  }
+  choose_options();
+}
+
+void Life::choose_options() {
+  Random& random = history.random;
+  const bool file = disk_.kind() == Disk::Kind::File;
+  ordered_ = file && one_in(3);
+  fragile_ |= ordered_;
+  ends_early_ = one_in(3);
+  sync_may_fail_ = file && one_in(4);
+  unwatched_from_ = random.below(8);
+  unwatched_to_ = unwatched_from_ + (one_in(2) ? random.below(150) : 0);
+
+  if (one_in(10)) history.pool_bytes += random.below(16) * kTinyChunk;
+  if (one_in(16)) {
+    options.max_downtime = kMaxDowntime;
+    history.clock.time += 2 * kMaxDowntime;
+    may_be_empty_ = true;
+  }
+  options.size = history.pool_bytes;
+  options.shape = history.shape;
+  options.clock = &history.clock;
+  options.sync_always = !ordered_;
+  options.limits.policy = one_in(2) ? Policy::AllKeys : static_cast<Policy>(random.below(6));
+  options.limits.dram_bytes = one_in(3) ? 0 : 8192 << random.below(4);
+  options.limits.index_bytes = one_in(8) ? 400 : 0;
+}
+
+Legacy Life::live() {
+  bool clean = false;
+  try {
+    Store store(options, std::make_unique<SimulatedMedium>(disk_, static_cast<Observer*>(this)));
+    if (!legacy_) {
+      reach(fmt::format("start: {}", name(store.report().start)));
+      phase_ = Plan::Phase::Serving;
+      learn_what_survived(store);
+      serve(store);
+    }
+    phase_ = Plan::Phase::Closing;
+    clean = !legacy_ && store.close() && !legacy_;
+  } catch (const OpenError& error) {
+    if (!sync_failed_) violate(error.what());
+  }
+  if (disk_.bypassed()) violate("a store bypassed the persister");
+  if (clean) {
+    fragile_ = false;
+    check_images("a clean stop", kImagesPerBarrier);
+    return {one_in(2) ? disk_.after_kill() : disk_.after_power_cut(history.random), model, false,
+            false, true};
+  }
+  if (!legacy_) return {disk_, model};
+  // The process outlives a failed sync for a while, and must do no harm in that time.
+  if (sync_failed_) legacy_->disk = disk_.after_kill();
+  return std::move(*legacy_);
+}
+
+// Only keys that were in doubt are read: the rest stay unverified, as they would in a server.
+void Life::learn_what_survived(Store& store) {
+  const Millis time = std::exchange(history.clock.time, kBeforeEveryDeadline);
+  const bool empty = store.report().recovered_keys == 0;
+  Digests seen{};
+  Session session(store);
+  Txn txn(session, Intent::Read);
+  txn.declare_all();
+  for (Cell cell = 0; cell < kCells && !empty; ++cell) {
+    const std::optional<Digest> known = model.certain(cell);
+    seen[cell] = known ? *known : digest_of(txn, txn.find(db_of(cell), session.key(name_of(cell))));
+  }
+  if (txn.commit() != Status::Ok || store.stats().corrupt_records != 0)
+    violate("the next process finds damage");
+  history.clock.time = time;
+  judge(seen, may_be_empty_, "the next process");
+  model.adopt(seen);
+  may_be_empty_ = false;
+  fragile_ = ordered_;
+  check_images("the first reads", kImagesPerBarrier);
+}
+
+void Life::serve(Store& store) {
+  std::vector<std::function<void()>> clients;
+  const unsigned workers = one_in(3) ? 1 : kWorkers;
+  for (unsigned worker = 0; worker < workers; ++worker)
+    clients.emplace_back([this, &store, worker] { run_client(*this, store, worker); });
+  scheduler_.run(clients);
+}
+
+bool Life::begin_step(unsigned worker) {
+  if (legacy_ || !history.outcome.violation.empty() || steps_ >= unwatched_to_ + kLastSteps)
+    return false;
+  ++steps_;
+  stepping_ |= 1U << worker;
+  return true;
+}
+
+void Life::end_step(unsigned worker) {
+  stepping_ &= ~(1U << worker);
+  for (Debt& debt : debts_) {
+    debt.workers &= stepping_;
+    if (debt.workers == 0 && !sync_failed_) violate(debt.complaint);
+  }
+  if (watched()) check_images("a reply", 1);
+  if (one_in(2)) Scheduler::yield();
+}
+
+void Life::acknowledge(unsigned worker) {
+  if (sync_failed_) violate("a transaction was acknowledged after a failed sync");
+  model.acknowledge(worker);
+}
+
+void Life::removed(const ValuePtr& value) {
+  if (legacy_) legacy_->model.excuse(value);
+  model.remove(value);
+  std::erase_if(debts_, [&](Debt& debt) {
+    for (Model::Missing& way : debt.ways) {
+      std::erase(way, value);
+      if (way.empty()) return true;
+    }
+    return false;
+  });
+}
+
+void Life::reach(const std::string& what) {
+  if (watched()) ++history.outcome.reached[what];
+}
+
+void Life::violate(const std::string& what) {
+  if (!history.outcome.violation.empty()) return;
+  const char* medium = disk_.kind() == Disk::Kind::Pmem ? "pmem"
+                       : ordered_                       ? "pool-sync no"
+                                                        : "pool-sync always";
+  history.outcome.violation =
+      fmt::format("seed {}, {}, step {}: {}", history.plan.seed, medium, steps_, what);
+}
+
+bool Life::watched() const {
+  return !legacy_ && history.outcome.violation.empty() &&
+         (steps_ <= unwatched_from_ || steps_ > unwatched_to_);
+}
+
+bool Life::may_end() const {
+  return !legacy_ && (phase_ == Plan::Phase::Opening ? ends_early_ : steps_ > unwatched_to_);
+}
+
+void Life::after_store() {
+  if (!may_end() || !one_in(phase_ == Plan::Phase::Opening ? 200 : 300)) return;
+  reach("a death between two stores");
+  end_here();
+}
+
+Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Barrier> why) {
+  if (one_in(3)) Scheduler::yield();
+  if (disk_.bypassed()) violate("a store bypassed the persister");
+  if (watched()) {
+    if (why) recognize(writer, *why);
+    check_images(why ? fmt::format("barrier {}", static_cast<int>(*why)) : "a whole sync",
+                 kImagesPerBarrier);
+  }
+  const std::optional<Plan::Omission>& omission = history.plan.omission;
+  const bool omitted = omission && omission->barrier == why && omission->phase == phase_;
+  if (may_end() && one_in(phase_ == Plan::Phase::Serving ? 20 : 4)) {
+    const bool syncs = writer == nullptr || writer->durability() == Durability::Msync;
+    if (sync_may_fail_ && syncs) {
+      reach(phase_ == Plan::Phase::Opening ? "a failed sync while opening" : "a failed sync");
+      sync_failed_ = true;
+      // The pool is now trusted only under the boot id in its header, which may be an old one.
+      legacy_ =
+          Legacy{disk_, model,
+                 may_be_empty_ || (writer == nullptr && phase_ == Plan::Phase::Opening), true};
+      return Verdict::Fail;
+    }
+    end_here();
+  }
+  return omitted ? Verdict::LeaveOut : Verdict::Hold;
+}
+
+// Tells from the words that a barrier is about to fence which path of the protocol this is.
+void Life::recognize(const Persister* writer, Barrier why) {
+  const std::span<const Word> words = disk_.words();
+  if (phase_ == Plan::Phase::Opening) {
+    if (why == Barrier::FormatBody) reach("creation");
+    if (why == Barrier::GrowTables) reach("growth");
+    if (why == Barrier::DiscardWipe) reach("discard");
+    if (why == Barrier::LaneApply) reach("recovery: redo");
+    if (why == Barrier::Repair) reach("recovery: repair");
+    return;
+  }
+  if (model.in_flight(0) && model.in_flight(1)) reach("two transactions at once");
+  if (why == Barrier::Release) reach("release of extents");
+  for (const Disk::Pending& store : disk_.pending()) {
+    if (store.writer != writer) continue;
+    const Offset at{store.index * sizeof(Word)};
+    if (why == Barrier::LaneCommit && unseal_marked(store.value, raw(at))) {
+      const Word bytes = sizeof(LaneHeader) + words[store.index + 1] * sizeof(Word);
+      reach(bytes > history.shape.lane_bytes ? "lane overflow" : "lane");
+    } else if (why == Barrier::ChunkPublish && ChunkFormat::decode(store.value, at)) {
+      const Word before = std::exchange(formats_[store.index], store.value);
+      if (before != 0 && before != store.value) reach("chunk reassignment");
+    } else if (why == Barrier::Publish || why == Barrier::LaneApply) {
+      if (const CommitWord word(store.value); word.intact(at) && word.is_extent()) {
+        reach(why == Barrier::Publish ? "relocation: extent" : "relocation: head with extents");
+      } else if (at >= kLanesOffset && unseal_marked(store.value, kLengthSalt)) {
+        ++appends[scheduler_.running()];
+      }
+    }
+  }
+}
+
+bool Life::empties(Crash crash) const {
+  return may_be_empty_ || crash == Crash::Copy || (crash == Crash::PowerCut && fragile_);
+}
+
+Life::Crash Life::choose_crash() {
+  if (one_in(64)) return Crash::Copy;
+  // With pool-sync no, nearly every power cut just empties the pool.
+  return one_in(8) != (ordered_ && phase_ == Plan::Phase::Serving) ? Crash::Kill : Crash::PowerCut;
+}
+
+void Life::check_images(const std::string& moment, unsigned count) {
+  std::vector<std::uint64_t> made;
+  for (unsigned i = 0; i < count && !legacy_; ++i) {
+    const Crash crash = choose_crash();
+    Disk image = crash == Crash::PowerCut ? disk_.after_power_cut(history.random)
+                 : crash == Crash::Kill   ? disk_.written_back()
+                                          : disk_.copied();
+    const std::uint64_t print = image.fingerprint();
+    if (std::find(made.begin(), made.end(), print) != made.end()) continue;
+    made.push_back(print);
+    history.outcome.trace = mix(history.outcome.trace + print);
+    constexpr std::array kCrashNames{"a power cut", "kill -9", "a copy"};
+    const char* crash_name = kCrashNames[static_cast<unsigned>(crash)];
+    reach(fmt::format("image: {} on {}", crash_name,
+                      disk_.kind() == Disk::Kind::Pmem ? "pmem" : "a file"));
+    check(std::move(image), empties(crash), fmt::format("{} at {}", crash_name, moment));
+  }
+}
+
+void Life::check(Disk image, bool may_be_empty, const std::string& label) {
+  ++history.outcome.images;
+  ManualClock clock;
+  clock.time = kBeforeEveryDeadline;
+  std::string logged;
+  Options plain;
+  plain.shape = history.shape;
+  plain.clock = &clock;
+  plain.limits.dram_bytes = 0;
+  plain.log = [&](Severity /*severity*/, std::string_view line) { logged.append("; ") += line; };
+  Digests seen{};
+  try {
+    Store store(plain,
+                std::make_unique<SimulatedMedium>(image, nullptr, SimulatedMedium::Tracking::Off));
+    const std::string fault = examine(store, seen, one_in(16));
+    if (!fault.empty() || !logged.empty()) violate(fmt::format("{}: {}{}", label, fault, logged));
+  } catch (const OpenError& error) {
+    violate(fmt::format("{}: {}", label, error.what()));
+  }
+  judge(seen, may_be_empty, label);
+}
+
+void Life::judge(const Digests& seen, bool may_be_empty, const std::string& label) {
+  if (may_be_empty && seen == Digests{}) return;
+  std::vector<Model::Missing> ways = model.explain(seen);
+  if (std::any_of(ways.begin(), ways.end(), [](const auto& way) { return way.empty(); })) return;
+  std::string complaint = fmt::format("{}:{}", label, model.differences(seen));
+  if (ways.empty() || stepping_ == 0) return violate(complaint);
+  debts_.push_back({std::move(ways), stepping_, std::move(complaint)});
+}
+
+// The threads cannot be stopped here, so they finish their steps on a disk that no longer counts.
+void Life::end_here() {
+  if (phase_ == Plan::Phase::Opening) reach("a death while opening");
+  if (one_in(3)) {
+    reach("a power cut, then more work");
+    legacy_ = Legacy{disk_.after_power_cut(history.random), model, empties(Crash::PowerCut)};
+  } else {
+    if (!disk_.pending().empty()) reach("kill -9 with stores pending, then more work");
+    legacy_ = Legacy{disk_.after_kill(), model, may_be_empty_, fragile_};
+  }
+}
+
+void simulate(const Plan& plan, Outcome& outcome) {
+  History history{plan, outcome, Random(mix(plan.seed)), tiny_shape(plan.seed), 0, {}, {}};
+  Random& random = history.random;
+  history.shape.lanes = 1 + random.below(2);
+  history.shape.lane_bytes = 64 << random.below(2);
+  history.shape.hash_bits = std::array{5U, 8U, 64U}[random.below(3)];
+  history.shape.shard_bits = random.below(4);
+  history.pool_bytes = tiny_pool_bytes(16 + random.below(48));
+  history.sizes = {random.below(40), 40 + random.below(180), 260 + random.below(700),
+                   1024 + random.below(2500)};
+  const Disk::Kind drawn = random.below(5) < 3 ? Disk::Kind::Pmem : Disk::Kind::File;
+  const Disk::Kind kind = plan.kind.value_or(drawn);
+  Legacy legacy{random.below(2) == 0 ? Disk(kind, history.pool_bytes)
+                                     : Disk::erased(kind, history.pool_bytes),
+                {}};
+  for (unsigned life = 0; life < kLives && outcome.violation.empty(); ++life)
+    legacy = Life(history, std::move(legacy)).live();
+}
+
+}  // namespace dewar::test::sim

@@ -1,0 +1,111 @@
+// DEWAR_CRASH_IMAGES=10000000 makes a longer run, and DEWAR_CRASH_SEED=N starts from that seed.
+#include "tests/crash/simulation.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "tests/support/catch.h"
+
+namespace dewar::test::sim {
+namespace {
+
+// CMake chooses by the kind of build.
+#ifndef DEWAR_CRASH_IMAGES
+#define DEWAR_CRASH_IMAGES 10000
+#endif
+
+// A search goes on until it has found what it is for, but not past this.
+constexpr std::uint64_t kMostImagesToSearch = 400'000;
+
+std::uint64_t number_from_environment(const char* variable, std::uint64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : otherwise;
+}
+
+// The first that the simulation has not reached, or nothing.
+std::string first_unreached(const Outcome& outcome) {
+  std::vector<std::string> paths{
+      // Commands.
+      "new key", "overwrite", "delete", "rename", "new deadline", "large value", "flush",
+      "flush of all databases", "swap", "expiry on use",
+      // Commits.
+      "lane", "lane overflow", "group commit", "two transactions at once",
+      "rollback for lack of room", "rollback by the caller", "release of extents",
+      // Making room.
+      "expiry by a sweep", "eviction", "relocation: head", "relocation: extent",
+      "relocation: head with extents", "chunk reassignment",
+      // Starting.
+      "creation", "growth", "discard", "recovery: redo", "recovery: repair", "start: fresh",
+      "start: clean", "start: recovered", "start: discarded", "a copy of a clean pool",
+      // Ending.
+      "a death while opening", "a death between two stores", "a power cut, then more work",
+      "kill -9 with stores pending, then more work", "a failed sync",
+      "a failed sync while opening"};
+  for (const std::string type : {"string", "list", "set", "sorted set", "hash"})
+    paths.insert(paths.end(), {"append: " + type, "rewrite: " + type});
+  for (const std::string crash : {"image: a power cut", "image: kill -9", "image: a copy"})
+    paths.insert(paths.end(), {crash + " on pmem", crash + " on a file"});
+  for (const std::string& path : paths) {
+    if (!outcome.reached.contains(path)) return path;
+  }
+  return {};
+}
+
+}  // namespace
+
+TEST_CASE("every crash image recovers to a state that the promises allow", "[simulation]") {
+  const std::uint64_t images = number_from_environment("DEWAR_CRASH_IMAGES", DEWAR_CRASH_IMAGES);
+  const std::uint64_t first_seed = number_from_environment("DEWAR_CRASH_SEED", 0);
+  Plan plan;
+  Outcome outcome;
+  for (plan.seed = first_seed; outcome.images < images || (outcome.images < kMostImagesToSearch &&
+                                                           !first_unreached(outcome).empty());
+       ++plan.seed) {
+    simulate(plan, outcome);
+    if (!outcome.violation.empty()) FAIL(outcome.violation);
+  }
+  CHECK_THAT(first_unreached(outcome), Catch::Matchers::Equals(""));
+  std::printf("crash simulation: %ju images of %ju pools\n", std::uintmax_t{outcome.images},
+              std::uintmax_t{plan.seed - first_seed});
+}
+
+TEST_CASE("a seed replays the same images, with two workers too", "[simulation][threads]") {
+  std::array<Outcome, 2> outcomes;
+  for (Outcome& outcome : outcomes) {
+    for (Plan plan; !outcome.reached.contains("two transactions at once"); ++plan.seed) {
+      simulate(plan, outcome);
+      REQUIRE(outcome.violation.empty());
+    }
+  }
+  CHECK(outcomes[0].images == outcomes[1].images);
+  CHECK(outcomes[0].trace == outcomes[1].trace);
+}
+
+// barriers_test.cpp has the rest, which need a particular scenario.
+TEST_CASE("the simulation finds a violation when a barrier is left out", "[simulation][teeth]") {
+  using enum Barrier;
+  using enum Plan::Phase;
+  using enum Disk::Kind;
+  struct Tooth {
+    std::optional<Barrier> barrier;
+    Plan::Phase phase;
+    Disk::Kind kind;
+  };
+  const std::vector<Tooth> teeth{
+      {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
+      {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
+      {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
+      {FormatBody, Opening, Pmem},  {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
+      {RunIdentity, Opening, Pmem}, {RunStatus, Opening, File},    {Repair, Opening, Pmem},
+      {Clean, Closing, File},       {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
+  for (const Tooth& tooth : teeth) {
+    Plan plan{0, tooth.kind, Plan::Omission{tooth.barrier, tooth.phase}};
+    Outcome outcome;
+    for (; outcome.violation.empty() && outcome.images < kMostImagesToSearch; ++plan.seed)
+      simulate(plan, outcome);
+    INFO("tooth " << &tooth - teeth.data());
+    CHECK(!outcome.violation.empty());
+  }
+}
+
+}  // namespace dewar::test::sim
