@@ -1,9 +1,8 @@
 #include <string>
 
 #include "server/commands/string_access.h"
-#include "server/core/server.h"
+#include "server/config/settings.h"
 #include "server/payload/payload.h"
-#include "storage/store.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"
@@ -59,7 +58,7 @@ void dump(Context& c) {
     case Type::String: break;
   }
   payload::Encoder out(Kind::String);
-  out.text(c.txn().string(item));
+  out.text(copy_string(c, item));
   c.reply.bulk(std::move(out).finish());
 }
 
@@ -174,8 +173,8 @@ void restore(Context& c) {
                                 : parse_deadline(c, 2, options->absolute ? kAtMilli : kInMillis, 1);
   if (!expiry) return;
 
-  const auto read_into = [&c, room = c.server().store().stats().pool_size](payload::Sink&& sink) {
-    return payload::decode(c.args[3], room, sink);
+  const auto read_into = [&c](payload::Sink&& sink) {
+    return payload::decode(c.args[3], c.settings().pool_size, sink);
   };
   if (const Outcome outcome = read_into(Rehearsal()); outcome != Outcome::Ok) {
     return c.reply.error(refusal(outcome));

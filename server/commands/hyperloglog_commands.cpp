@@ -24,7 +24,7 @@ std::optional<hll::Header> read_header(Context& c, const Item& item) {
 bool merge_into(Context& c, const Item& item, hll::Sketch& sketch) {
   if (!item) return true;
   if (!read_header(c, item)) return false;
-  if (sketch.merge(c.txn().string(item))) return true;
+  if (sketch.merge(copy_string(c, item))) return true;
   c.reply.error("INVALIDOBJ Corrupted HLL object detected");
   return false;
 }

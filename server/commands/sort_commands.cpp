@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "proto/numbers.h"
-#include "server/core/context.h"
-#include "server/core/server.h"
-#include "storage/store.h"
+#include "server/commands/string_access.h"
+#include "server/config/settings.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"
@@ -75,8 +75,11 @@ std::optional<SortOptions> parse_options(Context& c) {
   return options;
 }
 
+// By key. Many elements may name one large value, which must be gathered only once.
+using LargeValues = std::unordered_map<std::string, std::string_view>;
+
 // What a pattern gives for an element: "#" is the element, "a*b" a string, "a*b->f" a hash's field.
-std::optional<std::string_view> look_up(Context& c, std::string_view pattern,
+std::optional<std::string_view> look_up(Context& c, LargeValues& large, std::string_view pattern,
                                         std::string_view element) {
   if (pattern == "#") return element;
   const std::size_t star = pattern.find('*');
@@ -89,7 +92,11 @@ std::optional<std::string_view> look_up(Context& c, std::string_view pattern,
   const Item item = c.find(c.key_named(name));
   if (item.type != (in_hash ? Type::Hash : Type::String)) return std::nullopt;
   if (in_hash) return c.txn().view<storage::Hash>(item).get(pattern.substr(arrow + 2));
-  return c.txn().string(item);
+  constexpr std::size_t kLargeBytes = 128;
+  if (c.txn().string_size(item) < kLargeBytes) return c.txn().string(item);
+  const auto [known, is_new] = large.try_emplace(name);
+  if (is_new) known->second = c.txn().string(item);
+  return known->second;
 }
 
 struct Row {
@@ -151,8 +158,9 @@ std::optional<double> parse_weight(std::string_view text) {
 
 // False if a weight is not a number.
 bool weigh(Context& c, std::vector<Row>& rows, const SortOptions& options) {
+  LargeValues large;
   for (Row& row : rows) {
-    const auto weight = options.by ? look_up(c, *options.by, row.element) : row.element;
+    const auto weight = options.by ? look_up(c, large, *options.by, row.element) : row.element;
     if (options.alphabetical) {
       row.text = weight;
     } else if (weight) {
@@ -172,6 +180,7 @@ void order(std::vector<Row>& rows, SortSlice slice, bool descending) {
       return std::is_lt(sign) != descending;
     return a.position < b.position;
   };
+  if (slice.count == 0) return;
   const auto first = rows.begin() + slice.first;
   const auto end = first + slice.count;
   std::nth_element(rows.begin(), end, rows.end(), before);
@@ -180,10 +189,11 @@ void order(std::vector<Row>& rows, SortSlice slice, bool descending) {
 }
 
 void reply_with_rows(Context& c, std::span<const Row> rows, const SortOptions& options) {
+  LargeValues large;
   c.reply.array(rows.size() * options.gets.size());
   for (const Row& row : rows) {
     for (const std::string_view pattern : options.gets) {
-      const auto value = look_up(c, pattern, row.element);
+      const auto value = look_up(c, large, pattern, row.element);
       value ? c.reply.bulk(*value) : c.reply.null();
     }
   }
@@ -197,11 +207,12 @@ void store_rows(Context& c, std::span<const Row> rows, const SortOptions& option
   }
   const bool existed = static_cast<bool>(c.find(key, storage::Touch::Write));
   // GET multiplies its input, so the list must not outgrow DRAM before storage can refuse it.
-  const std::uint64_t capacity = c.server().store().stats().pool_size;
+  const std::uint64_t capacity = c.settings().pool_size;
+  LargeValues large;
   auto& list = c.txn().create<storage::List>(c.db, key);
   for (const Row& row : rows) {
     for (const std::string_view pattern : options.gets) {
-      list.push_back(look_up(c, pattern, row.element).value_or(""));
+      list.push_back(look_up(c, large, pattern, row.element).value_or(""));
       if (list.snapshot_bytes() > capacity) {
         return c.fail(errors::describe(storage::Status::TooLarge));
       }

@@ -29,6 +29,12 @@ void expire_key(Context& c, const storage::Key& key, storage::Millis deadline) {
   }
 }
 
+std::string copy_string(Context& c, const storage::Item& item) {
+  std::string bytes(c.txn().string_size(item), '\0');
+  c.txn().read(item, 0, bytes);
+  return bytes;
+}
+
 std::uint64_t max_string_bytes(const Context& c) {
   return std::min<std::uint64_t>(c.settings().proto_max_bulk_len, storage::kMaxStringBytes);
 }

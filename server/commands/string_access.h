@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "server/core/context.h"
 
@@ -40,6 +41,10 @@ inline void put_string(Context& c, const storage::Key& key, std::string_view val
 [[nodiscard]] inline std::size_t string_length(Context& c, const storage::Item& item) {
   return item ? c.txn().string_size(item) : 0;
 }
+
+// Txn::string() may hold a copy of a large value until the transaction ends, and another for each
+// call. This is for a command that can be made to read the same value again and again.
+[[nodiscard]] std::string copy_string(Context& c, const storage::Item& item);
 
 // Inclusive positions in a string, in bytes or in bits.
 struct Extent {

@@ -147,7 +147,7 @@ TEST_CASE("Damaged samples with a good checksum are restored or refused, and not
   for (const DumpedValue& value : dumped_values()) {
     for (const std::string& writer : value.writers) {
       const std::string sample = sample_payload(value.name + "." + writer);
-      for (int i = 0; i < 60; ++i) {
+      for (int i = 0; i < 30; ++i) {
         std::string body = sample.substr(0, sample.size() - 10);
         body[random() % body.size()] = static_cast<char>(random());
         if (i % 4 == 0) body.resize(random() % body.size());

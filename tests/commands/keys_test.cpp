@@ -150,13 +150,14 @@ TEST_CASE("SORT reads weights and values from other keys, and may store over one
                       }) == "");
 }
 
-TEST_CASE("SORT stops building a result that the pool could never hold") {
+TEST_CASE("SORT stays within memory when every element names one large value") {
   TestServer server;
   Connection c(server.port());
   Words push{"RPUSH", "ids"};
-  push.resize(100'000, "1");
+  push.resize(20'000, "1");
   c(push);
-  c({"SET", "v1", std::string(1 << 20, 'v')});
+  c({"SET", "v1", std::string(4 << 20, 'v')});
+  CHECK(c("SORT ids BY v* ALPHA LIMIT 0 0") == "[]");
   c("SET out old");
   CHECK_THAT(c("SORT ids BY none GET v* STORE out"), StartsWith("-OOM"));
   CHECK(c("GET out") == "old");

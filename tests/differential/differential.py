@@ -16,7 +16,7 @@ from collections import deque
 from contextlib import ExitStack
 
 import grammar
-from rules import Rules, shape
+from rules import Rules, shape, without_negative_zero
 from servers import Connection, Reply, Server
 
 SKIPPED = 77  # the exit status that ctest is told to report so
@@ -62,6 +62,7 @@ class Round:
 
     def require(self, agreed, what, ours, theirs):
         if not agreed:
+            ours, theirs = from_first_difference(ours, theirs)
             recent = "".join(f"    {line[:400]}\n" for line in map(repr, self.history))
             raise Difference(f"after\n{recent}  {what}\n    Dewar: {ours}\n    Redis: {theirs}")
 
@@ -184,10 +185,12 @@ class Round:
         source, target = self.words.twins()
         ours, theirs = self.check_shape(["DUMP", source])
         if ours.value is not None:
-            ttl = self.words.command("(0|0|millis)")
+            ttl = self.words.pick(0, 0, self.words.millis())
+            if ttl == grammar.INT64_MAX:
+                ttl = 0  # Redis lets the deadline overflow
             options = self.words.command("[REPLACE] [IDLETIME few|FREQ few]")
             ours, theirs = self.each(
-                *(["RESTORE", target, *ttl, dump.value, *options] for dump in (theirs, ours))
+                *(["RESTORE", target, ttl, dump.value, *options] for dump in (theirs, ours))
             )
             self.require(ours == theirs, "the replies differ", ours, theirs)
             self.check_key(target.encode())
@@ -226,12 +229,22 @@ class Round:
             self.check(["DBSIZE"])
 
 
+def from_first_difference(ours, theirs):
+    """Long arrays are cut short in a report, so start them where it matters."""
+    if all(isinstance(r, Reply) and isinstance(r.value, tuple) for r in (ours, theirs)):
+        pairs = zip(ours.value, theirs.value, strict=False)
+        skip = next((i for i, (a, b) in enumerate(pairs) if a != b), 0)
+        if skip > 8:
+            return (f"from item {skip}: {Reply(r.kind, r.value[skip:])}" for r in (ours, theirs))
+    return ours, theirs
+
+
 def scan_to_end(client, command):
     cursor_at = 1 if command[0] == "SCAN" else 2
     stride = 2 if command[0] in ("HSCAN", "ZSCAN") else 1
     found = set()
     while (reply := client.call(*command)).kind == "*":
-        cursor, (_, items) = reply.value
+        cursor, (_, items) = without_negative_zero(reply).value
         found.update(items[i : i + stride] for i in range(0, len(items), stride))
         if cursor.value == b"0":
             return Reply("*", sorted(found))

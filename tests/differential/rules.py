@@ -20,6 +20,13 @@ def in_order(reply, stride):
     return Reply(reply.kind, tuple(item for group in sorted(groups) for item in group))
 
 
+def without_negative_zero(reply):
+    """Redis keeps the sign of a zero score in large sorted sets, and Dewar in none."""
+    if isinstance(reply.value, tuple):
+        return Reply(reply.kind, tuple(map(without_negative_zero, reply.value)))
+    return Reply(reply.kind, b"0") if reply.value == b"-0" else reply
+
+
 def shape(reply):
     """What is left of a reply that is drawn at random."""
     if isinstance(reply.value, tuple):
@@ -52,6 +59,8 @@ class Rules:
         if name in UNORDERED or name == "HGETALL":
             stride = 2 if name == "HGETALL" else 1
             ours, theirs = in_order(ours, stride), in_order(theirs, stride)
+        if name.startswith(("Z", "BZ")) and ours != theirs:
+            ours, theirs = without_negative_zero(ours), without_negative_zero(theirs)
         if name in CLOCK_SLACK and ours.kind == theirs.kind == ":":
             a, b = int(ours.value), int(theirs.value)
             return a == b or (min(a, b) > 0 and abs(a - b) <= CLOCK_SLACK[name])
