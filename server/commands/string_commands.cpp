@@ -184,6 +184,10 @@ void mget(Context& c) {
 }
 
 void assign_pairs(Context& c) {
+  // Pairs that can never fit must fail before the first of them evicts anything.
+  std::size_t bytes = 0;
+  for (const std::string_view arg : c.args.subspan(1)) bytes += arg.size();
+  c.txn().expect(bytes);
   for (std::size_t i = 1; i < c.args.size(); i += 2) assign(c, c.key(i), c.args[i + 1]);
 }
 

@@ -89,6 +89,17 @@ TEST_CASE("A write that the pool cannot hold is refused and changes nothing") {
   CHECK(c("GET k") == "old");
 }
 
+TEST_CASE("An MSET that can never fit evicts nothing") {
+  TestServer server({"--pool-size", "8mb"});
+  Connection c(server.port());
+  const std::string value(1 << 20, 'v');
+  REQUIRE(c({"SET", "old", value}) == "OK");
+  Words command{"MSET"};
+  for (int i = 0; i < 10; ++i) command.insert(command.end(), {std::to_string(i), value});
+  CHECK_THAT(c(command), StartsWith("-OOM"));
+  CHECK(c("KEYS *") == "[old]");
+}
+
 TEST_CASE("Edits to a large string match a model, across kill -9") {
   TestServer server;
   std::mt19937 random(7);
