@@ -78,14 +78,7 @@ class Checker {
     if (pool_.header.damaged_superblock)
       found(
           fmt::format("the superblock at offset {} is bad", raw(*pool_.header.damaged_superblock)));
-    for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
-      for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
-        const Offset at = state_offset(State{i}, copy);
-        const Word word = load_word(pool_.base + raw(at));
-        if (at != kOwnerOffset && word != 0 && !unseal_marked(word, i))
-          found(fmt::format("the state word at offset {} is bad", raw(at)));
-      }
-    }
+    for (const std::string& finding : damaged_state_words(pool_.medium->bytes())) found(finding);
   }
 
   // A record that a committed lane has yet to finish with may disagree with its own word.
@@ -145,9 +138,16 @@ void check_size(std::uint64_t size) {
   }
 }
 
+struct StoppedClock final : Clock {
+  explicit StoppedClock(Millis at) : time(at) {}
+  [[nodiscard]] Millis now() const override { return time; }
+  Millis time;
+};
+
 // Leaves it stopped cleanly.
-void open_and_close(std::unique_ptr<Medium> medium, std::uint64_t size) {
+void open_and_close(std::unique_ptr<Medium> medium, std::uint64_t size, const Clock& clock) {
   Options options;
+  options.clock = &clock;
   options.path = medium->traits().path;
   options.size = size;
   options.sync_always = true;
@@ -212,7 +212,7 @@ void format_pool(const std::string& path, std::uint64_t size) {
     medium = open_medium(path, Access::Modify, 0);
   }
   if (!medium->traits().is_device) chmod(path.c_str(), S_IRUSR | S_IWUSR);
-  open_and_close(std::move(medium), size);
+  open_and_close(std::move(medium), size, system_clock());
 }
 
 void grow_pool(const std::string& path, std::uint64_t size) {
@@ -225,7 +225,10 @@ void grow_pool(const std::string& path, std::uint64_t size) {
             "its keys cannot be kept, because {}; start the server with the new pool-size instead",
             reason));
   }
-  open_and_close(std::move(medium), size);
+  // Nothing is served here, so the pool's downtime goes on.
+  const StoppedClock last_alive(
+      static_cast<Millis>(read_state(medium->bytes().data(), State::Heartbeat).value_or(0)));
+  open_and_close(std::move(medium), size, last_alive);
 }
 
 }  // namespace dewar::storage

@@ -14,11 +14,13 @@ constexpr auto kSilence = std::chrono::milliseconds(350);
 std::optional<Word> abandoned_token(const Medium& medium) {
   const char* owner = medium.bytes().data() + raw(kOwnerOffset);
   const Word first = load_word(owner);
-  const auto deadline = std::chrono::steady_clock::now() + kSilence;
+  // It counts naps and not time, so that a pause of the whole machine is not taken for silence.
+  constexpr auto kNap = kBeat / 4;
+  auto naps = kSilence / kNap;
   for (Word seen = first; seen != 0; seen = load_word(owner)) {
     if (seen != first) return std::nullopt;
-    if (std::chrono::steady_clock::now() > deadline) return first;
-    std::this_thread::sleep_for(kBeat / 4);
+    if (naps-- == 0) return first;
+    std::this_thread::sleep_for(kNap);
   }
   return 0;
 }

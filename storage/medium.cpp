@@ -122,6 +122,7 @@ class MappedMedium final : public Medium {
   bool sync_all() override { return traits_.is_device || pmem_msync(base_, size_) == 0; }
 
   void extend(std::uint64_t size) override {
+    if (!traits_.is_device) fill_holes();
     if (size <= size_) return;
     if (traits_.is_device) fail(fmt::format("the device holds {} bytes, not {}", size_, size));
     reserve(size_, size);
@@ -223,6 +224,9 @@ class MappedMedium final : public Medium {
     traits_.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
     traits_.file_id = identity_of(file_.get());
     size_ = about.st_size;
+    // On tmpfs even reading a hole takes a page, and raises SIGBUS if there is none.
+    const auto room = static_cast<off_t>(system.f_bfree * system.f_bsize) + about.st_blocks * 512;
+    if (traits_.in_memory && system.f_blocks != 0 && room < about.st_size) fail_as_sparse(ENOSPC);
     if (size_ != 0) return;
     if (access != Access::Serve) fail("it is empty");
     reserve(0, new_size);
@@ -279,6 +283,18 @@ class MappedMedium final : public Medium {
     if (!hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0) error = errno;
     fail(fmt::format("cannot reserve {} bytes for it: {}; free some room or lower pool-size", to,
                      reason(error)));
+  }
+
+  // `truncate` makes sparse files, and so may a copy.
+  void fill_holes() {
+    struct stat about {};
+    if (fstat(file_.get(), &about) != 0 || about.st_blocks * 512 >= about.st_size) return;
+    if (fallocate(file_.get(), 0, 0, about.st_size) != 0 && (errno == ENOSPC || errno == EDQUOT))
+      fail_as_sparse(errno);
+  }
+
+  [[noreturn]] void fail_as_sparse(int error) const {
+    fail("it is sparse, and its holes cannot be filled: " + reason(error));
   }
 
   void map() {

@@ -112,10 +112,19 @@ void Pool::format(const Options& options) {
            fmt::format("it has {} bytes, and a pool needs at least {}", size, kMinPoolBytes));
   }
   medium_->extend(size);
-  erase(*medium_);
-  if (medium_->traits().is_device) claim_ = std::make_unique<DeviceClaim>(*medium_);
-
   Persister out = durable();
+  if (medium_->traits().is_device) {
+    // Another container may have formatted it since it was found blank.
+    static_cast<void>(out.exchange(kSuperblocks[0], 0, kUnfinishedSignature));
+    out.include(kSuperblocks[0], sizeof(Word));
+    out.barrier(Barrier::FormatBegin);
+    claim_ = std::make_unique<DeviceClaim>(*medium_);
+    if (word(kSuperblocks[0]) == kSignature)
+      refuse(*medium_, "another process formatted it just now; start again");
+  } else {
+    erase(*medium_);
+  }
+
   super_ = make_superblock(options.shape, size);
   const Offset after_owner = kOwnerOffset + (claim_ ? sizeof(Word) : 0);
   out.zero(Offset{sizeof(Word)}, raw(kOwnerOffset) - sizeof(Word));
@@ -217,12 +226,19 @@ void Pool::begin_run(Millis now) {
   // A crash or a flipped bit may have left two copies that differ. Settle on the one being read.
   for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
     if (state_offset(State{i}, 0) == kOwnerOffset) continue;
-    if (const auto value = read_state(base_, State{i})) write_state(out, State{i}, *value);
+    const std::optional<Word> value = read_state(base_, State{i});
+    const Word settled = value ? state_word(State{i}, *value) : 0;
+    for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+      const Offset at = state_offset(State{i}, copy);
+      if (value || word(at) != 0) out.store(at, settled);
+    }
   }
   write_state(out, State::BootId, medium_->traits().boot_id);
   write_state(out, State::FileId, medium_->traits().file_id);
   write_state(out, State::Starts, read_state(base_, State::Starts).value_or(0) + 1);
-  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  // Keys from an earlier run go on ageing until this one serves them: it may die in recovery.
+  if (start_ == Start::Fresh || start_ == Start::Discarded)
+    write_state(out, State::Heartbeat, static_cast<Word>(now));
   out.barrier(Barrier::RunIdentity);
   write_status(out, dirty_status(durability_));
   out.barrier(Barrier::RunStatus);

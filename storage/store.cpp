@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "storage/engine.h"
+#include "storage/survey.h"
 
 namespace dewar::storage {
 namespace {
@@ -65,12 +66,17 @@ Store::Store(const Options& options) : Store(options, medium_for(options)) {}
 
 Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
   const auto began = std::chrono::steady_clock::now();
+  // Opening repairs them.
+  const std::vector<std::string> bad_words =
+      medium->traits().is_new ? std::vector<std::string>() : damaged_state_words(medium->bytes());
   engine_ = std::make_unique<Engine>(options, std::move(medium));
   const Pool& pool = engine_->pool;
   StartReport& report = engine_->report;
   if (pool.repaired_superblock())
-    engine_->log(Severity::Warning,
-                 "pool damage: one superblock was bad, and is restored from the other");
+    engine_->report_damage("one superblock was bad, and is restored from the other");
+  if (pool.start() != Start::Fresh) {
+    for (const std::string& finding : bad_words) engine_->report_damage(finding);
+  }
   if (pool.quarantined_bytes() != 0) {
     engine_->log(
         Severity::Warning,

@@ -22,6 +22,21 @@ bool run_fits(const char* base, const Geometry& geometry, const std::vector<bool
 
 }  // namespace
 
+std::vector<std::string> damaged_state_words(std::span<const char> pool) {
+  std::vector<std::string> damage;
+  if (pool.size() < raw(kLanesOffset)) return damage;
+  for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
+    if (state_offset(State{i}, 0) == kOwnerOffset) continue;
+    for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+      const Offset at = state_offset(State{i}, copy);
+      const Word word = load_word(pool.data() + raw(at));
+      if (word != 0 && !unseal_marked(word, i))
+        damage.push_back(fmt::format("the state word at offset {} is bad", raw(at)));
+    }
+  }
+  return damage;
+}
+
 Survey::Survey(const char* base, const std::vector<bool>& quarantined, SlotMap& map)
     : db_of(map.geometry().chunks(), kNoDb) {
   for (Db db = 0; db <= kSystemDb; ++db) {

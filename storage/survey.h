@@ -21,6 +21,9 @@ struct Survey {
   std::vector<std::string> damage;
 };
 
+// A line for each copy of a state word that is neither zero nor sealed.
+std::vector<std::string> damaged_state_words(std::span<const char> pool);
+
 struct FoundExtent {
   SlotRef owner;
   std::uint32_t sequence;
