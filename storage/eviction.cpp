@@ -132,7 +132,9 @@ std::uint64_t Reclaimer::judge_probationer(bool may_evict) {
   note_outcome(wanted);
   if (wanted || !may_evict) {
     claim.entry->clear(Entry::kProbation);
-    if (wanted) claim.entry->set_frequency(claim.entry->frequency() - 1);
+    // A burst of use says little about the future, but enough not to lose the key to a scan.
+    if (claim.entry->frequency() > 1) claim.entry->set(Entry::kProven);
+    claim.entry->set_frequency(0);
     return 0;
   }
   engine_.ghosts.add(ticket.hash());
@@ -152,9 +154,15 @@ std::uint64_t Reclaimer::judge_under_hand(Policy policy, bool forced, std::uint6
   const std::uint64_t tolerated = passed_over / kPatience;
   if (policy == Policy::AllKeys || policy == Policy::Volatile) {
     if (entry.has(Entry::kProbation) && tolerated <= Entry::kMaxFrequency) return 0;
+    if (forced && (entry.frequency() > 1 || entry.has(Entry::kProven))) {
+      if (hand_turn_ % kTurnsPerForcedAging != 0) return 0;
+      entry.set_frequency(entry.has(Entry::kProven) ? std::max(entry.frequency(), 2U)
+                                                    : entry.frequency() - 1);
+      entry.clear(Entry::kProven);
+      return 0;
+    }
     if (entry.frequency() > tolerated) {
-      if (!forced || entry.frequency() == 1 || hand_turn_ % kTurnsPerForcedAging == 0)
-        entry.set_frequency(entry.frequency() - 1);
+      entry.set_frequency(entry.frequency() - 1);
       return 0;
     }
   } else if (policy != Policy::VolatileTtl && tolerated == 0 && worker_.random.below(4) != 0) {

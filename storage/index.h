@@ -16,11 +16,12 @@
 namespace dewar::storage {
 
 using Tag = std::uint32_t;
-inline constexpr unsigned kTagBits = 23;
+inline constexpr unsigned kTagBits = 22;
 
-// | tag 23 | on probation | hot | unverified | frequency 2 | a SlotRef, or a hot copy's handle 36 |
+// | tag 22 | flags 4 | frequency 2 | a SlotRef, or a hot copy's handle 36 |
 class Entry {
  public:
+  static constexpr std::uint64_t kProven = std::uint64_t{1} << 41;  // much used on probation
   static constexpr std::uint64_t kProbation = std::uint64_t{1} << 40;
   static constexpr std::uint64_t kHot = std::uint64_t{1} << 39;
   static constexpr std::uint64_t kUnverified = std::uint64_t{1} << 38;  // never together with kHot

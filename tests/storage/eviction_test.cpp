@@ -51,10 +51,14 @@ TEST_CASE("room follows the workload from one value size to the next") {
 TEST_CASE("a scan over cold keys leaves the hot set in place") {
   StoreFixture fixture(kSmallPool);
   Client& client = fixture.open();
-  write_keys(client, "hot", 2000, 1000);
-  for (int pass = 0; pass < 3; ++pass) count_keys(client, "hot", 2000, Touch::Read);
+  // In a pool that is already full, the hot keys start on probation.
+  const bool full = GENERATE(false, true);
+  const std::uint64_t hot = full ? 500 : 2000;
+  if (full) write_keys(client, "filler", 2 * kSmallPool / 1000, 1000);
+  write_keys(client, "hot", hot, 1000);
+  for (int pass = 0; pass < 3; ++pass) count_keys(client, "hot", hot, Touch::Read);
   CHECK(write_keys(client, "cold", 4 * kSmallPool / 1000, 1000) == 0);
-  CHECK(count_keys(client, "hot", 2000) >= 1980);
+  CHECK(count_keys(client, "hot", hot) >= hot * 97 / 100);
 }
 
 TEST_CASE("old keys that nobody reads give way to new ones") {

@@ -10,6 +10,7 @@
 #include "storage/store.h"
 #include "storage/txn.h"
 #include "tests/support/files.h"
+#include "tests/support/patterns.h"
 
 namespace dewar::test {
 
@@ -18,17 +19,6 @@ class ManualClock final : public storage::Clock {
   [[nodiscard]] storage::Millis now() const override { return time; }
   std::atomic<storage::Millis> time{1'800'000'000'000};
 };
-
-// Different for each seed, at every position.
-inline std::string pattern(std::size_t size, std::uint64_t seed) {
-  std::string bytes(size, '\0');
-  for (std::size_t at = 0; at < size; at += 8) {
-    const std::uint64_t word = (seed + 1) * 0x9E3779B97F4A7C15 + at * 0xBF58476D1CE4E5B9;
-    std::char_traits<char>::copy(&bytes[at], reinterpret_cast<const char*>(&word),
-                                 std::min<std::size_t>(8, size - at));
-  }
-  return bytes;
-}
 
 // One transaction a call.
 class Client : public storage::Listener {
