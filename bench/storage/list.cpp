@@ -20,7 +20,7 @@ void list_step(storage::Session& session, const storage::Key& key, const std::st
   const Item item = txn.find(0, key);
   const List& list = txn.view<List>(item);
   std::size_t at = 0;
-  list.walk(0, list.size(), Order::Ascending,
+  list.walk(0, list.size(), Order::Forward,
             [&](std::string_view element) { return element < number && ++at != 0; });
   const bool present = at < list.size() && list.at(at) == number;
   if (kind == 0 && !present) txn.edit<List>(item).insert(at, number);
