@@ -18,6 +18,11 @@ void subscribe(Context& c) {
   if (kKind == Subscription::Shard && c.in_exec()) {
     return c.reply.error("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client");
   }
+  std::size_t bytes = c.client().topic_bytes;
+  for (const std::string_view topic : c.args.subspan(1)) bytes += name_footprint(topic);
+  if (bytes > c.settings().client_query_buffer_limit) {
+    return c.reply.error("ERR the subscriptions are larger than client-query-buffer-limit");
+  }
   for (const std::string_view topic : c.args.subspan(1)) {
     c.server().hub().pubsub.subscribe(c.client(), kKind, topic);
     confirm_subscription(c, kKind, topic);

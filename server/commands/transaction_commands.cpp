@@ -26,6 +26,12 @@ void discard(Context& c) {
 
 void watch(Context& c) {
   if (c.client().in_multi) return c.reply.error("ERR WATCH inside MULTI is not allowed");
+  std::size_t bytes = c.client().watched_bytes;
+  for (const std::string_view key : c.args.subspan(1)) bytes += name_footprint(key);
+  if (bytes > c.settings().client_transaction_limit) {
+    c.client().watch_broken = true;  // an EXEC that was sent along with this must not run unguarded
+    return c.reply.error("ERR the watched keys are larger than client-transaction-limit");
+  }
   c.dispatcher().watch(c);
   c.reply.ok();
 }

@@ -97,9 +97,11 @@ const Setting kClientSettings[] = {
     {"proto-max-inline-len", AnyTime, size<&S::proto_max_inline_len, kKiB, kGiB>(),
      "The longest inline command."},
     {"client-query-buffer-limit", AnyTime, size<&S::client_query_buffer_limit, kMiB>(),
-     "Input that one client may have waiting."},
+     "Input that one client may have waiting, and the names that it may subscribe to."},
     {"client-transaction-limit", AnyTime, size<&S::client_transaction_limit, kKiB>(),
-     "What one client may queue between MULTI and EXEC."},
+     "What one client may queue between MULTI and EXEC, and what it may WATCH."},
+    {"client-reply-backlog", AnyTime, size<&S::client_reply_backlog>(),
+     "A client's requests wait while this much of its replies is unsent. 0 never holds them."},
     {"client-output-buffer-limit", AnyTime, kOutputLimitsCodec,
      "Drop a client of class normal or pubsub whose unsent replies pass the hard size, or stay past "
      "the soft size for so many seconds. 0 is no limit."},

@@ -79,6 +79,11 @@ class StoredRequest {
   std::vector<std::string_view> args_;
 };
 
+// About what it costs to remember a watched key or a subscription, in a client and in a table.
+[[nodiscard]] constexpr std::size_t name_footprint(std::string_view name) {
+  return 2 * name.size() + 256;
+}
+
 enum class Subscription : std::uint8_t { Channel, Pattern, Shard };
 enum class ReplyMode : std::uint8_t { On, Off, SkipNext };
 
@@ -155,11 +160,13 @@ struct Client : std::enable_shared_from_this<Client> {
   Relaxed<std::size_t> queued_count;
   Relaxed<std::size_t> queued_bytes;
   std::set<std::pair<storage::Db, std::string>> watched;
+  std::size_t watched_bytes = 0;
   std::atomic<bool> watch_broken{false};  // set by writers, who hold the key's lock
 
   // By Subscription.
   std::array<std::set<std::string, std::less<>>, 3> topics;
   std::array<Relaxed<std::uint32_t>, 3> subscription_counts;
+  std::size_t topic_bytes = 0;
 
   Relaxed<ClientId> redirect;
   Relaxed<bool> redirect_broken;  // set by writers

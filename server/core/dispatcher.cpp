@@ -107,9 +107,10 @@ void Dispatcher::prepare(const Client& client, std::span<Request> requests) {
     const storage::Key key = session_.key(request.args[at.first]);
     request.hashed_position = at.first;
     request.hash = key.hash;
-    if (count < kMaxPrefetched) lookups_[count++] = {client.db, key, command->has(kWrite)};
+    const bool writes = command->has(kWrite);
+    if (count < kMaxPrefetched) lookups_[count++] = {client.db, key, writes};
     for (int i = at.first + at.step; i <= last && count < kMaxPrefetched; i += at.step) {
-      lookups_[count++] = {client.db, session_.key(request.args[i]), command->has(kWrite)};
+      lookups_[count++] = {client.db, session_.key(request.args[i]), writes};
     }
   }
   // One key alone has nothing to overlap with.
@@ -420,18 +421,19 @@ bool Dispatcher::serve_waiter(const ReadyKey& key, Waiter& waiter) {
     claimed = item.type == waiter.type && hub_.waiters.claim(waiter);
     if (claimed) command.handler(c);
   };
-  const auto before_unlock = [&] {
-    effects_.apply(waiter.client.get());
-    if (!std::exchange(block_, std::nullopt)) return;
-    claimed = false;
-    hub_.waiters.put_back(waiter);
-  };
-  transact(c, command.flags, body, before_unlock);
-  if (claimed) {
+  const auto answer = [&] {
+    if (!std::exchange(claimed, false)) return;
+    if (std::exchange(block_, std::nullopt)) return hub_.waiters.put_back(waiter);
     note_if_error(command, encoded.view());
     effects_.hold_mail();
     hub_.waiters.finish(waiter, encoded.view());
-  }
+  };
+  // The reply goes before any message that the command causes, as it would have without the wait.
+  transact(c, command.flags, body, [&] {
+    answer();
+    effects_.apply(waiter.client.get());
+  });
+  answer();
   return exists;
 }
 

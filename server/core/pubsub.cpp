@@ -32,6 +32,7 @@ void send_to_subscribers(const std::unordered_set<Client*>& subscribers,
 void PubSub::subscribe(Client& client, Subscription kind, std::string_view topic) {
   const auto index = static_cast<std::size_t>(kind);
   if (!client.topics[index].emplace(topic).second) return;
+  client.topic_bytes += name_footprint(topic);
   recount_subscriptions(client);
   const std::lock_guard lock(mutex_);
   find_or_add(tables_[index], topic).insert(&client);
@@ -50,6 +51,7 @@ void PubSub::unsubscribe(Client& client, Subscription kind, std::string_view top
       if (found->second.empty()) tables_[index].erase(found);
     }
   }
+  client.topic_bytes -= name_footprint(topic);
   client.topics[index].erase(own);
   recount_subscriptions(client);
 }

@@ -8,13 +8,14 @@ namespace dewar::server {
 
 void Watches::add(Client& client, storage::Db db, std::string_view key, bool exists) {
   if (!client.watched.emplace(db, key).second) return;
+  client.watched_bytes += name_footprint(key);
   const std::lock_guard lock(mutex_);
   find_or_add(watches_, key).push_back({&client, db, exists});
   filter_.add(key);
 }
 
 void Watches::clear(Client& client) {
-  if (client.watched.empty()) return;
+  if (client.watched.empty() && !client.watch_broken) return;
   const std::lock_guard lock(mutex_);
   for (const auto& [db, key] : client.watched) {
     filter_.remove(key);
@@ -24,6 +25,7 @@ void Watches::clear(Client& client) {
     if (found->second.empty()) watches_.erase(found);
   }
   client.watched.clear();
+  client.watched_bytes = 0;
   client.watch_broken = false;
 }
 

@@ -132,10 +132,9 @@ void Worker::attend(Connection& connection) {
 
 void Worker::abandon(Connection& connection, std::string_view why) {
   log::warning("Closing client {} at {}: {}", connection.id, connection.origin.address, why);
-  if (std::exchange(connection.executing, false)) {
-    workspace().output.release();
-    if (!dispatcher_.commits_in_groups()) static_cast<void>(dispatcher_.end_batch());
-  }
+  // If its turn was cut short, the next client must not inherit its replies.
+  connection.executing = false;
+  workspace().output.release();
   close(connection);
 }
 
