@@ -22,6 +22,7 @@
 
 #include "storage/hashing.h"
 #include "storage/persister.h"
+#include "storage/slot_map.h"
 #include "storage/store.h"
 
 namespace dewar::storage {
@@ -82,6 +83,32 @@ std::string folder_of(const std::string& path) {
   return slash == 0 ? "/" : path.substr(0, slash);
 }
 
+// Only whole lines are stored, so none has to be read first or flushed afterwards.
+void stream_lines(char* to, std::span<const std::string_view> parts) {
+  const auto stream = [&to](const char* from, std::size_t size) {
+    pmem_memcpy(to, from, size, PMEM_F_MEM_NODRAIN | PMEM_F_MEM_NONTEMPORAL);
+    to += size;
+  };
+  std::array<char, kCacheLine> line{};
+  std::size_t filled = 0;
+  for (std::string_view part : parts) {
+    while (!part.empty()) {
+      const bool whole_lines = filled == 0 && part.size() >= kCacheLine;
+      const std::size_t size = whole_lines ? part.size() / kCacheLine * kCacheLine
+                                           : std::min(part.size(), kCacheLine - filled);
+      if (whole_lines) {
+        stream(part.data(), size);
+      } else {
+        std::memcpy(&line[filled], part.data(), size);
+        filled = (filled + size) % kCacheLine;
+        if (filled == 0) stream(line.data(), kCacheLine);
+      }
+      part.remove_prefix(size);
+    }
+  }
+  if (filled != 0) stream(line.data(), kCacheLine);
+}
+
 class MappedMedium final : public Medium {
  public:
   MappedMedium(const std::string& path, Access access, std::uint64_t new_size)
@@ -102,11 +129,15 @@ class MappedMedium final : public Medium {
     if (writer.durability() == Durability::Flush) pmem_flush(base_ + raw(at), size);
   }
 
-  void copy(const Persister& writer, Offset at, const void* from, std::size_t size) override {
-    if (writer.durability() == Durability::Flush && size >= kStreamingCopyBytes) {
-      pmem_memcpy_nodrain(base_ + raw(at), from, size);
+  void copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+            std::size_t room) override {
+    const bool flushes = writer.durability() == Durability::Flush;
+    if (flushes && room >= kLineAlignedSlotBytes && (raw(at) | room) % kCacheLine == 0) {
+      stream_lines(base_ + raw(at), parts);
+    } else if (flushes && parts.size() == 1 && room >= kStreamingCopyBytes) {
+      pmem_memcpy_nodrain(base_ + raw(at), parts[0].data(), parts[0].size());
     } else {
-      Medium::copy(writer, at, from, size);
+      Medium::copy(writer, at, parts, room);
     }
   }
 
@@ -377,9 +408,9 @@ class VolatileMedium final : public Medium {
 
 }  // namespace
 
-void Medium::copy(const Persister& writer, Offset at, const void* from, std::size_t size) {
-  std::memcpy(bytes().data() + raw(at), from, size);
-  stored(writer, at, size);
+void Medium::copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+                  std::size_t /*room*/) {
+  stored(writer, at, join_at(bytes().data() + raw(at), parts));
 }
 
 std::unique_ptr<Medium> open_medium(const std::string& path, Access access,

@@ -72,8 +72,10 @@ class Medium {
 
   // `writer` has stored to this range, or wants it persisted at its next barrier.
   virtual void stored(const Persister& writer, Offset at, std::size_t size) = 0;
-  // A memcpy and stored() in one, which persistent memory can do around the cache.
-  virtual void copy(const Persister& writer, Offset at, const void* from, std::size_t size);
+  // Copies `parts` one after another, then as stored(). Persistent memory can do that around the
+  // cache, and may then overwrite what follows them, up to `room`.
+  virtual void copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+                    std::size_t room);
   // Returns once all that `writer` has stored is durable. It lies in [begin, end).
   [[nodiscard]] virtual bool barrier(const Persister& writer, Barrier why, Offset begin,
                                      Offset end) = 0;

@@ -15,6 +15,16 @@ inline Word load_word(const char* address) {
   return __atomic_load_n(reinterpret_cast<const Word*>(address), __ATOMIC_ACQUIRE);
 }
 
+// Returns the number of bytes.
+inline std::size_t join_at(char* to, std::span<const std::string_view> parts) {
+  std::size_t size = 0;
+  for (const std::string_view part : parts) {
+    if (!part.empty()) std::memcpy(to + size, part.data(), part.size());
+    size += part.size();
+  }
+  return size;
+}
+
 class Persister {
  public:
   // `failed` is shared by the pool's persisters. Once it is set none of them stores a word again,
@@ -45,16 +55,19 @@ class Persister {
     return done;
   }
 
-  void write(Offset at, const void* from, std::size_t size) {
-    if (size == 0) return;
+  // Writes `parts` one after another. The rest of the `room` bytes may be overwritten too.
+  void fill(Offset at, std::span<const std::string_view> parts, std::size_t room) {
     if (!reports_) {
-      std::memcpy(base_ + raw(at), from, size);
-    } else if (!failed()) {
-      medium_.copy(*this, at, from, size);
-      widen(at, size);
+      join_at(base_ + raw(at), parts);
+    } else if (room != 0 && !failed()) {
+      medium_.copy(*this, at, parts, room);
+      widen(at, room);
     }
   }
-  void write(Offset at, std::string_view bytes) { write(at, bytes.data(), bytes.size()); }
+  void write(Offset at, std::string_view bytes) { fill(at, {&bytes, 1}, bytes.size()); }
+  void write(Offset at, const void* from, std::size_t size) {
+    write(at, {static_cast<const char*>(from), size});
+  }
 
   void zero(Offset at, std::size_t size) {
     if (reports_ && failed()) return;

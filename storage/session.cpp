@@ -8,21 +8,6 @@ namespace {
 
 constexpr std::uint64_t kPrefetchedBytes = 256;
 
-void prefetch_record(const Engine& engine, Entry entry, bool writes) {
-  const char* record = nullptr;
-  std::uint64_t bytes = 2 * kCacheLine + 32;
-  if (entry.has(Entry::kHot)) {
-    record = engine.hot.record(entry) - sizeof(Word);
-  } else {
-    const SlotRef head{entry.target()};
-    record = engine.base + raw(engine.map.offset(head));
-    bytes = std::min(engine.map.capacity(head), kPrefetchedBytes);
-    if (writes) __builtin_prefetch(engine.base + raw(engine.map.word_offset(head)), 1);
-  }
-  for (std::uint64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(record + at);
-  __builtin_prefetch(record + bytes - 1);
-}
-
 }  // namespace
 
 Session::Session(Store& store, Listener* listener)
@@ -58,13 +43,7 @@ void Session::prefetch(std::span<const Lookup> lookups) {
     place.shard.index.prefetch(place.tag);
     if (lookup.writes) engine.ghosts.prefetch(lookup.key.hash);
   }
-  for (const Lookup& lookup : lookups) {
-    const Place place = engine.place(lookup.db, lookup.key.hash);
-    if (!place.shard.lock.try_lock(worker.holder)) continue;
-    if (const Entry entry = *place.shard.index.seek(place.tag); entry.matches(place.tag))
-      prefetch_record(engine, entry, lookup.writes);
-    place.shard.lock.unlock();
-  }
+  for (const Lookup& lookup : lookups) worker.prefetch_record(lookup, kPrefetchedBytes);
   if (!worker.in_batch) worker.leave();
 }
 

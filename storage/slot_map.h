@@ -14,6 +14,8 @@ using ClassId = std::uint8_t;
 inline constexpr ClassId kRunClass = 254;
 inline constexpr ClassId kNoClass = 255;
 
+inline constexpr std::uint32_t kLineAlignedSlotBytes = 1024;
+
 struct SizeClass {
   std::uint32_t slot_bytes;
   std::uint32_t slots;
@@ -79,14 +81,17 @@ class SlotMap {
     const std::uint32_t chunk = geometry_.chunk_bytes();
     const std::uint32_t pieces_per_chunk = chunk >= (1U << 16) ? 16 : 4;
     for (std::uint32_t bytes = kMinSlotBytes; bytes <= chunk - kWordAreaAlignment;) {
+      // Whole cache lines, for slots that are worth writing around the cache.
+      const std::uint32_t unit = bytes >= kLineAlignedSlotBytes ? kCacheLine : 8;
+      bytes = static_cast<std::uint32_t>(round_up(bytes, unit));
       const std::uint32_t slots = slots_in_chunk(chunk, bytes);
       const auto words =
           static_cast<std::uint32_t>(round_up(slots * sizeof(Word), kWordAreaAlignment));
-      bytes = (chunk - words) / slots / 8 * 8;
+      bytes = (chunk - words) / slots / unit * unit;
       by_size_.resize(bytes / 8 + 1, static_cast<ClassId>(classes_.size()));
       classes_.push_back({bytes, slots, words});
       if (slots >= pieces_per_chunk) piece_bytes_ = bytes;
-      bytes += slots > 32 ? std::max(8U, bytes / 16 / 8 * 8) : 8;
+      bytes += slots > 32 ? std::max(unit, bytes / 16 / unit * unit) : 8;
     }
   }
 

@@ -113,7 +113,8 @@ class TxnCore {
   void give_back(std::span<const Extent> extents);
   void own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
                    std::size_t first);
-  void write_head(SlotRef head, const RecordHeader& header, std::string_view key, Millis expiry);
+  void write_head(SlotRef head, const RecordHeader& header, std::string_view key, Millis expiry,
+                  std::string_view body);
   std::uint64_t pinned_bytes();
 
   Status status_ = Status::Ok;

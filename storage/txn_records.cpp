@@ -16,13 +16,20 @@ Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Mill
   RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), Type::String,
                       draft.extents.empty() ? std::uint8_t{0} : RecordHeader::kSpread,
                       static_cast<std::uint32_t>(value.size())};
+  // A long value hides the wait for what install() will need, if no batch has prefetched it.
+  const bool slow = value.size() >= kLineAlignedSlotBytes;
+  if (slow) {
+    const Place at = engine.place(db, key.hash);
+    at.shard.index.prefetch(at.tag);
+    __builtin_prefetch(engine.base + raw(engine.map.word_offset(draft.head)), 1);
+  }
   header.checksum = record_checksum(header, key.hash, xxh3(value));
-  write_head(draft.head, header, key.name, expiry);
-  const std::uint32_t body = kPlainKeyOffset + header.key_bytes;
-  if (draft.extents.empty()) {
-    worker.out.write(engine.map.offset(draft.head) + body, value);
-  } else {
-    Body(engine.map, draft.head, body, &draft.extents).write(worker.out, 0, value);
+  if (slow) worker.prefetch_record({db, key, true}, kCacheLine);
+  write_head(draft.head, header, key.name, expiry,
+             draft.extents.empty() ? value : std::string_view());
+  if (!draft.extents.empty()) {
+    Body(engine.map, draft.head, kPlainKeyOffset + header.key_bytes, &draft.extents)
+        .write(worker.out, 0, value);
   }
   return Status::Ok;
 }
@@ -36,7 +43,7 @@ Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view 
   RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), type, RecordHeader::kLogged,
                       0};
   header.checksum = record_checksum(header, key.hash, 0);
-  write_head(draft.head, header, key.name, expiry);
+  write_head(draft.head, header, key.name, expiry, {});
   worker.out.store(engine.map.offset(draft.head) + kLengthOffset, seal_marked(length, kLengthSalt));
   Body(engine.map, draft.head, kLoggedKeyOffset + header.key_bytes, &draft.extents)
       .write_frame(worker.out, 0, header.checksum, changes);
@@ -44,14 +51,15 @@ Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view 
 }
 
 void TxnCore::write_head(SlotRef head, const RecordHeader& header, std::string_view key,
-                         Millis expiry) {
-  const Offset at = engine.map.offset(head);
-  std::array<char, kPlainKeyOffset> fixed{};
+                         Millis expiry, std::string_view body) {
+  std::array<char, kLoggedKeyOffset> fixed{};
   const Word deadline = expiry_word(expiry);
   std::memcpy(fixed.data(), &deadline, sizeof deadline);
   std::memcpy(&fixed[kRecordHeaderOffset], &header, sizeof header);
-  worker.out.write(at, fixed.data(), fixed.size());
-  worker.out.write(at + Record::key_offset(header.flags == RecordHeader::kLogged), key);
+  const std::array parts{
+      std::string_view(fixed.data(), Record::key_offset(header.flags == RecordHeader::kLogged)),
+      key, body};
+  worker.out.fill(engine.map.offset(head), parts, engine.map.capacity(head));
 }
 
 Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,

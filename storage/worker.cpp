@@ -86,6 +86,25 @@ bool Worker::commit_settled() {
   return true;
 }
 
+void Worker::prefetch_record(const Lookup& lookup, std::uint64_t bytes) const {
+  const Place place = engine.place(lookup.db, lookup.key.hash);
+  if (!place.shard.lock.try_lock(holder)) return;
+  const Entry entry = *place.shard.index.seek(place.tag);
+  const char* record = entry.matches(place.tag) ? record_of(entry) : nullptr;
+  if (record != nullptr && entry.has(Entry::kHot)) {
+    record -= sizeof(Word);  // the copy's SlotRef
+    bytes = std::min<std::uint64_t>(bytes, 2 * kCacheLine + 32);
+  } else if (record != nullptr) {
+    const SlotRef head{entry.target()};
+    bytes = std::min(bytes, engine.map.capacity(head));
+    if (lookup.writes) __builtin_prefetch(engine.base + raw(engine.map.word_offset(head)), 1);
+  }
+  place.shard.lock.unlock();
+  if (record == nullptr) return;
+  for (std::uint64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(record + at);
+  __builtin_prefetch(record + bytes - 1);
+}
+
 Entry* Worker::entry_for(const Shard& shard, Tag tag, SlotRef head) const {
   for (Entry* entry = shard.index.seek(tag); entry->matches(tag); ++entry) {
     if (engine.hot.slot_of(*entry) == head) return entry;

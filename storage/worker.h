@@ -61,6 +61,9 @@ class Worker {
   }
   void forget_time() { now_ = 0; }
 
+  // Starts loading up to `bytes` of a key's record. It needs the gate, and never waits.
+  void prefetch_record(const Lookup& lookup, std::uint64_t bytes) const;
+
   // These need the shard's lock.
   [[nodiscard]] Entry* entry_for(const Shard& shard, Tag tag, SlotRef head) const;
   [[nodiscard]] const char* record_of(Entry entry) const {
