@@ -132,7 +132,7 @@ class Reclaimer {
 
 // For a word that may be overwritten while it is read. What it says is only a hint until a Claim
 // has confirmed it.
-[[gnu::no_sanitize("thread")]] inline Word peek_word(const char* address) {
+__attribute__((no_sanitize("thread"))) inline Word peek_word(const char* address) {
   return *reinterpret_cast<const volatile Word*>(address);
 }
 

@@ -202,7 +202,7 @@ bool Dispatcher::transact(Context& c, std::uint32_t flags, Body body, BeforeUnlo
     if (effects_.empty() && !block_ && !c.observed()) {
       status = txn.commit();
     } else {
-      status = txn.commit([this, &before_unlock] { before_unlock(); });
+      status = txn.commit([&before_unlock] { before_unlock(); });
     }
   });
   c.txn_ = nullptr;
