@@ -92,8 +92,11 @@ class SlotMap {
       classes_.push_back({bytes, slots, words});
       if (slots >= pieces_per_chunk) piece_bytes_ = bytes;
       // Pages and other powers of two, with their header and a short key, get a class that fits.
-      const std::uint32_t power = std::max(std::bit_floor(bytes), kLineAlignedSlotBytes);
-      const std::uint32_t fitted = (power + kCacheLine > bytes ? power : 2 * power) + kCacheLine;
+      const std::uint32_t power = std::bit_floor(bytes);
+      const std::uint32_t fitted =
+          bytes < kLineAlignedSlotBytes
+              ? kLineAlignedSlotBytes
+              : (power + kCacheLine > bytes ? power : 2 * power) + kCacheLine;
       bytes = std::min(fitted, bytes + (slots > 32 ? std::max(unit, bytes / 16 / unit * unit) : 8));
     }
   }
