@@ -16,7 +16,7 @@ from collections import deque
 from contextlib import ExitStack
 
 import grammar
-from rules import Rules, shape, without_negative_zero
+from rules import Rules, name_of, shape, without_negative_zero
 from servers import Connection, Reply, Server
 
 SKIPPED = 77  # the exit status that ctest is told to report so
@@ -142,8 +142,9 @@ class Round:
         self.require(ours == theirs, "the scans differ", ours, theirs)
 
     def transaction(self):
-        if self.words.chance(0.4):
-            watched = self.draw()
+        watched = self.draw()
+        # In Redis, PFCOUNT writes to the sketch.
+        if self.words.chance(0.4) and name_of(watched) != "PFCOUNT":
             keys = [word for word in watched if isinstance(word, grammar.KeyName)]
             self.check(["WATCH", self.words.key(), *keys])
             self.check(watched)

@@ -170,7 +170,8 @@ DATABASES_USED = 3
 INT64_MAX = 2**63 - 1
 NOT_INTEGERS = ["", "x", "1.5", " 1", "1 ", "+1", "01", "-0", "-", 2**63, -(2**63) - 1]
 EDGE_INTEGERS = [INT64_MAX, INT64_MAX - 1, -INT64_MAX, 2**31, -(2**31) - 1, 2**32, 2**53 + 1]
-NOT_REALS = ["", "x", "nan", " 1", "1 ", "1e", "--1", "1e99999"]
+# None overflows: Redis's next SORT would find errno still set, and refuse sound numbers.
+NOT_REALS = ["", "x", "nan", " 1", "1 ", "1e", "--1"]
 MEMBERS = [*"abcdef", "", 0, 1, 2, 3, -1, 10, "1.5", "007", 70000, 2**40, b"\xff\0\r\n", "m" * 70]
 FAMILIES = ["str", "counter", "text", "hash", "list", "set", "zset"]
 
@@ -353,7 +354,7 @@ class Words:
 
     def bound(self):
         usual = self.pick("-inf", "+inf", self.few(), f"({self.few()}", "0.5", 100)
-        return self.mostly(usual, ["x", "nan", "(x", "[1", "(inf", "1e400"])
+        return self.mostly(usual, ["x", "nan", "(x", "[1", "(inf"])
 
     def lex_bound(self):
         return self.mostly(self.pick("-", "+", "[a", "(a", "[d", "(1", "[", "(z"), ["a", "", "+a"])
