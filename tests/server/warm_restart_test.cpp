@@ -18,7 +18,7 @@ constexpr int kWarmKeys = 30'000;
 #endif
 
 // Pipelines a few hundred keys at a time.
-void for_each_warm_key(Connection& c, const std::function<void(int)>& send,
+void for_each_warm_key(const std::function<void(int)>& send,
                        const std::function<void(int)>& check) {
   for (int first = 0; first < kWarmKeys; first += 500) {
     for (int i = first; i < first + 500; ++i) send(i);
@@ -51,7 +51,6 @@ TEST_CASE("after kill -9 every key, value and deadline is right, and nothing tha
   {
     Connection c(server.port());
     for_each_warm_key(
-        c,
         [&](int i) {
           Words set{"SET", warm_key(i), warm_value(i)};
           if (is_brief(i)) set.insert(set.end(), {"PX", "200"});
@@ -74,7 +73,6 @@ TEST_CASE("after kill -9 every key, value and deadline is right, and nothing tha
   CHECK(c.info("pool_start") == "recovered");
   CHECK(c.info_number("pool_recovered_keys") >= kWarmKeys / 100 * 88);
   for_each_warm_key(
-      c,
       [&](int i) {
         c.send({"GET", warm_key(i)});
         c.send({"PEXPIRETIME", warm_key(i)});
