@@ -54,7 +54,7 @@ foreach(program dewar-server dewar cached-cat cached-find journal)
     add_dependencies(programs ${program})
   endif()
 endforeach()
-include(packaging/packaging.cmake)
+include(conf/packaging/packaging.cmake)
 
 if(DEWAR_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
   enable_testing()

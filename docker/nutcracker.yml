@@ -1,7 +1,8 @@
 dewar:
   listen: 0.0.0.0:22121
   redis: true
-  hash: fnv1a_64
+  # The default, fnv1a_64, sends keys that differ only at the end to the same node.
+  hash: md5
   hash_tag: "{}"
   distribution: ketama
   # A node's keys must stay on it while it is down. If they moved, the writes would go elsewhere,

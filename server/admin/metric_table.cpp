@@ -184,7 +184,7 @@ Metrics tier_metrics(Server& server, const Reading& now) {
        "Room given up after media errors."},
       {"pool_relocated_records", s.relocated, "pool_relocated_records_total",
        "Records moved to empty a sparse chunk."},
-      {"pool_syncs", s.syncs, "pool_syncs_total", "Syncs of the pool to its medium."},
+      {"pool_syncs", s.syncs, "pool_syncs_total", "Commits under pool-sync always."},
       {"dram_size", now.settings->dram_size, "dram_size_bytes", "The hot tier's budget."},
       {"dram_used", s.dram_used, "dram_used_bytes", "DRAM that the hot tier holds."},
       {"dram_keys", s.dram_keys, "dram_keys", "Keys with a copy in DRAM."},
@@ -253,17 +253,8 @@ Metrics command_metrics(Server& server, const Reading& now) {
 }
 
 Metrics error_metrics(Server& /*server*/, const Reading& now) {
-  // A script chooses its own error's code, so that may hold anything.
-  std::map<std::string, std::uint64_t> counts;
-  for (const auto& [raw, count] : now.stats.errors) {
-    std::string code = raw;
-    std::replace_if(
-        code.begin(), code.end(),
-        [](char c) { return std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-'; }, '_');
-    counts[code] += count;
-  }
   Metrics rows;
-  for (const auto& [code, count] : counts) {
+  for (const auto& [code, count] : now.stats.errors) {
     rows.push_back({"", count, fmt::format("errors_total{{code=\"{}\"}}", code),
                     help_if_first(rows, "Error replies, by their first word.")});
     rows.push_back({"errorstat_" + code, fmt::format("count={}", count)});

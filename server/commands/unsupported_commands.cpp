@@ -37,6 +37,7 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"transfers between servers", Group::Generic, "migrate"},
     {"modules", Group::Server, "module"},
     {"debugging commands", Group::Server, "debug pfdebug pfselftest"},
+    {"computer art", Group::Server, "lolwut"},
     {"cluster mode", Group::Cluster, "asking cluster restore-asking"},
 };
 

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <stdexcept>
@@ -40,7 +41,14 @@ Process::Process(const Words& argv, const Words& environment, std::string_view i
   std::vector<char*> arguments = c_strings(argv);
   arguments.push_back(nullptr);
   std::vector<char*> variables = c_strings(environment);
-  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string_view entry = *variable;
+    const auto replaces = [entry](const std::string& given) {
+      return entry.starts_with(given.substr(0, given.find('=') + 1));
+    };
+    if (std::none_of(environment.begin(), environment.end(), replaces))
+      variables.push_back(*variable);
+  }
   variables.push_back(nullptr);
 
   pid_ = fork();
