@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "server/config/settings.h"
 #include "server/lua/libraries.h"
 
 namespace dewar::server::lua {
@@ -27,6 +26,14 @@ ScriptCache::ScriptCache(std::string_view version) {
   lua_pushvalue(state, -1);
   expose_as_globals(state);
   globals_ = luaL_ref(state, LUA_REGISTRYINDEX);
+  vm_.collect();
+}
+
+void ScriptCache::set_limit(std::size_t bytes) {
+  if (bytes == vm_.limit()) return;
+  const Vm::Use use(vm_);
+  vm_.set_limit(bytes);
+  make_room(0, true);
   vm_.collect();
 }
 
@@ -61,7 +68,6 @@ const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source,
     return nullptr;
   }
 
-  vm_.set_limit(c.settings().lua_memory_limit);
   const Vm::Use use(vm_);
   // The collector rests meanwhile, so that the growth is the size of the code.
   lua_gc(vm_.state(), LUA_GCSTOP, 0);
@@ -115,7 +121,6 @@ void ScriptCache::flush() {
 void ScriptCache::run(Context& c, RunSpace& space, const Script& script, std::size_t keys) {
   Run run(c, space, {Language::Eval, script.sha.view(), script.flags});
   if (!run.admit()) return;
-  vm_.set_limit(c.settings().lua_memory_limit);
   const Vm::Use use(vm_);
   const std::size_t before = vm_.used();
   set_arguments(c.args.subspan(kFirstKeyArg, keys), c.args.subspan(kFirstKeyArg + keys));

@@ -23,7 +23,10 @@ class ScriptCache {
 
   explicit ScriptCache(std::string_view version);
 
-  // In either case. A result lasts until the next add() or flush().
+  // Call it before each use. A lower limit evicts scripts, which could otherwise take all of it.
+  void set_limit(std::size_t bytes);
+
+  // In either case. A result lasts until the next set_limit(), add() or flush().
   [[nodiscard]] const Script* find(std::string_view sha);
   // Compiles the source unless it is here already. Null, having answered, if it cannot.
   [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);

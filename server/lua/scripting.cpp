@@ -9,6 +9,13 @@ lua::Scripting::Scripting(Server& server)
     : scripts(server.settings().get()->compat_version),
       functions(server.settings().get()->compat_version) {}
 
+lua::Scripting& lua::Scripting::locked(Context& c) {
+  c.txn().lock();
+  auto& all = c.server().extension<Scripting>();
+  all.scripts.set_limit(c.settings().lua_memory_limit);
+  return all;
+}
+
 void lua::kill_script(Context& c, Language language) {
   const std::string_view error = c.server().extension<Scripting>().space.long_run.kill(language);
   error.empty() ? c.reply.ok() : c.reply.error(error);

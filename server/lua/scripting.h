@@ -13,10 +13,7 @@ struct Scripting final : Extension {
   explicit Scripting(Server& server);
 
   // For a kScript or kWholeStore command. It takes the lock that guards the members.
-  static Scripting& locked(Context& c) {
-    c.txn().lock();
-    return c.server().extension<Scripting>();
-  }
+  static Scripting& locked(Context& c);
 
   RunSpace space;
   ScriptCache scripts;

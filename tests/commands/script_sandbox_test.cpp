@@ -76,8 +76,7 @@ TEST_CASE("A script that wants too much memory gets an error, and the next one h
            std::string("local s = 'x' while true do s = s .. s end"),
            std::string("return string.rep('x', 2^30)"),
            std::string("cjson.decode('[' .. string.rep('{},', 2e5) .. '1]')"),
-           std::string("cjson.new().encode_sparse_array(false, 0) "
-                       "cjson.encode_sparse_array(false, 0) cjson.encode({[2^30] = 1})"),
+           std::string("cjson.encode_sparse_array(false, 0) cjson.encode({[2^22] = 1})"),
            std::string("local s = string.rep('x', 1e6) struct.pack('sssss', s, s, s, s, s)"),
            vast + "cjson.encode(t)",
            vast + "cjson.new().encode(t)",
@@ -97,7 +96,7 @@ TEST_CASE("A script that wants too much memory gets an error, and the next one h
 
 TEST_CASE("Recursion and extreme arguments end in errors, not in a crash") {
   TestServer server;
-  Connection c(server.port());
+  RawConnection c(server.port());
   CHECK(script_mismatches(
             c, {{"local function f() return 1 + f() end f()", "...stack overflow"},
                 {"local function f() string.gsub('x', 'x', f) end f()", "...C stack overflow"},

@@ -234,6 +234,13 @@ TEST_CASE("The script cache is bounded, and one-off scripts do not push out load
   }
   CHECK(c.info_number("number_of_cached_scripts") < 10);
   CHECK(c({"EVALSHA", last, "0"}) == ":100099");
+
+  REQUIRE(c("CONFIG SET lua-memory-limit 64mb") == "OK");
+  for (int i = 0; i < 40; ++i) {
+    c({"SCRIPT", "LOAD", "return #'" + std::string(100000 + i, 'y') + "'"});
+  }
+  REQUIRE(c("CONFIG SET lua-memory-limit 2mb") == "OK");
+  CHECK(c("EVAL 'return {1}' 0") == "[:1]");
 }
 
 }  // namespace dewar::test
