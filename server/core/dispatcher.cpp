@@ -212,7 +212,9 @@ bool Dispatcher::transact(Context& c, std::uint32_t flags, Body body, BeforeUnlo
   }
   if (status == storage::Status::Ok && thrown.empty() && failure_.empty()) [[likely]] {
     if (!effects_.empty()) effects_.apply(&c.client());
-    desk_.tally.changes += c.changes_;
+    // A command is one change, however many keys and events it has. EXEC and scripts sum theirs.
+    const bool sums = &c.command == exec_ || c.command.has(kScript);
+    desk_.tally.changes += sums ? c.changes_ : std::min(c.changes_, 1U);
     return true;
   }
   if (status == storage::Status::SyncFailed) server_.stop_for_failed_sync();
@@ -272,7 +274,7 @@ void Dispatcher::run_nested(Context& outer, Context& inner, std::uint32_t flags)
     if (inner.txn_ != nullptr) inner.txn_->settle();
     account(inner, start, TickClock::now() - began);
   });
-  outer.changes_ += inner.changes_;
+  outer.changes_ += std::min(inner.changes_, 1U);
   if (thrown.empty()) return;
   outer.fail(thrown);
   inner.reply.truncate(start);

@@ -200,13 +200,15 @@ TEST_CASE("MONITOR shows other connections' commands as quoted text", "[threads]
   CHECK_THAT(monitor.read(), EndsWith(R"([0 lua] "get" "k")"));
 }
 
-TEST_CASE("calls, failures and refusals are counted for each command") {
+TEST_CASE("calls, failures, refusals and changes are counted for each command") {
   TestServer server;
   Connection c(server.port());
   for (const char* line : {"SET k v", "INCR k", "INCR", "INCR n"}) c(line);
   CHECK_THAT(c.info("cmdstat_incr"),
              StartsWith("calls=2,") && EndsWith("rejected_calls=1,failed_calls=1"));
   CHECK(c.info("errorstat_ERR") == "count=2");
+  for (const char* line : {"RPUSH a x", "LMOVE a b LEFT LEFT"}) c(line);
+  CHECK(c.info("rdb_changes_since_last_save") == "4");
   CHECK(c("CONFIG RESETSTAT") == "OK");
   CHECK(c.info("cmdstat_incr").empty());
 }
