@@ -9,6 +9,9 @@ namespace {
 
 using Recovered = std::set<Contents>;
 
+// Enough to find the one harmful subset of a few stores.
+constexpr unsigned kManyCuts = 160;
+
 void check_needed(Barrier barrier, Disk::Kind kind, const Recovered& allowed, const Contents& harm,
                   const std::function<Recovered(Scenario&)>& scenario) {
   Scenario sound(kind);
@@ -28,7 +31,7 @@ TEST_CASE("a key's old word goes only once its new one is durable", "[teeth]") {
                  const auto left_out = std::exchange(pool.left_out, {});
                  put_all(*pool.session, {{"k", "old"}});
                  pool.left_out = left_out;
-                 return pool.crashing([&] { put_all(*pool.session, {{"k", "new"}}); });
+                 return pool.crashing([&] { put_all(*pool.session, {{"k", "new"}}); }, kManyCuts);
                });
 }
 
@@ -55,7 +58,7 @@ TEST_CASE("a discard that is cut short is finished, even if its reason has gone"
                  Recovered found;
                  pool.at_barrier = [&](Barrier /*why*/) {
                    pool.options.max_downtime = 0;
-                   found.merge(pool.after_power_cuts(64));
+                   found.merge(pool.after_power_cuts(kManyCuts));
                  };
                  pool.start();
                  pool.at_barrier = {};
@@ -67,7 +70,7 @@ TEST_CASE("a lane that a killed process committed is flushed before it is redone
   const Contents both{{"a", "1"}, {"b", "2"}};
   check_needed(Barrier::Inherit, Disk::Kind::Pmem, {both, {}}, {{"a", "1"}}, [&](Scenario& pool) {
     const Disk left = pool.killed_at(Barrier::LaneCommit, [&] { put_all(*pool.session, both); });
-    return pool.crashing([&] { pool.start(left); });
+    return pool.crashing([&] { pool.start(left); }, kManyCuts);
   });
 }
 
@@ -75,7 +78,7 @@ TEST_CASE("a redo is durable before its lane is retired", "[teeth]") {
   const Contents both{{"a", "1"}, {"b", "2"}};
   check_needed(Barrier::LaneApply, Disk::Kind::Pmem, {both}, {{"a", "1"}}, [&](Scenario& pool) {
     const Disk left = pool.killed_at(Barrier::LaneApply, [&] { put_all(*pool.session, both); });
-    return pool.crashing([&] { pool.start(left.after_losing_all_pending()); });
+    return pool.crashing([&] { pool.start(left.after_losing_all_pending()); }, kManyCuts);
   });
 }
 

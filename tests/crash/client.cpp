@@ -26,9 +26,7 @@ class RandomClient final : public Listener {
 
   void run() {
     while (life_.begin_step(worker_)) {
-      const Stats before = store_.stats();
       step();
-      if (store_.stats().relocated != before.relocated) life_.reach("relocation: head");
       life_.end_step(worker_);
     }
   }

@@ -89,7 +89,10 @@ class Life final : private Observer {
   unsigned steps_ = 0;
   unsigned unwatched_from_ = 0;  // steps that only age the pool
   unsigned unwatched_to_ = 0;
-  unsigned stepping_ = 0;  // a bit for each worker
+  unsigned stepping_ = 0;    // a bit for each worker
+  unsigned moved_head_ = 0;  // the same; it is rare enough to be watched in any step
+  std::uint64_t relocated_ = 0;
+  const Store* serving_ = nullptr;
   Scheduler scheduler_;
   std::vector<Debt> debts_;
   std::map<std::uint32_t, Word> formats_;  // the last that each table word held

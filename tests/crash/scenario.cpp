@@ -81,12 +81,12 @@ std::set<Contents> Scenario::after_power_cuts(unsigned count) {
   return found;
 }
 
-std::set<Contents> Scenario::crashing(const std::function<void()>& work) {
+std::set<Contents> Scenario::crashing(const std::function<void()>& work, unsigned count) {
   std::set<Contents> found;
-  at_barrier = [&](Barrier /*why*/) { found.merge(after_power_cuts()); };
+  at_barrier = [&](Barrier /*why*/) { found.merge(after_power_cuts(count)); };
   work();
   at_barrier = {};
-  found.merge(after_power_cuts());
+  found.merge(after_power_cuts(count));
   return found;
 }
 

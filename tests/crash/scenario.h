@@ -33,7 +33,7 @@ class Scenario final : private Observer {
   // The same for many power cuts at this moment.
   [[nodiscard]] std::set<Contents> after_power_cuts(unsigned count = 24);
   // The same at each barrier of `work`, and at its end.
-  [[nodiscard]] std::set<Contents> crashing(const std::function<void()>& work);
+  [[nodiscard]] std::set<Contents> crashing(const std::function<void()>& work, unsigned count = 24);
   // What kill -9 leaves if it comes just before the first such barrier of `work`.
   [[nodiscard]] Disk killed_at(Barrier why, const std::function<void()>& work);
 

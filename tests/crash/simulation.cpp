@@ -159,7 +159,9 @@ void Life::serve(Store& store) {
   const unsigned workers = one_in(3) ? 1 : kWorkers;
   for (unsigned worker = 0; worker < workers; ++worker)
     clients.emplace_back([this, &store, worker] { run_client(*this, store, worker); });
+  serving_ = &store;
   scheduler_.run(clients);
+  serving_ = nullptr;
 }
 
 bool Life::begin_step(unsigned worker) {
@@ -177,7 +179,8 @@ void Life::end_step(unsigned worker) {
     if (debt.workers == 0 && !sync_failed_) violate(debt.complaint);
   }
   if (watched()) check_images("a reply", 1);
-  if (one_in(2)) Scheduler::yield();
+  moved_head_ &= ~(1U << worker);
+  if (one_in(watched() ? 2 : 8)) Scheduler::yield();
 }
 
 void Life::acknowledge(unsigned worker) {
@@ -212,7 +215,7 @@ void Life::violate(const std::string& what) {
 
 bool Life::watched() const {
   return !legacy_ && history.outcome.violation.empty() &&
-         (steps_ <= unwatched_from_ || steps_ > unwatched_to_);
+         (steps_ <= unwatched_from_ || steps_ > unwatched_to_ || moved_head_ != 0);
 }
 
 bool Life::may_end() const {
@@ -226,13 +229,19 @@ void Life::after_store() {
 }
 
 Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Barrier> why) {
-  if (one_in(3)) Scheduler::yield();
+  const unsigned worker_bit = 1U << scheduler_.running();
+  if (serving_ != nullptr) {
+    const std::uint64_t relocated = serving_->stats().relocated;
+    if (std::exchange(relocated_, relocated) != relocated) moved_head_ |= worker_bit;
+  }
+  if (one_in(watched() ? 3 : 16)) Scheduler::yield();
   if (disk_.bypassed()) violate("a store bypassed the persister");
   if (watched()) {
     if (why) recognize(writer, *why);
     check_images(why ? fmt::format("barrier {}", static_cast<int>(*why)) : "a whole sync",
                  kImagesPerBarrier);
   }
+  if (why == Barrier::Retire || why == Barrier::LaneRetire) moved_head_ &= ~worker_bit;
   const std::optional<Plan::Omission>& omission = history.plan.omission;
   const bool omitted = omission && omission->barrier == why && omission->phase == phase_;
   if (may_end() && one_in(phase_ == Plan::Phase::Serving ? 20 : 4)) {
@@ -263,6 +272,8 @@ void Life::recognize(const Persister* writer, Barrier why) {
     return;
   }
   if (model.in_flight(0) && model.in_flight(1)) reach("two transactions at once");
+  if (why == Barrier::Publish && (moved_head_ >> scheduler_.running() & 1) != 0)
+    reach("relocation: head");
   if (why == Barrier::Release) reach("release of extents");
   for (const Disk::Pending& store : disk_.pending()) {
     if (store.writer != writer) continue;
@@ -321,6 +332,7 @@ void Life::check(Disk image, bool may_be_empty, const std::string& label) {
   plain.shape = history.shape;
   plain.clock = &clock;
   plain.limits.dram_bytes = 0;
+  plain.recovery_threads = one_in(100) ? 3 : 1;
   plain.log = [&](Severity /*severity*/, std::string_view line) { logged.append("; ") += line; };
   Digests seen{};
   try {
@@ -365,6 +377,10 @@ void simulate(const Plan& plan, Outcome& outcome) {
   history.pool_bytes = tiny_pool_bytes(16 + random.below(48));
   history.sizes = {random.below(40), 40 + random.below(180), 260 + random.below(700),
                    1024 + random.below(2500)};
+  if (random.below(3) == 0) {  // many heads to a chunk, in a pool that is soon full of them
+    history.sizes[2] = history.sizes[3] = 40 + random.below(180);
+    history.pool_bytes = tiny_pool_bytes(12 + random.below(12));
+  }
   const Disk::Kind drawn = random.below(5) < 3 ? Disk::Kind::Pmem : Disk::Kind::File;
   const Disk::Kind kind = plan.kind.value_or(drawn);
   Legacy legacy{random.below(2) == 0 ? Disk(kind, history.pool_bytes)

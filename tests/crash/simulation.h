@@ -1,6 +1,7 @@
 // One seed is one pool's history: it is created, and then lives through several processes that each
 // run random transactions and end in a clean stop, kill -9, a power cut or a failed sync. At their
 // barriers, also those of opening and recovery, crash images are made, recovered and checked.
+// Between its first steps and its last, a process may run many that only age the pool.
 #pragma once
 
 #include <map>

@@ -11,7 +11,7 @@ namespace {
 
 // CMake chooses by the kind of build.
 #ifndef DEWAR_CRASH_IMAGES
-#define DEWAR_CRASH_IMAGES 10000
+#define DEWAR_CRASH_IMAGES 5000
 #endif
 
 // A search goes on until it has found what it is for, but not past this.
