@@ -110,6 +110,7 @@ Stats Engine::stats() const {
   stats.pool_used = allocator.bytes_in_use();
   stats.quarantined_bytes = pool.quarantined_bytes();
   stats.dram_used = hot.bytes();
+  stats.pending_frees = hot.buried();
   stats.index_bytes = arena.bytes() + ghosts.bytes() + probation.size() * sizeof(Ticket);
   stats.max_keys = max_keys;
   stats.corrupt_records = damaged_.load();

@@ -54,6 +54,10 @@ class HotTier {
   void charge(std::int64_t bytes) { object_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
   // Leaves the freeing of something large to the background.
   void bury(std::shared_ptr<void> remains);
+  [[nodiscard]] std::size_t buried() const {
+    const std::lock_guard guard(lock_);
+    return buried_.size();
+  }
 
   // The rest need the gate, and no object may be in use by the caller.
   [[nodiscard]] bool over_budget() const {
@@ -122,7 +126,7 @@ class HotTier {
   std::unique_ptr<Writer[]> writers_ = std::make_unique<Writer[]>(kMaxSessions);
 
   alignas(kCacheLine) std::atomic<std::int64_t> object_bytes_{0};
-  alignas(kCacheLine) SpinLock lock_;  // guards the rest; taken after a Writer's
+  alignas(kCacheLine) mutable SpinLock lock_;  // guards the rest; taken after a Writer's
   std::deque<std::unique_ptr<Segment>> segments_;
   std::vector<std::uint32_t> free_ids_;
   std::uint32_t next_id_ = 0;

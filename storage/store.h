@@ -89,6 +89,7 @@ struct Stats {
   std::uint64_t quarantined_bytes = 0;
   std::uint64_t dram_used = 0;
   std::uint64_t dram_keys = 0;
+  std::uint64_t pending_frees = 0;  // large values and flushed databases, left to the background
   std::uint64_t index_bytes = 0;
   std::uint64_t max_keys = 0;
   // Counted since the store opened.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 
 #include "storage/record.h"
 
@@ -28,7 +29,9 @@ struct FoundExtent {
   SlotRef owner;
   std::uint32_t sequence;
   SlotRef slot;
-  friend auto operator<=>(const FoundExtent&, const FoundExtent&) = default;
+  bool operator<(const FoundExtent& other) const {
+    return std::tie(owner, sequence, slot) < std::tie(other.owner, other.sequence, other.slot);
+  }
 };
 
 // Calls keep() for each extent that continues a live owner's sequence, in order, and drop() for

@@ -103,6 +103,7 @@ Metrics memory_metrics(Server& server, const Reading& now) {
       {"maxmemory_policy", config::name(now.settings->maxmemory_policy)},
       {"mem_clients_normal", now.stats.client_buffer_bytes, "client_buffer_bytes", "Clients' buffers."},
       {"mem_allocator", storage::dram::allocator_name()},
+      {"lazyfree_pending_objects", now.store.pending_frees},
   };
 }
 

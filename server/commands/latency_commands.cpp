@@ -118,7 +118,8 @@ void write_histogram(proto::Writer& reply, const CommandStats& stats) {
   const auto& buckets = stats.histogram;
   reply.map(2);
   reply.bulk("calls");
-  reply.integer(std::accumulate(buckets.begin(), buckets.end(), std::int64_t{0}));
+  reply.integer(
+      static_cast<std::int64_t>(std::accumulate(buckets.begin(), buckets.end(), std::uint64_t{0})));
   reply.bulk("histogram_usec");
   reply.map(buckets.size() - std::count(buckets.begin(), buckets.end(), 0));
   std::int64_t below = 0;

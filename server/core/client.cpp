@@ -50,7 +50,7 @@ StoredRequest::StoredRequest(const Command& command, Args args) : command_(&comm
 
 std::size_t StoredRequest::footprint(Args args) {
   std::size_t total = sizeof(StoredRequest);
-  for (const std::string_view arg : args) total += sizeof arg + arg.size();
+  for (const std::string_view arg : args) total += sizeof(Args::value_type) + arg.size();
   return total;
 }
 

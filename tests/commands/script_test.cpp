@@ -174,8 +174,8 @@ TEST_CASE("A script over its time makes others BUSY, and no handler outlasts SCR
            "while true do redis.pcall('PING') end",
            "while true do xpcall(spin, spin) end",
            "while true do coroutine.resume(coroutine.create(spin)) end",
-           "coroutine.wrap(function() while true do coroutine.resume(coroutine.create(spin)) end "
-           "end)()",
+           ("coroutine.wrap(function() while true do coroutine.resume(coroutine.create(spin)) end "
+            "end)()"),
            "while true do pcall(load, spin) end",
            "table.sort({1, 2}, spin)",
            "pcall(spin) redis.call('SET', 'k', 'v')",
