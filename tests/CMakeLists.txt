@@ -55,6 +55,11 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT DEWAR_SANITIZE)
   target_compile_definitions(crash_test PRIVATE DEWAR_CRASH_IMAGES=100000)
 endif()
 
+# For the machine that scripts/test-dax boots.
+pkg_check_modules(PMEM REQUIRED IMPORTED_TARGET libpmem)
+add_executable(dax-probe dax/probe.cpp)
+target_link_libraries(dax-probe PRIVATE PkgConfig::PMEM)
+
 find_program(PYTHON3 python3)
 if(PYTHON3 AND TARGET dewar-server)
   add_test(NAME differential COMMAND ${PYTHON3} -B

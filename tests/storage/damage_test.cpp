@@ -31,7 +31,7 @@ Aftermath start_on_damage(PoolFile& pool) {
     first.lost = pool.lost_from(store);
     first.counted = store.stats().corrupt_records;
   }
-  REQUIRE(pool.check().findings == std::vector<std::string>());
+  REQUIRE(pool.check().damaged == 0);
   Store again(pool.options);
   REQUIRE(pool.lost_from(again) == first.lost);
   REQUIRE(again.stats().corrupt_records == 0);
@@ -228,7 +228,7 @@ TEST_CASE_METHOD(DamagedPool, "A damaged key can be written again") {
   }
   written["small:4"] = "0 1 0 new,";
   const Aftermath aftermath = start_on_damage(*this);
-  CHECK(aftermath.lost == Names());
+  CHECK(aftermath.lost.empty());
   CHECK(aftermath.counted == 0);
 }
 

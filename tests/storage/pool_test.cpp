@@ -34,7 +34,7 @@ void expect_start(PoolFile& pool, Start start) {
   Store store(pool.options);
   CHECK(name(store.report().start) == name(start));
   CHECK(store.report().recovered_keys == pool.written.size());
-  CHECK(pool.lost_from(store) == Names());
+  CHECK(pool.lost_from(store).empty());
 }
 
 // The keys stay gone at the start after that, which has no reason to discard anything.
@@ -355,7 +355,7 @@ TEST_CASE("Growing keeps every key, and the new room is used") {
   {
     Store store(pool.options);
     CHECK(store.stats().pool_size == size);
-    CHECK(pool.lost_from(store) == Names());
+    CHECK(pool.lost_from(store).empty());
     Session session(store);
     const std::string value(size / 2, 'v');
     CHECK(transact(session, [&](Txn& txn) { txn.put(0, session.key("new"), value); }) ==
@@ -364,7 +364,7 @@ TEST_CASE("Growing keeps every key, and the new room is used") {
   }
   pool.options.size = 0;
   expect_start(pool, Start::Recovered);
-  CHECK(pool.log == "");
+  CHECK(pool.log.empty());
 }
 
 TEST_CASE("grow refuses to shrink a pool, or to vouch for one that is not trusted") {

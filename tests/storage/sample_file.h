@@ -69,7 +69,8 @@ struct PoolFile {
       const auto original = written.find(entry.first);
       if (original == written.end() || *original != entry) wrong.insert(entry.first);
     }
-    REQUIRE(wrong == Names());
+    CAPTURE(wrong);
+    REQUIRE(wrong.empty());
     return lost;
   }
 

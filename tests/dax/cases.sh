@@ -1,0 +1,226 @@
+# shellcheck shell=dash
+# cases.sh BOOT CASE,CASE... Each case has a part for the first boot, which ends with the machine
+# being killed under its servers, and a part for the second.
+set -eu
+# shellcheck source=tests/dax/steps.sh
+. /steps.sh
+
+# Sets `region` to the number of the NVDIMM that has this many MiB.
+find_region() {
+  region=$(grep -lx $(($1 << 20)) /sys/bus/nd/devices/region*/size 2>/dev/null | tr -cd 0-9)
+  [ -n "$region" ]
+}
+
+make_namespace() {
+  wait_until test -e "/dev/pmem$region"
+  ndctl create-namespace -f -e "namespace$region.0" "$@" >/tmp/ndctl.log 2>&1
+}
+
+make_file_system() {
+  make-ext4 -q -F -b 4096 -O extent,has_journal -E nodiscard "$1" >/tmp/mke2fs.log 2>&1
+}
+
+# ---- Device DAX
+
+find_device() {
+  wait_until find_region 64
+  device=/dev/dax$region.0
+}
+
+devdax_1() {
+  find_device
+  make_namespace -m devdax -a 2M
+  wait_until test -c "$device"
+  refuses_a_foreign_device
+  explains_a_forbidden_device
+  start devdax --pool-path "$device"
+  expect "devdax: a blank device becomes a pool" \
+    "$(info devdax pool_medium pool_is_pmem pool_survives_power_loss pool_start)" "devdax 1 1 fresh"
+  fill devdax
+  keeps_a_second_server_off
+  freeze devdax
+}
+
+devdax_2() {
+  find_device
+  wait_until test -c "$device"
+  start devdax --pool-path "$device"
+  expect "devdax: recovers after the machine is killed" \
+    "$(info devdax pool_is_pmem pool_start pool_recovered_keys)" "1 recovered 584"
+  expect "devdax: every key is there" "$(keys devdax count)" "$all_there"
+  stop devdax
+  start devdax --pool-path "$device"
+  expect "devdax: starts clean after a stop" "$(info devdax pool_start)" clean
+  survives_poison devdax "$device"
+
+  # A device forgets emulated poison once it has signalled it. A tmpfs page stays poisoned, so here
+  # a start that touched the page again would die again.
+  start tmpfs --pool-path /tmp/tmpfs.pool --pool-size 16mb
+  fill tmpfs
+  survives_poison tmpfs /tmp/tmpfs.pool
+}
+
+refuses_a_foreign_device() {
+  local before
+  dax-probe fill "$device" 5000000 4096 88
+  before=$(dax-probe hash "$device")
+  expect_text "devdax: a foreign device is refused" "$(refusal --pool-path "$device")" \
+    "1 dewar-server: pool $device: it is not a Dewar pool and is not blank"
+  expect "devdax: and is untouched" "$(dax-probe hash "$device")" "$before"
+  dax-probe fill "$device" 5000000 4096 0
+}
+
+explains_a_forbidden_device() {
+  expect_text "devdax: a user who may not open the device is told what to do" \
+    "$(su nobody -c "$(which dewar-server) $(server_flags nobody) --pool-path $device" 2>&1)" \
+    "user 65534 may not open the device (owner 0, group 0, mode 600): chown it"
+}
+
+# A container has a node of its own for the device, and file locks are per node.
+keeps_a_second_server_off() {
+  expect_text "devdax: the lock keeps a second server off" "$(refusal --pool-path "$device")" \
+    "1 dewar-server: pool $device: it is in use by another process "
+  # shellcheck disable=SC2046
+  mknod /dev/second c $(tr : ' ' <"/sys/bus/dax/devices/dax$region.0/dev")
+  expect_text "devdax: the heartbeat keeps one off a second node" \
+    "$(refusal --pool-path /dev/second)" \
+    "1 dewar-server: pool /dev/second: it is in use by another process, perhaps in another container"
+  expect "devdax: the first server goes on" "$(keys devdax count)" "$all_there"
+}
+
+has_verified_everything() {
+  [ "$(info "$1" pool_verified_records)" -ge "$(ask "$1" DBSIZE)" ]
+}
+
+# survives_poison NAME POOL, with the server running.
+survives_poison() {
+  local name=$1 pool=$2 left most
+  keys "$name" count >/dev/null
+  # The kernel signals the process that does the poisoning too.
+  dax-probe poison "$pool" '<value 0400>' || true
+  keys "$name" count >/dev/null 2>&1 || true
+  wait_until has_ended "$name"
+  expect "$name: a poisoned page ends the server with SIGBUS" "$(cat "/tmp/$name.exit")" 135
+  expect_text "$name: which says so" "$(cat "/tmp/$name.log")" "is now quarantined"
+
+  start "$name" --pool-path "$pool"
+  expect_text "$name: the next start reports the quarantine" "$(cat "/tmp/$name.log")" \
+    "bytes of the pool are quarantined"
+  left=$(keys "$name" count)
+  # shellcheck disable=SC2086
+  set -- $left
+  # No part of a large value is under 1 KiB. The device loses 2 MiB, about a third of the data.
+  most=$(($(info "$name" pool_quarantined_bytes) / 1024))
+  if [ "$2" -lt 1 ] || [ "$2" -gt "$most" ] || [ "$2" -gt 400 ] || [ "$4" -ne 0 ]; then
+    fail "$name: after the quarantine: $left"
+  fi
+  pass "$name: and serves the other keys ($left)"
+  wait_until has_verified_everything "$name"
+
+  # Enough to go through every chunk that may still be used.
+  for _ in $(seq $(($(info "$name" pool_size) / 4000000 + 2))); do
+    ask "$name" EVAL "local value = string.rep('x', 50000)
+      for i = 1, 80 do redis.call('SET', 'filler:' .. redis.call('INCR', 'fillers'), value) end" 0
+  done >/dev/null
+  [ "$(info "$name" evicted_keys)" -gt 0 ] || fail "$name: the pool did not fill"
+  stop "$name"
+  expect "$name: filling the pool leaves the page alone" \
+    "$(grep -c SIGBUS "/tmp/$name.log" || true)" 0
+}
+
+# ---- fs-DAX
+
+start_on_fsdax() {
+  mount -t ext4 -o dax=always "/dev/pmem$region" /mnt/fsdax
+  start fsdax --pool-path /mnt/fsdax/dewar.pool --pool-size 32mb
+}
+
+fsdax_1() {
+  wait_until find_region 96
+  make_namespace -m fsdax
+  wait_until test -b "/dev/pmem$region"
+  make_file_system "/dev/pmem$region"
+  start_on_fsdax
+  expect "fsdax: a new file is persistent memory" \
+    "$(info fsdax pool_medium pool_is_pmem pool_survives_power_loss pool_start)" "fsdax 1 1 fresh"
+  fill fsdax
+  freeze fsdax
+}
+
+fsdax_2() {
+  wait_until find_region 96
+  wait_until test -b "/dev/pmem$region"
+  start_on_fsdax
+  expect "fsdax: recovers after the machine is killed" \
+    "$(info fsdax pool_is_pmem pool_start pool_recovered_keys)" "1 recovered 584"
+  expect "fsdax: every key is there" "$(keys fsdax count)" "$all_there"
+  freeze fsdax
+}
+
+# ---- An ordinary disk. Killing the machine loses its page cache, as a power cut would.
+
+start_on_disk() {
+  start "sync-$1" --pool-path "/mnt/disk/$1.pool" --pool-size 16mb --pool-sync "$1"
+}
+
+disk_1() {
+  modprobe -a virtio_pci virtio_blk
+  wait_until test -b /dev/vda
+  make_file_system /dev/vda
+  mount -t ext4 /dev/vda /mnt/disk
+  start_on_disk no
+  fill sync-no
+  freeze sync-no
+  # Last of all, so that no other case's `sync` does the server's work for it.
+  start_on_disk always
+  fill sync-always
+  freeze sync-always
+}
+
+disk_2() {
+  modprobe -a virtio_pci virtio_blk
+  wait_until test -b /dev/vda
+  mount -t ext4 /dev/vda /mnt/disk
+  start_on_disk no
+  expect "sync-no: starts empty" \
+    "$(info sync-no pool_medium pool_start) $(ask sync-no DBSIZE)" "file discarded 0"
+  expect_text "sync-no: and says why" "$(cat /tmp/sync-no.log)" \
+    "The pool starts empty: the host went down while it was in use with pool-sync no"
+  start_on_disk always
+  expect "sync-always: recovers after the machine is killed" \
+    "$(info sync-always pool_medium pool_start pool_recovered_keys)" "file recovered 584"
+  expect "sync-always: every key is there" "$(keys sync-always count)" "$all_there"
+}
+
+# ---- Persistent memory that is online as system RAM
+
+used_kib_on_node_1() {
+  awk '/MemUsed/ { print $4 }' /sys/devices/system/node/node1/meminfo
+}
+
+kmem_1() {
+  local before
+  wait_until find_region 384
+  expect_text "kmem: without such memory the server says so" \
+    "$(refusal --pool-path '' --pool-memory kmem --pool-size 32mb)" "of MEMKIND_DAX_KMEM memory"
+  make_namespace -m devdax -a 2M
+  wait_until test -c "/dev/dax$region.0"
+  modprobe kmem
+  daxctl reconfigure-device --force -m system-ram "dax$region.0" >/tmp/daxctl.log 2>&1
+  before=$(used_kib_on_node_1)
+  start kmem --pool-path '' --pool-memory kmem --pool-size 32mb
+  expect "kmem: the pool is volatile" "$(info kmem pool_medium pool_survives_kill)" "kmem 0"
+  keys kmem write >/dev/null
+  keys kmem revise | ask kmem >/dev/null
+  expect "kmem: takes writes" "$(keys kmem count)" "$all_there"
+  expect "kmem: which land on the NVDIMM's node" $(($(used_kib_on_node_1) - before > 5000)) 1
+}
+
+kmem_2() {
+  :
+}
+
+modprobe -a device_dax dax_pmem nd_pmem nfit crc32c_generic ext4
+for name in $(echo "$2" | tr , ' '); do
+  "${name}_$1"
+done
