@@ -53,6 +53,17 @@ std::int64_t thread_balance() noexcept { return balance; }
 
 #ifdef DEWAR_HAVE_MEMKIND
 
+std::size_t fragmented_bytes() noexcept {
+  std::size_t active = 0;
+  std::size_t allocated = 0;
+  if (memkind_update_cached_stats() != 0 ||
+      memkind_get_stat(nullptr, MEMKIND_STAT_TYPE_ACTIVE, &active) != 0 ||
+      memkind_get_stat(nullptr, MEMKIND_STAT_TYPE_ALLOCATED, &allocated) != 0) {
+    return 0;
+  }
+  return active - std::min(active, allocated);
+}
+
 void trim() noexcept {}
 
 std::string_view allocator_name() noexcept { return "memkind"; }
@@ -67,6 +78,8 @@ void* allocate_pages(Kind kind, std::size_t bytes) noexcept {
 void release_pages(void* block) noexcept { memkind_free(nullptr, block); }
 
 #else
+
+std::size_t fragmented_bytes() noexcept { return 0; }
 
 void trim() noexcept { malloc_trim(0); }
 

@@ -16,6 +16,9 @@ void release(void* block) noexcept;
 // piece of work is what that work cost, which is how collections are charged to dram-size.
 std::int64_t thread_balance() noexcept;
 
+// Bytes lost to pages that are only partly in use. Slow, and zero for the system's allocator.
+std::size_t fragmented_bytes() noexcept;
+
 // Hands freed memory back to the system.
 void trim() noexcept;
 

@@ -31,9 +31,10 @@ std::uint32_t HotTier::segment_size() const {
 
 std::int64_t HotTier::object_budget() const {
   const std::int64_t budget = budget_;
-  // The allocator's own overhead has to fit in the budget too.
-  return budget == 0 ? kObjectBudgetWhenOff
-                     : budget - std::clamp<std::int64_t>(object_load(), 0, budget) / 8;
+  if (budget == 0) return kObjectBudgetWhenOff;
+  // What the allocator wastes has to fit in the budget too, and so has what it is yet to reuse.
+  return budget -
+         std::clamp<std::int64_t>(fragmented_bytes_ + object_load() / 16, 0, budget * 3 / 4);
 }
 
 void HotTier::promote(unsigned seat, const Place& place, KeyHash hash, Entry& entry,
@@ -161,7 +162,7 @@ Live HotTier::take(Shard& shard, SlotRef head) {
 
 void HotTier::used(Live& live) {
   live.referenced = true;
-  if (live.bytes <= object_budget() * 7 / 8) return;
+  if (live.bytes <= (enabled() ? budget_ * 3 / 4 : kObjectBudgetWhenOff)) return;
   const Guest guest{live.object.get(), live.bytes, engine_.clock.now()};
   const std::lock_guard guard(lock_);
   const bool second =
@@ -244,6 +245,14 @@ void HotTier::trim(std::uint32_t holder, const Object* spare, bool objects_only)
 bool HotTier::tidy(std::uint32_t holder) {
   const std::int64_t before = dram::thread_balance();
   if (free_buried()) dram::trim();
+  // Sizes that have gone out of use leave sparse pages, which empty as the hand goes round.
+  const std::int64_t objects = object_bytes_.load();
+  const bool changed = std::exchange(objects_when_measured_, objects) != objects;
+  if (changed) {
+    fragmented_bytes_ = std::clamp<std::int64_t>(
+        static_cast<std::int64_t>(dram::fragmented_bytes()) - guest_bytes_ / 8, 0,
+        std::max<std::int64_t>(4 * objects, 0));
+  }
   if (guest_bytes_ != 0) dismiss_guests(nullptr, engine_.clock.now() - kGuestStay);
   const bool wanted =
       wants_room_ && budget_ >= segment_size() && spare_bytes() < 2 * segment_size();
@@ -258,7 +267,7 @@ bool HotTier::tidy(std::uint32_t holder) {
   wants_room_ = false;
   trim(holder, nullptr, false);
   if (crowded_ && spare_bytes() > budget_ / 4) crowded_ = false;
-  return wanted;
+  return wanted || (changed && spare_bytes() < budget_ / 4);
 }
 
 }  // namespace dewar::storage

@@ -47,7 +47,7 @@ class HotTier {
   // Objects. These need the shard's lock too.
   Live& keep(Shard& shard, SlotRef head, Live live);
   [[nodiscard]] Live take(Shard& shard, SlotRef head);
-  // One that is larger than the whole budget stays, uncounted, while it is in use.
+  // One that would take most of the budget, or more, stays, uncounted, while it is in use.
   void used(Live& live);
 
   // Takes a change in dram::thread_balance() into account.
@@ -108,7 +108,8 @@ class HotTier {
     return object_bytes_.load(std::memory_order_relaxed) - guest_bytes_;
   }
   [[nodiscard]] std::int64_t spare_bytes() const {
-    return budget_ - object_load() - static_cast<std::int64_t>(segment_bytes_);
+    return (enabled() ? object_budget() : 0) - object_load() -
+           static_cast<std::int64_t>(segment_bytes_);
   }
   Segment* open_segment(unsigned seat);
   bool drop_oldest_segment();
@@ -122,7 +123,9 @@ class HotTier {
   Relaxed<bool> crowded_;
   Relaxed<std::uint64_t> segment_bytes_;
   Relaxed<std::int64_t> guest_bytes_;
-  std::unique_ptr<char*[]> bases_;  // by segment number
+  Relaxed<std::int64_t> fragmented_bytes_;
+  std::int64_t objects_when_measured_ = 0;  // tidy()'s own
+  std::unique_ptr<char*[]> bases_;          // by segment number
   std::unique_ptr<Writer[]> writers_ = std::make_unique<Writer[]>(kMaxSessions);
 
   alignas(kCacheLine) std::atomic<std::int64_t> object_bytes_{0};
