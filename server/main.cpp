@@ -3,8 +3,10 @@
 
 #include "server/startup/command_line.h"
 #include "server/startup/run.h"
+#include "storage/dram.h"
 
 int main(int argc, char** argv) {
+  dewar::storage::dram::restart_to_configure(argv);
   using namespace dewar::server;
   try {
     const Invocation invocation = parse_command_line({argv + 1, argv + argc});

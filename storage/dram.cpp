@@ -6,6 +6,10 @@
 
 #ifdef DEWAR_HAVE_MEMKIND
 #include <memkind.h>
+#include <unistd.h>
+#include <array>
+#include <climits>
+#include <cstdlib>
 #else
 #include <malloc.h>
 #include <cstdlib>
@@ -66,6 +70,15 @@ std::size_t fragmented_bytes() noexcept {
 
 void trim() noexcept {}
 
+void restart_to_configure(char** argv) noexcept {
+  constexpr const char* kVariable = "JEMK_MALLOC_CONF";
+  std::array<char, PATH_MAX> program{};
+  if (std::getenv(kVariable) != nullptr ||
+      readlink("/proc/self/exe", program.data(), program.size() - 1) <= 0)
+    return;
+  if (setenv(kVariable, "dirty_decay_ms:0", 0) == 0) execv(program.data(), argv);
+}
+
 std::string_view allocator_name() noexcept { return "memkind"; }
 
 void* allocate_pages(Kind kind, std::size_t bytes) noexcept {
@@ -82,6 +95,8 @@ void release_pages(void* block) noexcept { memkind_free(nullptr, block); }
 std::size_t fragmented_bytes() noexcept { return 0; }
 
 void trim() noexcept { malloc_trim(0); }
+
+void restart_to_configure(char** /*argv*/) noexcept {}
 
 std::string_view allocator_name() noexcept { return "libc"; }
 

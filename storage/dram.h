@@ -22,6 +22,11 @@ std::size_t fragmented_bytes() noexcept;
 // Hands freed memory back to the system.
 void trim() noexcept;
 
+// memkind keeps freed pages for ten seconds, which under churn is half of dram-size again. Only its
+// environment can change that, and it reads it before main(). So unless the variable is set
+// already, this sets it and executes the program anew. Call it first of all.
+void restart_to_configure(char** argv) noexcept;
+
 std::string_view allocator_name() noexcept;
 
 template <class T>
