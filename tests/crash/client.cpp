@@ -94,16 +94,23 @@ class RandomClient final : public Listener {
     };
     Command command{verb, verb == Edit && !one_in(4) ? draw() % 5 : draw(), draw()};
     if (verb == Put && command.cell < 5 && !one_in(4)) command.cell += 5;
-    while (command.other == command.cell) command.other = draw();
+    while (name_of(command.other) == name_of(command.cell)) command.other = draw();
     return command;
   }
 
   void transact(bool in_batch) {
     std::vector<Command> commands(!one_in(4) ? 1 : 2 + random_.below(one_in(6) ? 16 : 4));
-    bool whole_store = one_in(30);
+    bool whole_store = one_in(10);
     bool writes = whole_store;
+    // Shards are locked in the order of their addresses, which no seed decides across databases.
+    // So a transaction keeps to one database, or takes the whole store.
+    const Db home = one_in(6) ? static_cast<Db>(random_.below(kDbs)) : 0;
     for (Command& command : commands) {
       command = draw_command();
+      if (!whole_store) {
+        command.cell = home * kNames + command.cell % kNames;
+        command.other = home * kNames + command.other % kNames;
+      }
       whole_store |= command.verb >= Verb::Flush;
       writes |= command.verb != Verb::Read;
     }
@@ -293,14 +300,15 @@ class RandomClient final : public Listener {
     value.logged |= value.text.size() > kLoggedStringBytes;
   }
 
-  // Now and then one grows past the size at which it is extended rather than moved.
+  // Now and then one grows past the size at which it is extended rather than moved. Members stay
+  // short enough for the packed forms, whose order does not depend on the process's hash secret.
   template <class T>
   void edit_object(Txn& txn, Cell cell, const Item& item, Value& value) {
     T& object = item ? txn.edit<T>(item) : txn.create<T>(db_of(cell), key(cell), value.expiry);
     value.logged = true;
     const bool bulk = one_in(12);
     for (std::uint64_t count = 1 + random_.below(bulk ? 24 : 2); count > 0; --count)
-      change(object, value, draw_text(bulk || one_in(10) ? 200 + random_.below(200) : 6));
+      change(object, value, draw_text(bulk || one_in(10) ? 200 + random_.below(50) : 6));
   }
 
   void change(List& list, Value& value, const std::string& text) {

@@ -32,6 +32,13 @@ class Scheduler {
     if (Scheduler* self = mine()) self->await(self->pass());
   }
 
+  // While one lives, this thread waits for locks in the ordinary way and keeps its turn.
+  struct Uninterrupted {
+    Uninterrupted() { storage::Backoff::set_hook(nullptr); }
+    Uninterrupted(const Uninterrupted&) = delete;
+    ~Uninterrupted() { storage::Backoff::set_hook(mine() != nullptr ? yield : nullptr); }
+  };
+
  private:
   // Backoff's hook takes no argument.
   static Scheduler*& mine() {

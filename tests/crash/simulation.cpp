@@ -324,6 +324,8 @@ void Life::check_images(const std::string& moment, unsigned count) {
 }
 
 void Life::check(Disk image, bool may_be_empty, const std::string& label) {
+  // Recovery's own threads contend for locks, and the model must not move on meanwhile.
+  const Scheduler::Uninterrupted uninterrupted;
   ++history.outcome.images;
   ManualClock clock;
   clock.time = kBeforeEveryDeadline;
