@@ -51,7 +51,10 @@ devdax_2() {
   stop devdax
   start devdax --pool-path "$device"
   expect "devdax: starts clean after a stop" "$(info devdax pool_start)" clean
+  # Real poison faults at every load. This does not, so the kernel is asked to tell all who map it.
+  echo 1 >/proc/sys/vm/memory_failure_early_kill
   survives_poison devdax "$device"
+  echo 0 >/proc/sys/vm/memory_failure_early_kill
 
   # A device forgets emulated poison once it has signalled it. A tmpfs page stays poisoned, so here
   # a start that touched the page again would die again.
