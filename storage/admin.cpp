@@ -1,7 +1,6 @@
 #include "storage/admin.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <unordered_map>
@@ -211,7 +210,6 @@ void format_pool(const std::string& path, std::uint64_t size) {
       throw OpenError(fmt::format("pool {}: cannot shorten it", path));
     medium = open_medium(path, Access::Modify, 0);
   }
-  if (!medium->traits().is_device) chmod(path.c_str(), S_IRUSR | S_IWUSR);
   open_and_close(std::move(medium), size, system_clock());
 }
 

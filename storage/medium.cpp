@@ -161,6 +161,10 @@ class MappedMedium final : public Medium {
     map();
   }
 
+  void make_private() override {
+    if (!traits_.is_device) fchmod(file_.get(), S_IRUSR | S_IWUSR);
+  }
+
   void publish() override {
     if (!unnamed_) return;
     const int linked = temporary_.empty() ? linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD,
@@ -261,7 +265,6 @@ class MappedMedium final : public Medium {
     if (size_ != 0) return;
     if (access != Access::Serve) fail("it is empty");
     reserve(0, new_size);
-    fchmod(file_.get(), S_IRUSR | S_IWUSR);
     traits_.is_new = true;
   }
 

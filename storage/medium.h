@@ -84,6 +84,8 @@ class Medium {
 
   // Makes bytes() at least this long, durably, and may move it. Throws OpenError.
   virtual void extend(std::uint64_t size) = 0;
+  // Keeps other users from reading it.
+  virtual void make_private() {}
   // Gives a new file its name, once it is formatted. Throws OpenError.
   virtual void publish() {}
   // Maps pages ahead of their use. `used` says that they hold records.

@@ -112,6 +112,7 @@ void Pool::format(const Options& options) {
            fmt::format("it has {} bytes, and a pool needs at least {}", size, kMinPoolBytes));
   }
   medium_->extend(size);
+  medium_->make_private();
   Persister out = durable();
   if (medium_->traits().is_device) {
     // Another container may have formatted it since it was found blank.

@@ -131,6 +131,14 @@ TEST_CASE("a protocol error closes that connection alone, after its earlier repl
   CHECK(other("GET k") == "v");
 }
 
+TEST_CASE("the server listens on IPv6 beside IPv4, where the machine has it") {
+  TestServer server({"--bind", "127.0.0.1 -::1"});
+  CHECK(Connection(server.port())("SET k v") == "OK");
+  if (read_file("/proc/net/if_inet6").find("00000000000000000000000000000001") == std::string::npos)
+    return;
+  CHECK(RawConnection(server.port(), "::1")("GET k") == "v");
+}
+
 TEST_CASE("the server listens on a Unix socket, and takes over one that a crash left") {
   const TempDir dir;
   const std::string path = dir.file("s");

@@ -313,13 +313,14 @@ TEST_CASE("A pool is private to its owner, whatever the umask") {
   const mode_t before = umask(0);
   const test::TempDir dir;
   Options options = small_pool_options();
-  for (const std::string& path : {dir.file("new"), dir.write("empty", "")}) {
+  for (const std::string& path : {dir.file("new"), dir.write("empty", ""),
+                                  dir.write("zeros", std::string(kMinPoolBytes, '\0'))}) {
     options.path = path;
     CHECK(Store(options).report().start == Start::Fresh);
   }
   format_pool(dir.write("formatted", "foreign"), kMinPoolBytes);
   umask(before);
-  CHECK(dir.names() == std::vector<std::string>{"empty", "formatted", "new"});
+  CHECK(dir.names() == std::vector<std::string>{"empty", "formatted", "new", "zeros"});
   for (const std::string& file : dir.names()) {
     CHECK((stat_of(dir.file(file)).st_mode & 0777) == 0600);
   }
