@@ -2,13 +2,31 @@
 
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <random>
 
 namespace dewar::client {
 namespace {
+
+// How often a process waits, reads or maps memory differs from run to run, so counting those calls
+// would step over some of the points that matter.
+bool is_about_to_change_something(pid_t pid) {
+  __ptrace_syscall_info call{};
+  if (ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof call, &call) <= 0 ||
+      call.op != PTRACE_SYSCALL_INFO_ENTRY)
+    return false;
+  constexpr std::array kChanges{
+      SYS_write,  SYS_writev,    SYS_pwrite64, SYS_pwritev,   SYS_sendto,    SYS_sendmsg,
+      SYS_openat, SYS_ftruncate, SYS_fsync,    SYS_fdatasync, SYS_flock,     SYS_utimensat,
+      SYS_unlink, SYS_unlinkat,  SYS_rename,   SYS_renameat2, SYS_exit_group};
+  return std::find(kChanges.begin(), kChanges.end(), static_cast<int>(call.entry.nr)) !=
+         kChanges.end();
+}
 
 // The child must never return into the test framework.
 pid_t fork_and_run(const std::function<bool()>& work) {
@@ -46,15 +64,16 @@ bool finishes_within(int calls, const std::function<void()>& work) {
     work();
     return true;
   });
-  // A system call stops the child twice: on the way in and on the way out.
+  constexpr int kCallStop = SIGTRAP | 0x80;
   int status = 0;
-  for (int stops = 0; waitpid(pid, &status, 0) == pid && WIFSTOPPED(status); ++stops) {
-    if (stops > 2 * calls) {
+  for (bool first = true; waitpid(pid, &status, 0) == pid && WIFSTOPPED(status); first = false) {
+    if (first) ptrace(PTRACE_SETOPTIONS, pid, nullptr, long{PTRACE_O_TRACESYSGOOD});
+    if (WSTOPSIG(status) == kCallStop && is_about_to_change_something(pid) && calls-- == 0) {
       kill(pid, SIGKILL);
       waitpid(pid, nullptr, 0);
       return false;
     }
-    const long signal = stops == 0 || WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status);
+    const long signal = first || WSTOPSIG(status) == kCallStop ? 0 : WSTOPSIG(status);
     ptrace(PTRACE_SYSCALL, pid, nullptr, signal);
   }
   if (status != 0) throw std::runtime_error("the child failed");

@@ -25,8 +25,8 @@ Words example_argv(const std::string& name, const TestServer& server, const Word
 std::string seeded_bytes(std::size_t size, unsigned seed);
 
 // Runs `work` in a child process, and kills that with SIGKILL as its first thread is about to make
-// system call number `calls` + 1. True if it finished first. Counting up from zero visits every
-// point at which a crash can make a difference.
+// the (`calls` + 1)th system call that changes a file, sends or exits. True if it finished first.
+// Counting up from zero visits every point at which a crash can make a difference.
 bool finishes_within(int calls, const std::function<void()>& work);
 
 // Runs `work` in a child process that may not write past `bytes` in any file. Returns its verdict.

@@ -120,7 +120,8 @@ TEST_CASE("elements that move to another collection take their DRAM charge with 
       lists ? c("RPOPLPUSH from to") : c({"SMOVE", "from", "to", element(number)});
     }
     REQUIRE(eventually([&] { return c.info_number("dram_keys") == 1; }));
-    CHECK(c.info_number("dram_used") >= kElements * kBytes);
+    constexpr int kUnreported = 2 * 8192;  // each worker reports its changes in steps
+    CHECK(c.info_number("dram_used") >= kElements * kBytes - kUnreported);
   }
 }
 
