@@ -7,10 +7,11 @@
 #include <mutex>
 #include <new>
 
+#include "storage/huge_pages.h"
+
 namespace dewar::storage {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kRegionBytes = std::size_t{256} << 20;
 constexpr std::uint32_t kCellsPerLine = kCacheLine / sizeof(Entry);
 
@@ -27,7 +28,8 @@ IndexArena::~IndexArena() {
 // A huge page is zeroed whole on first touch, which a store of a few keys should not pay for.
 void IndexArena::add_region(std::size_t bytes) {
   const bool first = regions_.empty();
-  const std::size_t size = round_up(std::max(bytes, first ? kHugePage : kRegionBytes), kHugePage);
+  const std::size_t size =
+      round_up(std::max(bytes, first ? kHugePageBytes : kRegionBytes), kHugePageBytes);
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (address == MAP_FAILED) throw std::bad_alloc();
@@ -52,10 +54,10 @@ void IndexArena::release(void* block, std::size_t bytes) {
   char* begin = static_cast<char*>(block);
   const std::span<char> hole = add_hole(begin, bytes);
   // Give back the huge pages that this block was the last user of.
-  char* from =
-      std::max(align_down(begin, kHugePage), align_down(hole.data() + kHugePage - 1, kHugePage));
-  char* to = std::min(align_down(begin + bytes + kHugePage - 1, kHugePage),
-                      align_down(hole.data() + hole.size(), kHugePage));
+  char* from = std::max(align_down(begin, kHugePageBytes),
+                        align_down(hole.data() + kHugePageBytes - 1, kHugePageBytes));
+  char* to = std::min(align_down(begin + bytes + kHugePageBytes - 1, kHugePageBytes),
+                      align_down(hole.data() + hole.size(), kHugePageBytes));
   if (from < to) madvise(from, to - from, MADV_DONTNEED);
 }
 

@@ -1,7 +1,5 @@
 #include "storage/maintenance.h"
 
-#include <thread>
-
 #include "storage/reclaimer.h"
 
 namespace dewar::storage {
@@ -97,8 +95,6 @@ bool Maintenance::prefault() {
     engine_.pool.medium().prefault(geometry.chunk(prefault_chunk_), geometry.chunk_bytes(),
                                    engine_.map.class_of(prefault_chunk_) < kRunClass);
     bytes += geometry.chunk_bytes();
-    // A slice is milliseconds in the kernel, and a worker may be waiting for this core.
-    std::this_thread::yield();
   }
   return prefault_chunk_ < geometry.chunks();
 }

@@ -22,6 +22,7 @@
 
 #include "storage/descriptor.h"
 #include "storage/hashing.h"
+#include "storage/huge_pages.h"
 #include "storage/persister.h"
 #include "storage/slot_map.h"
 #include "storage/store.h"
@@ -31,8 +32,6 @@ namespace {
 
 // A process that was just killed can hold its lock for tens of milliseconds.
 constexpr auto kLockPatience = std::chrono::milliseconds(700);
-constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
-constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not name
 constexpr std::size_t kStreamingCopyBytes = 256;
 // The kernel cuts a request short at the disk's read-ahead size, whose usual least is this.
 constexpr std::size_t kReadAheadBytes = std::size_t{128} << 10;
@@ -60,6 +59,10 @@ std::uint64_t identity_of(int fd) {
   }
   if ((about.stx_mask & STATX_BTIME) == 0) return mix(about.stx_ino);
   return mix(mix(about.stx_ino) + about.stx_btime.tv_sec * 1'000'000'000 + about.stx_btime.tv_nsec);
+}
+
+std::string sysfs_node(const struct stat& device) {
+  return fmt::format("/sys/dev/char/{}:{}", major(device.st_rdev), minor(device.st_rdev));
 }
 
 std::string folder_of(const std::string& path) {
@@ -181,11 +184,10 @@ class MappedMedium final : public Medium {
     const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
     const bool dax = traits_.is_pmem && !traits_.in_memory;
     madvise(base_ + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-    // Random keys miss the TLB on small pages. tmpfs gives huge ones on request, from Linux 6.1.
+    // The file may be a copy, or from a time when the kernel had no huge pages to spare.
     const std::uint64_t huge_end = end / kHugePageBytes * kHugePageBytes;
-    if (traits_.in_memory && huge_end > begin) {
-      madvise(base_ + huge_end - kHugePageBytes, kHugePageBytes, kAdviseCollapse);
-    }
+    if (traits_.in_memory && huge_end > begin)
+      collapse_to_huge_page(base_ + huge_end - kHugePageBytes);
   }
 
   void read_ahead(Offset at, std::size_t size) override {
@@ -238,8 +240,7 @@ class MappedMedium final : public Medium {
   }
 
   void adopt_device(const struct stat& about) {
-    const std::string node =
-        fmt::format("/sys/dev/char/{}:{}", major(about.st_rdev), minor(about.st_rdev));
+    const std::string node = sysfs_node(about);
     std::array<char, PATH_MAX> subsystem{};
     if (realpath((node + "/subsystem").c_str(), subsystem.data()) == nullptr ||
         !std::string_view(subsystem.data()).ends_with("/dax")) {
@@ -256,9 +257,7 @@ class MappedMedium final : public Medium {
     struct stat ours {};
     std::array<char, PATH_MAX> buffer{};
     if (fstat(file_.get(), &ours) != 0) fail(reason(errno));
-    const std::string node =
-        fmt::format("/sys/dev/char/{}:{}", major(ours.st_rdev), minor(ours.st_rdev));
-    if (realpath(node.c_str(), buffer.data()) == nullptr) fail(reason(errno));
+    if (realpath(sysfs_node(ours).c_str(), buffer.data()) == nullptr) fail(reason(errno));
     const std::string place = buffer.data();
     if (place.find("/ndbus") == std::string::npos)
       fail("it is a DAX device, but libpmem maps only those that `ndctl list` shows");
@@ -325,6 +324,7 @@ class MappedMedium final : public Medium {
     struct statfs system {};
     const bool hopeless = fstatfs(file_.get(), &system) == 0 && system.f_blocks != 0 &&
                           system.f_bfree * system.f_bsize < to - from;
+    if (traits_.in_memory && !hopeless) extend_with_huge_pages(file_.get(), from, to);
     int error = hopeless ? ENOSPC
                          : posix_fallocate(file_.get(), static_cast<off_t>(from),
                                            static_cast<off_t>(to - from));
