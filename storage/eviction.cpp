@@ -174,7 +174,7 @@ std::uint64_t Reclaimer::judge_under_hand(Policy policy, bool forced, std::uint6
 void Reclaimer::prefetch(Ticket ticket) const {
   if (const std::optional<Db> db = engine_.db_of(ticket)) {
     const Place place = engine_.place(*db, ticket.hash());
-    place.shard.index.prefetch(place.tag);
+    place.lines().prefetch();
   }
 }
 

@@ -88,18 +88,24 @@ class IndexArena {
   Relaxed<std::uint64_t> bytes_;
 };
 
-// Guarded by its shard's lock, except for size() and prefetch(). An insert or an erase moves
+// Guarded by its shard's lock, except for size() and lines_of(). An insert or an erase moves
 // entries, so a pointer to one does not outlast either.
 class Index {
  public:
   [[nodiscard]] std::uint32_t size() const { return size_; }
 
-  void prefetch(Tag tag) const {
-    // Without the lock the two fields may disagree, which costs a useless prefetch.
-    const auto address =
-        reinterpret_cast<std::uintptr_t>(static_cast<Entry*>(cells_)) + home(tag) * sizeof(Entry);
-    prefetch_line(reinterpret_cast<const void*>(address));
-    prefetch_line(reinterpret_cast<const void*>(address + kCacheLine - sizeof(Entry)));
+  // What seek() will read first. Without the lock it may be wrong, so it is only for prefetching.
+  struct Lines {
+    std::uintptr_t address;
+    template <Into kCache = Into::SecondLevel>
+    void prefetch() const {
+      prefetch_line<kCache>(reinterpret_cast<const void*>(address));
+      prefetch_line<kCache>(reinterpret_cast<const void*>(address + kCacheLine - sizeof(Entry)));
+    }
+  };
+  [[nodiscard]] Lines lines_of(Tag tag) const {
+    return {reinterpret_cast<std::uintptr_t>(static_cast<Entry*>(cells_)) +
+            home(tag) * sizeof(Entry)};
   }
 
   // Where the entries with this tag begin; go on while matches(tag).

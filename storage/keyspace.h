@@ -90,6 +90,8 @@ class Keyspace {
 struct Place {
   Place(Keyspace& in, KeyHash hash) : keyspace(in), shard(in.shard(hash)), tag(in.tag(hash)) {}
   Place(Keyspace& in, Shard& part, Tag at) : keyspace(in), shard(part), tag(at) {}
+  [[nodiscard]] Index::Lines lines() const { return shard.index.lines_of(tag); }
+
   Keyspace& keyspace;
   Shard& shard;
   Tag tag;

@@ -14,10 +14,11 @@ namespace dewar::storage {
 inline constexpr std::size_t kCacheLine = 64;
 inline constexpr unsigned kMaxSessions = 1100;
 
-// For one of many lines that are asked for together. It goes to the second-level cache, which can
-// wait for more lines at once than the first.
+// The second-level cache can wait for more lines at once than the first.
+enum class Into : std::uint8_t { SecondLevel = 2, FirstLevel = 3 };
+template <Into kCache = Into::SecondLevel>
 inline void prefetch_line(const void* address) {
-  __builtin_prefetch(address, 0, 2);
+  __builtin_prefetch(address, 0, static_cast<int>(kCache));
   asm volatile("");  // or GCC deletes a function or a loop that does nothing but prefetch
 }
 

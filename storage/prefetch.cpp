@@ -1,7 +1,8 @@
 // Each step is a pass over all the keys, because its addresses come from the step before.
 //
 // Most of the wait is for address translations, which overlap only if the prefetches stand close
-// together with no locked instruction between. Spreading them among the commands is far slower.
+// together with no locked instruction between. Spreading them among the commands is far slower. The
+// processor drops some prefetches of such a burst, so a second, cheap one follows it.
 #include "storage/prefetch.h"
 
 #include "storage/worker.h"
@@ -20,14 +21,21 @@ struct Wish {
 };
 
 // Asking for a line twice costs less than a branch.
-void request(std::span<const Wish> wishes) {
+template <Into kCache>
+void burst(std::span<const Wish> wishes) {
   for (const Wish& wish : wishes) {
-    prefetch_line(wish.first);
-    prefetch_line(std::min(wish.first + kCacheLine, wish.last));
-    prefetch_line(std::min(wish.first + 2 * kCacheLine, wish.last));
-    prefetch_line(wish.last);
-    prefetch_line(wish.word);
+    prefetch_line<kCache>(wish.first);
+    prefetch_line<kCache>(std::min(wish.first + kCacheLine, wish.last));
+    prefetch_line<kCache>(std::min(wish.first + 2 * kCacheLine, wish.last));
+    prefetch_line<kCache>(wish.last);
+    prefetch_line<kCache>(wish.word);
   }
+}
+
+// Lines that will be written prove quicker if they go straight to the first level.
+void request(std::span<const Wish> wishes, bool mostly_writes) {
+  mostly_writes ? burst<Into::FirstLevel>(wishes) : burst<Into::SecondLevel>(wishes);
+  burst<Into::FirstLevel>(wishes);
 }
 
 // Calls visit(Entry) under the lock, if the key seems to be there. False if it is not.
@@ -53,9 +61,16 @@ Wish wish_for(const Engine& engine, SlotRef slot, bool writes) {
 
 }  // namespace
 
+void prefetch_before_write(const Worker& worker, const Lookup& lookup, const Spot& spot) {
+  worker.engine.place(lookup.db, lookup.hash).lines().prefetch();
+  prefetch_line(worker.engine.base + raw(spot.offset));
+  prefetch_line(worker.engine.base + raw(spot.word));
+}
+
 void prefetch_record(const Worker& worker, const Lookup& lookup) {
   peek(worker, lookup, [&](Entry entry) {
-    request(std::array{wish_for(worker.engine, worker.engine.hot.slot_of(entry), lookup.writes)});
+    burst<Into::SecondLevel>(
+        std::array{wish_for(worker.engine, worker.engine.hot.slot_of(entry), lookup.writes)});
   });
 }
 
@@ -64,10 +79,15 @@ void prefetch_record(const Worker& worker, const Lookup& lookup) {
   lookups = lookups.first(std::min(lookups.size(), Session::kMostPrefetched));
   for (const Lookup& lookup : lookups)
     __builtin_prefetch(&engine.keyspace(lookup.db).shard(lookup.hash), 1);
-  for (const Lookup& lookup : lookups) {
-    const Place place = engine.place(lookup.db, lookup.hash);
-    place.shard.index.prefetch(place.tag);
+  std::array<Index::Lines, Session::kMostPrefetched> cells;
+  std::size_t writes = 0;
+  for (std::size_t i = 0; i < lookups.size(); ++i) {
+    cells[i] = engine.place(lookups[i].db, lookups[i].hash).lines();
+    cells[i].prefetch();
+    writes += lookups[i].writes ? 1 : 0;
   }
+  for (const Index::Lines lines : std::span(cells).first(lookups.size()))
+    lines.prefetch<Into::FirstLevel>();
 
   std::array<Wish, Session::kMostPrefetched> wishes;
   std::array<const Lookup*, Session::kMostPrefetched> hot_writes;
@@ -85,7 +105,7 @@ void prefetch_record(const Worker& worker, const Lookup& lookup) {
     });
     if (!present && lookup.writes) engine.ghosts.prefetch(lookup.hash);
   }
-  request({wishes.data(), wish});
+  request({wishes.data(), wish}, writes * 2 > lookups.size());
 
   // A write to a key that has a copy needs its slot too, and only the copy knows which that is.
   wish = wishes.data();
@@ -93,7 +113,7 @@ void prefetch_record(const Worker& worker, const Lookup& lookup) {
     peek(worker, *lookup,
          [&](Entry entry) { *wish++ = wish_for(engine, engine.hot.slot_of(entry), true); });
   }
-  request({wishes.data(), wish});
+  request({wishes.data(), wish}, true);
 }
 
 }  // namespace dewar::storage

@@ -9,9 +9,13 @@
 namespace dewar::storage {
 
 class Worker;
+struct Spot;
 
 // Index lines, and then what they lead to.
 void prefetch_keys(const Worker& worker, std::span<const Lookup> lookups);
+// For a long value, whose copy or checksum hides the wait if no batch has prefetched the key: its
+// index lines, and the header and the word of its new slot.
+void prefetch_before_write(const Worker& worker, const Lookup& lookup, const Spot& spot);
 // For a key whose index line is on its way already.
 void prefetch_record(const Worker& worker, const Lookup& lookup);
 

@@ -50,8 +50,8 @@ class Session {
   void prefetch(std::span<const Lookup> lookups);
 
   // Shortcuts for the commonest case: one plain string that fits in one slot, and nothing to
-  // expire, verify or evict. Each has the effect of a Txn at a third of its cost; or it returns
-  // false, has changed nothing, and a Txn is needed. Call them inside a batch.
+  // expire, verify or evict. Each has the effect of a Txn; or it returns false, has changed
+  // nothing, and a Txn is needed. Call them inside a batch.
   //
   // `found` runs under the key's lock, and not for a miss. It may throw.
   [[nodiscard]] bool try_get(Db db, const Key& key, TextVisitor found);

@@ -48,10 +48,7 @@ template <bool kReadsValue>
 // time for the checksum, and to load the old record if no batch has prefetched it.
 void fill_long(Worker& worker, Spot spot, Db db, const Key& key, std::string_view value,
                Millis expiry) {
-  const Place at = worker.engine.place(db, key.hash);
-  at.shard.index.prefetch(at.tag);
-  prefetch_line(worker.engine.base + raw(spot.offset));
-  prefetch_line(worker.engine.base + raw(spot.word));
+  prefetch_before_write(worker, {key.hash, db, true}, spot);
   const std::uint64_t prefix = kPlainKeyOffset + key.name.size();
   const std::uint64_t front = std::min(round_up(prefix, kCacheLine), spot.capacity);
   const std::string_view first = value.substr(0, front - prefix);

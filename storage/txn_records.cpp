@@ -15,13 +15,8 @@ Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Mill
       room != Status::Ok)
     return room;
   const Spot spot = engine.map.spot(draft.head);
-  // A long value hides the wait for what install() will need, if no batch has prefetched it.
   const bool slow = value.size() >= kLineAlignedSlotBytes;
-  if (slow) {
-    const Place at = engine.place(db, key.hash);
-    at.shard.index.prefetch(at.tag);
-    __builtin_prefetch(engine.base + raw(spot.word), 1);
-  }
+  if (slow) prefetch_before_write(worker, {key.hash, db, true}, spot);
   const RecordHeader header =
       string_header(key, value, draft.extents.empty() ? 0 : RecordHeader::kSpread);
   if (slow) prefetch_record(worker, {key.hash, db, true});

@@ -306,6 +306,32 @@ TEST_CASE("kill -9 hides a missing fence that a simulated power cut shows", "[tr
   CHECK(pool.after_power_cuts().contains({{"k", "v"}}));
 }
 
+// The simulation's chunks are too small for a record that is filled in two parts.
+TEST_CASE("a long value that takes the shortcut is whole before its word is stored", "[traps]") {
+  const auto overwriting = [](const std::string& name, std::optional<Barrier> left_out) {
+    Scenario pool(Disk::Kind::Pmem, 256 << 10);
+    pool.options.shape.chunk_bytes = 32 << 10;
+    pool.start();
+    const std::atomic<std::uint32_t> nobody{0};
+    const auto put = [&](char fill) {
+      pool.session->begin_batch();
+      REQUIRE(pool.session->try_put(0, pool.session->key(name), std::string(5000, fill), kNoExpiry,
+                                    nobody));
+      REQUIRE(pool.session->end_batch() == Status::Ok);
+    };
+    put('o');
+    pool.left_out = left_out;
+    return pool.crashing([&] { put('n'); });
+  };
+  // The header and the key end inside a cache line, at the end of one, and in a later one.
+  for (const std::size_t key_bytes : {1, 44, 100}) {
+    const std::string name(key_bytes, 'k');
+    const Outcomes whole{{{name, std::string(5000, 'o')}}, {{name, std::string(5000, 'n')}}};
+    CHECK((overwriting(name, {}) == whole));
+    CHECK((overwriting(name, Barrier::Fill) != whole));
+  }
+}
+
 TEST_CASE("a transaction larger than a lane commits as one", "[lanes]") {
   for (const Disk::Kind kind : kBothKinds) {
     Scenario pool(kind);
