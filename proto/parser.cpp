@@ -19,7 +19,7 @@ struct LengthLine {
   std::size_t end = 0;
 };
 
-LengthLine read_any_length(std::string_view input, std::size_t at, Progress& progress) {
+LengthLine read_length(std::string_view input, std::size_t at, Progress& progress) {
   using State = LengthLine::State;
   const std::size_t cr = input.find('\r', std::max(at, progress.searched));
   if (std::min(cr, input.size()) - at > kMaxHeaderBytes) return {State::TooLong};
@@ -31,28 +31,22 @@ LengthLine read_any_length(std::string_view input, std::size_t at, Progress& pro
   return {value ? State::Read : State::NotANumber, value.value_or(0), cr + 2};
 }
 
-// Takes the usual short, positive number without a search.
-inline LengthLine read_length(std::string_view input, std::size_t at, Progress& progress) {
-  const std::size_t stop = std::min(at + 10, input.size() - 1);
-  std::size_t i = at + 1;
-  std::int64_t value = 0;
-  for (; i < stop && input[i] >= '0' && input[i] <= '9'; ++i) value = value * 10 + (input[i] - '0');
-  if (value != 0 && i < stop && input[i] == '\r' && input[at + 1] != '0') [[likely]] {
-    return {LengthLine::State::Read, value, i + 2};
-  }
-  return read_any_length(input, at, progress);
-}
-
-// Reads `kind`, a number from 1 to 999,999 and a line end, within kPlainLineBytes. 0 for all else.
-constexpr std::ptrdiff_t kPlainLineBytes = 9;
+// Reads `kind`, a number from 1 to 99,999 and a line end, within kPlainLineBytes. 0 for all else.
+constexpr std::ptrdiff_t kPlainLineBytes = 8;
 inline std::uint32_t take_plain_length(const char*& at, char kind) {
-  const auto digit = [&at] { return static_cast<std::uint32_t>(*at - '0'); };
-  const char* const too_far = at + kPlainLineBytes - 2;
-  if (*at++ != kind || digit() - 1 > 8) return 0;
-  std::uint32_t value = 0;
-  for (; digit() <= 9 && at != too_far; ++at) value = value * 10 + digit();
-  at += 2;
-  return at[-2] == '\r' ? value : 0;
+  std::uint32_t value = static_cast<std::uint32_t>(at[1] - '0');
+  if (at[0] != kind || value - 1 > 8) return 0;
+#pragma GCC unroll 5
+  for (std::ptrdiff_t i = 2; i < kPlainLineBytes - 1; ++i) {
+    if (at[i] == '\r') {
+      at += i + 2;
+      return value;
+    }
+    const auto digit = static_cast<std::uint32_t>(at[i] - '0');
+    if (digit > 9) break;
+    value = value * 10 + digit;
+  }
+  return 0;
 }
 
 // Nearly every request is a whole array with ordinary lengths, from a client that may send it. This
@@ -64,9 +58,9 @@ inline std::size_t take_plain_array(std::string_view input, const ParseLimits& l
   if (!limits.authenticated || end - at < kPlainLineBytes) return 0;
   std::uint32_t left = take_plain_length(at, '*');
   if (left == 0 || left > limits.arguments) return 0;
-  for (; left > 0; --left) {
+  for (const std::uint64_t longest = limits.bulk_bytes; left > 0; --left) {
     const std::uint32_t size = end - at < kPlainLineBytes ? 0 : take_plain_length(at, '$');
-    if (size == 0 || size > limits.bulk_bytes || end - at < size + 2) return 0;
+    if (size == 0 || size > longest || end - at < size + 2) return 0;
     args.emplace_back(at, size);
     at += size + 2;
   }

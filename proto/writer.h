@@ -82,7 +82,13 @@ class Writer {
 
   static char* put_header(char* at, char type, std::int64_t value) {
     *at++ = type;
-    at = std::to_chars(at, at + kMaxHeader - 3, value).ptr;
+    if (const auto small = static_cast<std::uint32_t>(value); value >= 0 && value < 1000) {
+      if (small >= 100) *at++ = static_cast<char>('0' + small / 100);
+      if (small >= 10) *at++ = static_cast<char>('0' + small / 10 % 10);
+      *at++ = static_cast<char>('0' + small % 10);
+    } else {
+      at = std::to_chars(at, at + kMaxHeader - 3, value).ptr;
+    }
     *at++ = '\r';
     *at++ = '\n';
     return at;

@@ -5,9 +5,9 @@
 
 namespace dewar::server {
 
-bool get_shortcut(const PlainRequest& request, proto::Writer& reply);
+bool get_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
 // With no option, or with EX or PX alone.
-bool set_shortcut(const PlainRequest& request, proto::Writer& reply);
-bool setex_shortcut(const PlainRequest& request, proto::Writer& reply);
+bool set_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
+bool setex_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
 
 }  // namespace dewar::server

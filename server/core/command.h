@@ -104,17 +104,17 @@ inline constexpr KeyPositions kOneKey{1, 1, 1};
 inline constexpr KeyPositions kTwoKeys{1, 2, 1};
 inline constexpr KeyPositions kAllKeys{1, -1, 1};
 
-// What a Shortcut works with: a request of the right arity, whose one key is args[1].
-struct PlainRequest {
+// What a Shortcut works with.
+struct PlainClient {
   storage::Session& session;
   const std::atomic<std::uint32_t>& observers;
   storage::Db db;
-  storage::Key key;
-  Args args;
+  proto::Writer& reply;
 };
 // Does what the handler would, where Session has a shortcut for that and nobody has to be told of
 // it. False if it has changed nothing: its reply is then taken back, and the handler runs.
-using Shortcut = bool (*)(const PlainRequest& request, proto::Writer& reply);
+// The request has the right arity, and `hash` is that of its one key, args[1].
+using Shortcut = bool (*)(const PlainClient& client, Args args, storage::KeyHash hash);
 
 struct CommandSpec;
 using CommandFamily = std::span<const CommandSpec>;

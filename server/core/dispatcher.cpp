@@ -94,95 +94,8 @@ bool Dispatcher::await_other_batches() const {
 
 // Requests
 
-// Running out of memory or of reply space fails one command, and nothing else.
-template <class Body>
-std::string_view Dispatcher::guarded(Body body) {
-  try {
-    body();
-    return {};
-  } catch (const proto::BufferFull&) {
-    return "ERR the reply is larger than client-output-buffer-limit";
-  } catch (const std::bad_alloc&) {
-    return "OOM the server could not allocate memory for this command";
-  }
-}
-
-void Dispatcher::prepare(const Client& client, std::span<Request> requests) {
-  std::size_t count = 0;
-  for (Request& request : requests) {
-    const Command* const command = request.command = server_.commands().resolve(request.args);
-    request.hashed_position = 0;
-    if (command == nullptr || command->keys.first == 0 || command->has(kNoKeyspace)) continue;
-    const auto argc = static_cast<int>(request.args.size());
-    const KeyPositions& at = command->keys;
-    const int last = std::min(at.last < 0 ? argc + at.last : at.last, argc - 1);
-    if (at.first > last) continue;
-    request.hashed_position = at.first;
-    request.hash = session_.key(request.args[at.first]).hash;
-    for (int i = at.first; i <= last && count < lookups_.size(); i += std::max(at.step, 1)) {
-      const storage::KeyHash hash =
-          i == at.first ? request.hash : session_.key(request.args[i]).hash;
-      lookups_[count++] = {hash, client.db, command->has(kWrite)};
-    }
-  }
-  // One key alone has nothing to overlap with.
-  if (count > 1 && !client.in_multi && !needs_auth(client) && enter_store()) {
-    session_.prefetch({lookups_.data(), count});
-  }
-  last_tick_ = TickClock::now();
-}
-
 bool Dispatcher::execute(Client& client, const Request& request, proto::Writer& reply) {
   refresh_settings();
-  return take_shortcut(client, request, reply) || admit_and_run(client, request, reply);
-}
-
-// Whether admit() would have nothing to say, and running a command nothing to add to it.
-inline bool Dispatcher::is_plain(const Client& client) const {
-  return client.reply_mode == ReplyMode::On && !needs_auth(client) && !client.in_multi &&
-         !client.listens() && !client.tracks(kTracking) && !client.caching && !client.no_touch &&
-         !hub_.gate.busy() && !hub_.pause.active() && !hub_.monitors.any();
-}
-
-inline bool Dispatcher::take_shortcut(Client& client, const Request& request,
-                                      proto::Writer& reply) {
-  const Command* const command = request.command;
-  if (command == nullptr || command->shortcut == nullptr ||
-      !command->accepts(request.args.size()) || !is_plain(client)) {
-    return false;
-  }
-  // Only notifications are told of a miss, and anyone who observes is told of a write.
-  const bool writes = command->has(kWrite);
-  if (writes ? observers_->load(std::memory_order_relaxed) != 0 : observers_ == &always_observed_)
-    return false;
-  if (!in_batch_ || lending_) {
-    if (!enter_store()) return false;
-    if (!alone_) last_tick_ = TickClock::now();
-  }
-
-  const Mark start = reply.mark();
-  bool done = false;
-  // If there is no room for the reply, the handler will find that too and report it.
-  guarded([&] {
-    done = command->shortcut(
-        {session_, *observers_, client.db, {request.args[1], request.hash}, request.args}, reply);
-  });
-  if (!done) {
-    reply.truncate(start);
-    return false;
-  }
-  client.last_command = command;
-  desk_.tally.changes += writes ? 1 : 0;
-  const std::int64_t began = std::exchange(last_tick_, TickClock::now());
-  const std::uint64_t nanos = hub_.ticks.nanos(last_tick_ - began);
-  desk_.tally.commands[command->id].add_call(nanos);
-  if (nanos >= slow_nanos_) [[unlikely]] {
-    note_slow(client, *command, request.args, nanos / 1000);
-  }
-  return true;
-}
-
-bool Dispatcher::admit_and_run(Client& client, const Request& request, proto::Writer& reply) {
   const Mark start = reply.mark();
   const ReplyMode mode = client.reply_mode;
   const bool caching = client.caching;
@@ -380,12 +293,8 @@ void Dispatcher::declare_keys(storage::Txn& txn, const Command& command, Args ar
 }
 
 void Dispatcher::account(const Context& c, Mark start, std::int64_t ticks) {
-  const std::uint64_t nanos = hub_.ticks.nanos(ticks);
-  desk_.tally.commands[c.command.id].add_call(nanos);
+  count_call(c.client(), c.command, c.args, ticks);
   note_if_error(c.command, c.reply.since(start));
-  if (nanos >= slow_nanos_) [[unlikely]] {
-    note_slow(c.client(), c.command, c.args, nanos / 1000);
-  }
   if (hub_.monitors.any() && !c.command.has(kAdmin | kSkipMonitor | kScript)) [[unlikely]] {
     hub_.monitors.show(c.client(), c.in_script(), c.db, c.command, c.args);
   }

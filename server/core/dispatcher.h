@@ -15,6 +15,7 @@ struct Request {
   Args args;  // not empty
   // Set by prepare().
   const Command* command = nullptr;
+  Shortcut shortcut = nullptr;  // the command's, if the request has the right arity
   std::size_t hashed_position = 0;
   storage::KeyHash hash{};
 };
@@ -29,6 +30,10 @@ class Dispatcher {
 
   // Looks the requests up, and starts loading their keys.
   void prepare(const Client& client, std::span<Request> requests);
+  // Runs the leading requests for which a shortcut will do, and says how many. It begins none once
+  // the replies have reached `enough`. The next one is for execute().
+  [[nodiscard]] std::size_t take_shortcuts(Client& client, std::span<const Request> requests,
+                                           proto::Writer& reply, proto::Writer::Mark enough);
   // False if CLIENT PAUSE holds the request, which must be tried again later. Afterwards the
   // client may be `blocked` or `closing`, and then its further requests must not be run.
   [[nodiscard]] bool execute(Client& client, const Request& request, proto::Writer& reply);
@@ -87,17 +92,26 @@ class Dispatcher {
     return &command == exec_ ? client.queued_flags & ~kNoKeyspace : command.flags;
   }
 
+  // pipeline.cpp: what is done for many requests at once.
+  [[nodiscard]] bool is_plain(const Client& client) const;
+
   // dispatcher.cpp: running it.
   void adopt_settings();
   [[nodiscard]] bool enter_store();
   [[nodiscard]] bool enter_store_alone();
-  [[nodiscard]] inline bool is_plain(const Client& client) const;
-  [[nodiscard]] inline bool take_shortcut(Client& client, const Request& request,
-                                          proto::Writer& reply);
-  [[nodiscard]] bool admit_and_run(Client& client, const Request& request, proto::Writer& reply);
   void run(Client& client, const Request& request, proto::Writer& reply, bool silent);
+  // Running out of memory or of reply space fails one command, and nothing else.
   template <class Body>
-  static std::string_view guarded(Body body);
+  static std::string_view guarded(Body body) {
+    try {
+      body();
+      return {};
+    } catch (const proto::BufferFull&) {
+      return "ERR the reply is larger than client-output-buffer-limit";
+    } catch (const std::bad_alloc&) {
+      return "OOM the server could not allocate memory for this command";
+    }
+  }
   template <class Body, class BeforeUnlock>
   bool transact(Context& c, std::uint32_t flags, Body body, BeforeUnlock before_unlock);
   void run_on_keys(Context& c, std::uint32_t flags, bool silent);
@@ -107,6 +121,13 @@ class Dispatcher {
   void declare(const Context& c);
   void declare_keys(storage::Txn& txn, const Command& command, Args args, storage::Db db);
   void account(const Context& c, Mark start, std::int64_t ticks);
+  void count_call(const Client& client, const Command& command, Args args, std::int64_t ticks) {
+    const std::uint64_t nanos = hub_.ticks.nanos(ticks);
+    desk_.tally.commands[command.id].add_call(nanos);
+    if (nanos >= slow_nanos_) [[unlikely]] {
+      note_slow(client, command, args, nanos / 1000);
+    }
+  }
   void note_slow(const Client& client, const Command& command, Args args, std::uint64_t micros);
   void note_if_error(const Command& command, std::string_view reply) {
     if (reply.starts_with('-')) desk_.tally.add_failure(command, reply.substr(1));

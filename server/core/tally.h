@@ -22,7 +22,11 @@ struct alignas(64) CommandTally {
 
   void add_call(std::uint64_t nanos) {
     nanoseconds += nanos;
-    histogram[std::min<std::size_t>(std::bit_width(nanos / 1000), histogram.size() - 1)] += 1;
+    if (nanos < 1000) [[likely]] {
+      histogram[0] += 1;
+    } else {
+      histogram[std::min<std::size_t>(std::bit_width(nanos / 1000), histogram.size() - 1)] += 1;
+    }
   }
 };
 

@@ -1,7 +1,11 @@
 #include "server/net/connection.h"
 
 #include <event2/event.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -56,6 +60,22 @@ Transfer Connection::write(std::string_view bytes) {
   if (sent >= 0) return {static_cast<std::size_t>(sent)};
   return {0,
           errno == EAGAIN || errno == EINTR ? Transfer::Stop::WantsWrite : Transfer::Stop::Failed};
+}
+
+bool Connection::begin_holding(int enough_input) {
+  int unsent = 0;
+  if (::ioctl(socket.get(), SIOCOUTQNSD, &unsent) != 0 || unsent == 0) return false;
+  holding = ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent, sizeof unsent) == 0;
+  if (holding) ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVLOWAT, &enough_input, sizeof(int));
+  return holding;
+}
+
+void Connection::end_holding() {
+  constexpr int kSystemDefault = 0;
+  constexpr int kAnyInput = 1;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kSystemDefault, sizeof(int));
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVLOWAT, &kAnyInput, sizeof(int));
+  holding = false;
 }
 
 bool Connection::hung_up() const {

@@ -43,6 +43,11 @@ struct Connection final : Client {
   [[nodiscard]] Transfer read(std::span<char> into);
   [[nodiscard]] Transfer write(std::string_view bytes);
   [[nodiscard]] bool hung_up() const override;
+  // If replies that were written still wait to be sent, the socket is from now on writable only
+  // once half of them have gone, and readable only with `enough_input` or at its end. False if none
+  // wait.
+  [[nodiscard]] bool begin_holding(int enough_input);
+  void end_holding();
 
   Worker& worker;
   Descriptor socket;  // none once it is closed
@@ -59,6 +64,7 @@ struct Connection final : Client {
   bool has_runnable_input = false;  // `input` was left for another reason than being unfinished
   bool input_ended = false;
   bool awaiting_writable = false;
+  bool holding = false;
   bool listed_for_flush = false;
   bool awaiting_sync = false;  // its output answers writes that are not durable yet
   bool killed = false;         // close it without waiting to send
@@ -69,6 +75,7 @@ struct Connection final : Client {
 
   OwnedEvent on_readable;
   OwnedEvent on_writable;
+  OwnedEvent on_caught_up;  // pending while `holding`
   OwnedEvent on_timer;
 };
 

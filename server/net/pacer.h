@@ -20,6 +20,7 @@ class Pacer {
   // One connection's.
   struct History {
     std::int64_t last_turn = 0;
+    std::size_t last_requests = 0;
     unsigned pipelining_turns = 0;  // for how many more it counts as pipelining
   };
 
@@ -37,6 +38,7 @@ class Pacer {
     }
     gaps_ += std::min(now - connection.last_turn, kLongestGap);
     connection.last_turn = now;
+    connection.last_requests = requests;
     if (++turns_ == kWindow) end_window(now, longest);
   }
 

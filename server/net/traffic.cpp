@@ -13,6 +13,9 @@ constexpr std::size_t kCarriedBytes = 16 * kKiB;
 // What a client may hold in either direction before it has authenticated.
 constexpr std::size_t kGuestBufferBytes = 256 * kKiB;
 constexpr std::int64_t kPauseRetryMillis = 10;
+// A turn of so few requests with replies so large may be that of a client that is behind.
+constexpr std::size_t kTrickleRequests = 8;
+constexpr std::size_t kTrickleReplyBytes = 2 * kKiB;
 
 }  // namespace
 
@@ -97,11 +100,8 @@ std::size_t Worker::execute(Connection& connection, std::string_view input) {
     Window& window = space.window;
     parse_window(connection, input, used, window);
     dispatcher_.prepare(connection, {window.requests.data(), window.count});
-    std::size_t done = 0;
-    while (done < window.count && execute_one(connection, window.requests[done], reply)) {
-      used = window.ends[done++];
-      if (connection.closing || connection.blocked || space.output.size() >= kTurnBytes) break;
-    }
+    const std::size_t done = execute_window(connection, window, reply);
+    if (done != 0) used = window.ends[done - 1];
     requests += done;
     if (done < window.count || connection.closing || connection.blocked) break;
     used = window.end;
@@ -149,6 +149,25 @@ void Worker::parse_window(Connection& connection, std::string_view input, std::s
   }
 }
 
+// Says how many of its requests have been run.
+std::size_t Worker::execute_window(Connection& connection, const Window& window,
+                                   proto::Writer& reply) {
+  constexpr proto::Writer::Mark kEnough{kTurnBytes};
+  std::span<const Request> left(window.requests.data(), window.count);
+  while (!left.empty()) {
+    left = left.subspan(dispatcher_.take_shortcuts(connection, left, reply, kEnough));
+    if (!left.empty() && reply.mark() < kEnough) {
+      if (!execute_one(connection, left.front(), reply)) break;
+      left = left.subspan(1);
+    }
+    if (desk_.mailroom.pending()) [[unlikely]] {
+      collect_mail(&connection);
+    }
+    if (connection.closing || connection.blocked || reply.mark() >= kEnough) break;
+  }
+  return window.count - left.size();
+}
+
 // False if the request has not been run.
 bool Worker::execute_one(Connection& connection, const Request& request, proto::Writer& reply) {
   if (!dispatcher_.execute(connection, request, reply)) [[unlikely]] {
@@ -161,9 +180,6 @@ bool Worker::execute_one(Connection& connection, const Request& request, proto::
     const storage::Millis timeout = connection.block_timeout;
     connection.wake_at = timeout == 0 ? INT64_MAX : steady_millis() + timeout + 1;
     if (timeout != 0) set_timer(connection, timeout + 1);
-  }
-  if (desk_.mailroom.pending()) [[unlikely]] {
-    collect_mail(&connection);
   }
   return true;
 }
@@ -188,6 +204,8 @@ void Worker::send_replies(Connection& connection) {
     const std::size_t sent = replies.empty() ? 0 : write(connection, replies.view());
     connection.output.take(replies, sent);
     settle(connection);
+    if (sent >= kTrickleReplyBytes && connection.pace.last_requests < kTrickleRequests)
+      hold_if_behind(connection);
   } else {
     connection.output.take(replies);
     flush(connection);

@@ -15,6 +15,10 @@ constexpr std::int64_t kShortestPauseNanos = 20'000;
 // The default would lengthen each pause by 50 microseconds.
 constexpr unsigned long kTimerSlackNanos = 1000;
 
+// A client that is behind with its replies is left unread for this long, or up to this much input.
+constexpr timeval kLongestHold{0, 10'000};
+constexpr int kMostHeldInput = 32 << 10;
+
 // Not an event of libevent's: the connection has input that it may now be able to run.
 constexpr short kResumeEvent = 0x4000;
 
@@ -137,6 +141,10 @@ void Worker::resume(Connection& connection) { enqueue(connection, kResumeEvent);
 void Worker::attend(Connection& connection) {
   const short due = std::exchange(connection.due, 0);
   if (!connection.socket) return;
+  if (connection.holding) {
+    event_del(connection.on_caught_up.get());
+    connection.end_holding();
+  }
   try {
     if ((due & EV_TIMEOUT) != 0) on_timeout(connection);
     if ((due & EV_WRITE) != 0) {
@@ -194,6 +202,24 @@ void Worker::await_writable(Connection& connection) {
   connection.awaiting_writable = event_add(connection.on_writable.get(), nullptr) == 0;
 }
 
+// A client that reads slowly sends a new request for each reply that it gets through. Answering
+// those one by one only lengthens a queue in the kernel, so they gather until that has shortened.
+void Worker::hold_if_behind(Connection& connection) {
+  const bool idle = connection.socket && connection.due == 0 && !connection.awaiting_writable;
+  if (!idle || connection.pace.pipelining_turns == 0 || settings().pipeline_pause == 0) return;
+  if (!connection.on_caught_up) {
+    const auto resume_it = [](int, short, void* held) {
+      static_cast<Connection*>(held)->worker.enqueue(*static_cast<Connection*>(held), EV_READ);
+    };
+    connection.on_caught_up =
+        new_event(base_.get(), connection.socket.get(), EV_WRITE, resume_it, &connection);
+  }
+  if (connection.begin_holding(kMostHeldInput) &&
+      event_add(connection.on_caught_up.get(), &kLongestHold) != 0) {
+    connection.end_holding();
+  }
+}
+
 void Worker::start(Connection& connection) {
   connections_.emplace(connection.id,
                        std::static_pointer_cast<Connection>(connection.shared_from_this()));
@@ -210,6 +236,7 @@ void Worker::close(Connection& connection) {
   connection.closing = true;
   connection.on_readable.reset();
   connection.on_writable.reset();
+  connection.on_caught_up.reset();
   connection.on_timer.reset();
   if (connection.tls) connection.tls->say_goodbye();
   connection.tls.reset();

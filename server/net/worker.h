@@ -62,6 +62,7 @@ class Worker {
   void on_timeout(Connection& connection);
   void set_timer(Connection& connection, std::int64_t millis);
   void await_writable(Connection& connection);
+  void hold_if_behind(Connection& connection);
   void start(Connection& connection);
   void close(Connection& connection);
   void abandon(Connection& connection, std::string_view why);
@@ -79,6 +80,8 @@ class Worker {
   [[nodiscard]] std::size_t execute(Connection& connection, std::string_view input);
   void parse_window(Connection& connection, std::string_view input, std::size_t from,
                     Window& window);
+  [[nodiscard]] std::size_t execute_window(Connection& connection, const Window& window,
+                                           proto::Writer& reply);
   [[nodiscard]] bool execute_one(Connection& connection, const Request& request,
                                  proto::Writer& reply);
   void refuse_input(Connection& connection, std::string_view error);
