@@ -24,7 +24,17 @@ struct PoolView {
         geometry(header.super, header.size),
         quarantined(quarantined_chunks(base, geometry)),
         map(geometry),
-        survey(base, quarantined, map) {}
+        survey(redo_in_a_copy(), quarantined, map) {}
+
+  // What the next start would see. The file stays as it is.
+  [[nodiscard]] const char* redo_in_a_copy() const {
+    if (!header.log || !header.distrust(*medium).empty()) return base;
+    medium->copy_on_write();
+    std::atomic<bool> never_failed{false};
+    Persister out(*medium, Durability::Ordered, never_failed);
+    header.log->redo(*medium, out, Header::redo_from(*medium, *header.log), geometry, quarantined);
+    return base;
+  }
 
   template <class Visit>
   void for_each_live_word(ChunkId chunk, Visit visit) const {
@@ -137,6 +147,15 @@ void check_size(std::uint64_t size) {
   }
 }
 
+// A file may be longer than its pool by a redo log, or by the room that one left.
+std::uint64_t size_without_log(const Medium& medium) {
+  const std::span<const char> bytes = medium.bytes();
+  if (medium.traits().is_device || bytes.size() < raw(kLanesOffset)) return bytes.size();
+  const bool ours = load_word(bytes.data()) == kSignature;
+  const std::optional<Word> size = ours ? read_state(bytes.data(), State::Size) : std::nullopt;
+  return std::min(size.value_or(bytes.size()), bytes.size());
+}
+
 struct StoppedClock final : Clock {
   explicit StoppedClock(Millis at) : time(at) {}
   [[nodiscard]] Millis now() const override { return time; }
@@ -150,6 +169,7 @@ void open_and_close(std::unique_ptr<Medium> medium, std::uint64_t size, const Cl
   options.path = medium->traits().path;
   options.size = size;
   options.sync_always = true;
+  options.log_bytes = 0;
   Store store(options, std::move(medium));
   if (!store.close())
     throw OpenError(fmt::format("pool {}: the medium failed to sync", options.path));
@@ -200,7 +220,7 @@ void format_pool(const std::string& path, std::uint64_t size) {
   std::unique_ptr<Medium> medium =
       open_medium(path, Access::Serve, size != 0 ? size : kDefaultPoolBytes);
   const std::uint64_t present = medium->bytes().size();
-  if (size == 0) size = std::clamp(present, kMinPoolBytes, kMaxPoolBytes);
+  if (size == 0) size = std::clamp(size_without_log(*medium), kMinPoolBytes, kMaxPoolBytes);
   refuse_if_claimed(*medium);
   medium->extend(size);
   Pool::erase(*medium);

@@ -6,6 +6,8 @@ namespace {
 constexpr std::uint32_t kMaxShelfSlots = 64;
 constexpr ChunkId kReserveShare = 128;
 constexpr unsigned kEvacuationCandidates = 64;
+constexpr std::uint32_t kScatteredShare = 4;
+constexpr ChunkId kScatteredChunks = 8;
 
 }  // namespace
 
@@ -105,6 +107,7 @@ SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId si
 
 bool Allocator::refill(SlotCache::Shelf& shelf, Heap& heap, ClassId size_class) {
   const std::lock_guard guard(lock_);
+  if (!reuse_at_once_ && scattered(heap, size_class)) return false;
   while (shelf.size() < shelf_slots_[size_class] && heap.bins[size_class].first != 0) {
     shelf.push_back(pop(heap, size_class));
   }
@@ -140,6 +143,7 @@ bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserv
   const std::lock_guard guard(lock_);
   map_.set_class(id, size_class);
   install(id, heap, std::move(bits));
+  if (!reuse_at_once_) list_first(id);
   return true;
 }
 
@@ -327,6 +331,15 @@ void Allocator::finish_restoring() {
   }
 }
 
+// Whether a new chunk is worth its room, because the free slots are so far apart that each write
+// would have a page to itself. Meanwhile the old chunks gain more.
+bool Allocator::scattered(const Heap& heap, ClassId size_class) const {
+  const Heap::Bin& bin = heap.bins[size_class];
+  const std::uint64_t few = map_.size_class(size_class).slots / kScatteredShare;
+  return bin.chunks >= kScatteredChunks && bin.free_slots < bin.chunks * few &&
+         chunks_[bin.first].free_slots < few && used() < limit() - limit() / 4;
+}
+
 SlotRef Allocator::pop(Heap& heap, ClassId size_class) {
   const ChunkId id = heap.bins[size_class].first;
   Chunk& chunk = chunks_[id];
@@ -377,7 +390,19 @@ void Allocator::list(ChunkId id) {
   chunk.next = 0;
   (bin.last != 0 ? chunks_[bin.last].next : bin.first) = id;
   bin.last = id;
+  ++bin.chunks;
   count_free(id, chunk.free_slots);
+}
+
+// For the chunk that was listed last.
+void Allocator::list_first(ChunkId id) {
+  Chunk& chunk = chunks_[id];
+  Heap::Bin& bin = chunk.heap->bins[map_.class_of(id)];
+  if (bin.first == id) return;
+  bin.last = std::exchange(chunk.previous, 0);
+  chunks_[bin.last].next = 0;
+  chunk.next = std::exchange(bin.first, id);
+  chunks_[chunk.next].previous = id;
 }
 
 void Allocator::unlist(ChunkId id) {
@@ -387,6 +412,7 @@ void Allocator::unlist(ChunkId id) {
   chunk.listed = false;
   (chunk.previous != 0 ? chunks_[chunk.previous].next : bin.first) = chunk.next;
   (chunk.next != 0 ? chunks_[chunk.next].previous : bin.last) = chunk.previous;
+  --bin.chunks;
   count_free(id, -std::int64_t{chunk.free_slots});
 }
 

@@ -20,6 +20,7 @@ struct Heap {
   struct Bin {
     ChunkId first = 0;  // of the chunks that have a free slot; 0 ends the list
     ChunkId last = 0;
+    ChunkId chunks = 0;
     std::uint64_t free_slots = 0;
   };
   KeyspaceId keyspace = 0;
@@ -118,11 +119,13 @@ class Allocator {
   inline SlotCache::Shelf& shelf_for(SlotCache& cache, const Heap& heap, ClassId size_class) const;
 
   // These need lock_.
+  [[nodiscard]] bool scattered(const Heap& heap, ClassId size_class) const;
   SlotRef pop(Heap& heap, ClassId size_class);
   void push(SlotRef slot, Emptied& emptied);
   void install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits);
   void retire_if_empty(ChunkId id, Emptied& emptied);
   void list(ChunkId id);
+  void list_first(ChunkId id);
   void unlist(ChunkId id);
   void count_free(ChunkId id, std::int64_t slots);
   void claim(ChunkId first, ChunkId count);

@@ -43,6 +43,10 @@ void write_state(Persister& out, State state, Word value) {
   }
 }
 
+void write_status(Persister& out, PoolStatus status) {
+  write_state(out, State::Status, static_cast<Word>(status));
+}
+
 bool is_blank(const Medium& medium) {
   const std::span<const char> bytes = medium.bytes();
   if (medium.traits().is_new) return true;
@@ -104,7 +108,9 @@ Header::Header(const Medium& medium) {
                                *features));
   }
 
-  size = read_state(bytes.data(), State::Size).value_or(bytes.size());
+  const Word log_bytes = read_state(bytes.data(), State::LogBytes).value_or(0);
+  size = read_state(bytes.data(), State::Size)
+             .value_or(bytes.size() - std::min<Word>(log_bytes, bytes.size()));
   if (size > bytes.size()) {
     refuse(medium, fmt::format("it is truncated: {} bytes of {}; restore it, or start afresh with "
                                "`dewar pool format`",
@@ -118,6 +124,13 @@ Header::Header(const Medium& medium) {
       recorded <= static_cast<Word>(PoolStatus::SyncFailed)) {
     status = static_cast<PoolStatus>(recorded);
   }
+  if (status != PoolStatus::Clean) log = LogRing::of(medium, super, size);
+}
+
+bool Header::same_boot(const Medium& medium) {
+  const std::uint64_t boot_id = medium.traits().boot_id;
+  return boot_id != 0 &&
+         read_state(medium.bytes().data(), State::BootId) == (boot_id & low_bits(55));
 }
 
 std::string Header::distrust(const Medium& medium) const {
@@ -128,16 +141,17 @@ std::string Header::distrust(const Medium& medium) const {
   if (read_state(base, State::FileId) != (traits.file_id & low_bits(55))) {
     return "it is a copy of a pool that was not stopped cleanly";
   }
-  if (status == PoolStatus::DirtyMsync || status == PoolStatus::DirtyFlush) return {};
+  if (status == PoolStatus::DirtyFlush || same_boot(medium)) return {};
+  if (status == PoolStatus::DirtyMsync) {
+    const bool whole = log ? log->end(medium, log->start) >= log->done
+                           : read_state(base, State::LogBytes) == Word{0};
+    return whole ? "" : "the host went down while it was in use, and its redo log is damaged";
+  }
   if (traits.boot_id == 0) {
     return "it was not stopped cleanly, and the boot id is unreadable, so the host may have "
            "crashed";
   }
-  if (read_state(base, State::BootId) != (traits.boot_id & low_bits(55))) {
-    return "the host went down while it was in use with pool-sync no, so its pages may be of any "
-           "age";
-  }
-  return {};
+  return "the host went down while it was in use with pool-sync no, so its pages may be of any age";
 }
 
 std::vector<bool> quarantined_chunks(const char* base, const Geometry& geometry) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/persister.h"
+#include "storage/log_ring.h"
 
 namespace dewar::storage {
 
@@ -16,6 +16,7 @@ std::uint64_t superblock_checksum(const Superblock& super);
 // The first copy that is intact.
 std::optional<Word> read_state(const char* base, State state);
 void write_state(Persister& out, State state, Word value);
+void write_status(Persister& out, PoolStatus status);
 
 // Whether formatting would destroy nothing: it is all zeros, or a format of ours that was cut
 // short.
@@ -28,10 +29,18 @@ struct Header {
   // Why the keys must not be served; empty if they may be.
   [[nodiscard]] std::string distrust(const Medium& medium) const;
 
+  // Whether it has been in the page cache ever since the last run.
+  [[nodiscard]] static bool same_boot(const Medium& medium);
+  // Where the redo of `log` begins.
+  [[nodiscard]] static std::uint64_t redo_from(const Medium& medium, const LogRing& log) {
+    return same_boot(medium) ? log.done : log.start;
+  }
+
   Superblock super{};
   std::optional<Offset> damaged_superblock;
   std::uint64_t size = 0;
   std::optional<PoolStatus> status;
+  std::optional<LogRing> log;  // if the last run had one, and did not stop cleanly
 };
 
 // For each chunk: whether it, or the table that describes it, lies in a poisoned range.

@@ -23,13 +23,6 @@ std::optional<ChunkId> chunk_containing(const Geometry& geometry, Word offset) {
   return static_cast<ChunkId>((offset - raw(geometry.chunk(0))) / geometry.chunk_bytes());
 }
 
-bool is_database_word(Word offset) {
-  return std::any_of(kStatePages.begin(), kStatePages.end(), [offset](Offset page) {
-    return (offset - raw(page)) / sizeof(Word) - static_cast<unsigned>(State::Databases) <=
-           kSystemDb;
-  });
-}
-
 }  // namespace
 
 std::size_t Lanes::overflow_chunks(std::size_t changes, std::size_t zeros) const {
@@ -99,7 +92,7 @@ std::optional<std::vector<WordChange>> read_lane(const char* base, const Geometr
     const bool zero = (words[i] & 1) != 0;
     const Word offset = words[i] - (zero ? 1 : 0);
     const std::optional<ChunkId> chunk = chunk_containing(geometry, offset);
-    if (offset % sizeof(Word) != 0 || (!chunk && !is_database_word(offset)) ||
+    if (offset % sizeof(Word) != 0 || (!chunk && !is_database_word(Offset{offset})) ||
         (!zero && ++i == words.size()))
       return std::nullopt;
     if (!chunk || !quarantined[*chunk]) changes.push_back({Offset{offset}, zero ? 0 : words[i]});

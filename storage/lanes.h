@@ -10,11 +10,6 @@
 
 namespace dewar::storage {
 
-struct WordChange {
-  Offset at;
-  Word word;
-};
-
 class Lanes {
  public:
   explicit Lanes(const Geometry& geometry) : geometry_(geometry), locks_(geometry.lanes()) {}

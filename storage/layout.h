@@ -1,11 +1,12 @@
 // Everything that is stored in a pool, and nothing else. docs/pool-format.md is the prose.
 //
-//   | superblock x2 | state words x2 | lanes | chunks ... |
+//   | superblock x2 | state words x2 | lanes | chunks ... | redo log, if any |
 //   table chunk: | a ChunkEntry for itself and for each chunk up to the next table chunk |
 //   slot chunk:  | commit words, one a slot | slots of one size |
 //   slot:        | RecordHeader | committed length, if logged | key | body ... |
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -112,6 +113,10 @@ enum class State : unsigned {
   FileId = 4,
   Starts = 5,
   Heartbeat = 6,
+  LogBytes = 7,  // zero for no redo log
+  LogSalt = 8,
+  LogStart = 9,  // these two are positions, in kLogUnit
+  LogDone = 10,
   Databases = 32,    // a KeyspaceId for each database, then the system's
   Quarantine = 128,  // page number << 6 | log2 of the length, for each poisoned range
 };
@@ -122,6 +127,13 @@ constexpr Offset state_offset(State state, unsigned copy) {
 }
 constexpr Word state_word(State state, Word value) {
   return seal_marked(value, static_cast<Word>(state));
+}
+
+constexpr bool is_database_word(Offset at) {
+  return std::any_of(kStatePages.begin(), kStatePages.end(), [at](Offset page) {
+    return (raw(at) - raw(page)) / sizeof(Word) - static_cast<unsigned>(State::Databases) <=
+           kSystemDb;
+  });
 }
 
 // Not sealed: zero, or a token that the server on a device keeps changing.
@@ -144,6 +156,39 @@ struct LaneHeader {
   Word next;
 };
 static_assert(sizeof(LaneHeader) == 24);
+
+// ---- The redo log: a ring of entries, each followed by its payload.
+
+inline constexpr std::uint64_t kLogUnit = 16;
+
+struct WordChange {
+  Offset at;
+  Word word;
+};
+static_assert(sizeof(WordChange) == 16 && offsetof(WordChange, word) == 8);
+
+struct LogEntry {
+  enum class Kind : std::uint8_t {
+    Bytes = 1,    // the payload goes to the target
+    Words = 2,    // the payload is WordChanges
+    NextLap = 3,  // the next entry is at the ring's beginning
+  };
+  static constexpr std::uint64_t kMostBytes = low_bits(21);
+
+  static constexpr Word describe(Kind kind, Offset target, std::uint64_t bytes) {
+    return static_cast<Word>(kind) << 62 | bytes << 41 | raw(target);
+  }
+  static constexpr std::uint64_t room_for(std::uint64_t bytes) {
+    return sizeof(LogEntry) + round_up(bytes, kLogUnit);
+  }
+  [[nodiscard]] constexpr Kind kind() const { return static_cast<Kind>(what >> 62); }
+  [[nodiscard]] constexpr std::uint64_t bytes() const { return what >> 41 & kMostBytes; }
+  [[nodiscard]] constexpr Offset target() const { return Offset{what & low_bits(41)}; }
+
+  Word checksum;  // of the rest, the payload, the log's salt and the entry's position
+  Word what;      // | kind 2 | bytes of payload 21 | target 41 |
+};
+static_assert(sizeof(LogEntry) == kLogUnit && offsetof(LogEntry, what) == 8);
 
 // ---- Chunks.
 

@@ -43,6 +43,7 @@ std::chrono::milliseconds Maintenance::step() {
   unhurried |= engine_.hot.tidy(worker_.holder);
   worker_.leave();
   busy |= rested_ >= kQuietStart && prefault();
+  if (RedoLog* log = engine_.pool.log()) busy |= log->checkpoint_some(worker_.now());
 
   const std::chrono::milliseconds rest = busy ? kBusyRest : unhurried ? kUnhurriedRest : kIdleRest;
   rested_ += rest;

@@ -1,4 +1,4 @@
-// The real media: a file or a DAX device through libpmem, and memkind memory.
+// A file or a DAX device, through libpmem.
 #include "storage/medium.h"
 
 #include <fcntl.h>
@@ -23,6 +23,7 @@
 #include "storage/descriptor.h"
 #include "storage/hashing.h"
 #include "storage/huge_pages.h"
+#include "storage/locks.h"
 #include "storage/persister.h"
 #include "storage/slot_map.h"
 #include "storage/store.h"
@@ -132,16 +133,18 @@ class MappedMedium final : public Medium {
     }
   }
 
-  bool barrier(const Persister& writer, Barrier /*why*/, Offset begin, Offset end) override {
-    // The kernel writes only the dirty pages in a range, so one wide call beats many narrow ones.
-    if (writer.durability() == Durability::Msync) {
-      return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
+  bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override {
+    if (writer.durability() != Durability::Msync) {
+      pmem_drain();
+      return true;
     }
-    pmem_drain();
-    return true;
+    if (why == Barrier::Checkpoint || why == Barrier::Heartbeat)
+      return sync_aside(raw(begin), raw(end));
+    // The kernel writes only the dirty pages in a range, so one wide call beats many narrow ones.
+    return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
   }
 
-  bool sync_all() override { return traits_.is_device || pmem_msync(base_, size_) == 0; }
+  bool sync_all() override { return traits_.is_device || sync_aside(0, size_); }
 
   void extend(std::uint64_t size) override {
     if (!traits_.is_device) fill_holes();
@@ -150,6 +153,21 @@ class MappedMedium final : public Medium {
     reserve(size_, size);
     unmap();
     map();
+  }
+
+  bool try_extend(std::uint64_t size) override {
+    if (size <= size_) return true;
+    if (try_reserve(size_, size) != 0) return false;
+    unmap();
+    map();
+    return true;
+  }
+
+  void copy_on_write() override {
+    if (mmap(base_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+             file_.get(), 0) == MAP_FAILED) {
+      fail("cannot map it: " + reason(errno));
+    }
   }
 
   void make_private() override {
@@ -190,7 +208,7 @@ class MappedMedium final : public Medium {
       collapse_to_huge_page(base_ + huge_end - kHugePageBytes);
   }
 
-  void read_ahead(Offset at, std::size_t size) override {
+  void read_ahead(Offset at, std::size_t size) const override {
     if (!on_disk()) return;
     const std::uint64_t end = raw(at) + size;
     for (std::uint64_t from = raw(at) / kPageBytes * kPageBytes; from < end;
@@ -210,6 +228,18 @@ class MappedMedium final : public Medium {
   }
 
   [[nodiscard]] bool on_disk() const { return !traits_.is_pmem && !traits_.in_memory; }
+
+  // For a sync that may overlap a commit's. The kernel reports a failed write once to each open of
+  // a file, so this one must not use libpmem's, or the commit might be told that all went well.
+  [[nodiscard]] bool sync_aside(std::uint64_t begin, std::uint64_t end) const {
+    const std::uint64_t from = begin / kPageBytes * kPageBytes;
+    void* view =
+        mmap(nullptr, end - from, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(from));
+    if (view == MAP_FAILED) return fdatasync(file_.get()) == 0;
+    const bool synced = msync(view, end - from, MS_SYNC) == 0;
+    munmap(view, end - from);
+    return synced;
+  }
 
   // libpmem maps by name. This one leads to the file that was locked, even if it has no other.
   [[nodiscard]] std::string own_path() const {
@@ -321,6 +351,14 @@ class MappedMedium final : public Medium {
 
   // Real blocks, so that a full disk shows now and not as a SIGBUS later.
   void reserve(std::uint64_t from, std::uint64_t to) {
+    if (const int error = try_reserve(from, to); error != 0) {
+      fail(fmt::format("cannot reserve {} bytes for it: {}; free some room or lower pool-size", to,
+                       reason(error)));
+    }
+  }
+
+  // Returns an error number.
+  int try_reserve(std::uint64_t from, std::uint64_t to) {
     struct statfs system {};
     const bool hopeless = fstatfs(file_.get(), &system) == 0 && system.f_blocks != 0 &&
                           system.f_bfree * system.f_bsize < to - from;
@@ -329,10 +367,9 @@ class MappedMedium final : public Medium {
                          : posix_fallocate(file_.get(), static_cast<off_t>(from),
                                            static_cast<off_t>(to - from));
     if (error == 0 && !unnamed_ && fsync(file_.get()) != 0) error = errno;
-    if (error == 0) return;
-    if (!hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0) error = errno;
-    fail(fmt::format("cannot reserve {} bytes for it: {}; free some room or lower pool-size", to,
-                     reason(error)));
+    if (error != 0 && !hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0)
+      return errno;
+    return error;
   }
 
   // `truncate` makes sparse files, and so may a copy.
@@ -398,37 +435,6 @@ class MappedMedium final : public Medium {
   std::size_t size_ = 0;
 };
 
-class VolatileMedium final : public Medium {
- public:
-  VolatileMedium(dram::Kind kind, std::uint64_t size)
-      : base_(static_cast<char*>(dram::allocate_pages(kind, size))), size_(size) {
-    traits_.name = kind == dram::Kind::DaxKmem ? "kmem" : "dram";
-    traits_.is_volatile = traits_.in_memory = traits_.is_new = true;
-    if (base_ == nullptr) {
-      throw OpenError(
-          fmt::format("cannot get {} bytes of {} for the volatile pool", size,
-                      kind == dram::Kind::DaxKmem ? "MEMKIND_DAX_KMEM memory" : "memory"));
-    }
-    madvise(base_, size_, MADV_HUGEPAGE);
-  }
-  ~VolatileMedium() override { dram::release_pages(base_); }
-
-  [[nodiscard]] std::span<char> bytes() const override { return {base_, size_}; }
-  void stored(const Persister& /*writer*/, Offset /*at*/, std::size_t /*size*/) override {}
-  bool barrier(const Persister& /*writer*/, Barrier /*why*/, Offset /*begin*/,
-               Offset /*end*/) override {
-    return true;
-  }
-  bool sync_all() override { return true; }
-  void extend(std::uint64_t size) override {
-    if (size > size_) throw OpenError("a volatile pool cannot grow");
-  }
-
- private:
-  char* base_;
-  std::size_t size_;
-};
-
 }  // namespace
 
 void Medium::copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
@@ -442,10 +448,6 @@ void Medium::copy(const Persister& writer, Offset at, std::span<const std::strin
 std::unique_ptr<Medium> open_medium(const std::string& path, Access access,
                                     std::uint64_t new_size) {
   return std::make_unique<MappedMedium>(path, access, new_size);
-}
-
-std::unique_ptr<Medium> volatile_medium(dram::Kind kind, std::uint64_t size) {
-  return std::make_unique<VolatileMedium>(kind, size);
 }
 
 bool is_locked(const std::string& path) {

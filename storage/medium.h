@@ -27,6 +27,10 @@ enum class Barrier : std::uint8_t {
   LaneApply,
   LaneRetire,
   Release,
+  // redo_log.cpp
+  LogCommit,
+  Checkpoint,
+  LogStart,
   // allocator.cpp
   ChunkFree,
   ChunkZero,
@@ -34,6 +38,8 @@ enum class Barrier : std::uint8_t {
   // pool.cpp
   FormatBegin,
   FormatBody,
+  LogInherit,
+  LogDrop,
   DiscardBegin,
   DiscardWipe,
   GrowTables,
@@ -84,6 +90,13 @@ class Medium {
 
   // Makes bytes() at least this long, durably, and may move it. Throws OpenError.
   virtual void extend(std::uint64_t size) = 0;
+  // The same, but false if the file's disk has no room.
+  [[nodiscard]] virtual bool try_extend(std::uint64_t size) {
+    extend(size);
+    return true;
+  }
+  // Lets a file that is open read-only take stores, which only this process sees. Throws OpenError.
+  virtual void copy_on_write() {}
   // Keeps other users from reading it.
   virtual void make_private() {}
   // Gives a new file its name, once it is formatted. Throws OpenError.
@@ -91,7 +104,7 @@ class Medium {
   // Maps pages ahead of their use. `used` says that they hold records.
   virtual void prefault(Offset /*at*/, std::size_t /*size*/, bool /*used*/) {}
   // Starts reading a range that is about to be touched. A disk's file has no other read-ahead.
-  virtual void read_ahead(Offset /*at*/, std::size_t /*size*/) {}
+  virtual void read_ahead(Offset /*at*/, std::size_t /*size*/) const {}
   // Whether someone has cut the file short since it was mapped. Safe in a signal handler.
   [[nodiscard]] virtual bool truncated() const { return false; }
 

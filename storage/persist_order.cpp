@@ -7,6 +7,7 @@ namespace dewar::storage {
 
 void Commit::persist(const Mark& end) {
   const std::span<const WordChange> changes(changes_.data(), end.changes);
+  if (out_.commit_through_log(changes)) return;
   if (end.steps < 2) {
     persist_directly(changes);
   } else {

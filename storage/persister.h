@@ -20,12 +20,17 @@ inline Word load_word(const char* address) {
 // From this size, reading the lines that a record overwrites costs more than having them cached.
 inline constexpr std::size_t kUncachedFillBytes = 4096;
 
+class RedoLog;
+
 class Persister {
  public:
   // `failed` is shared by the pool's persisters. Once it is set none of them stores a word again,
-  // because a word must never get ahead of a barrier that did not hold.
-  Persister(Medium& medium, Durability durability, std::atomic<bool>& failed)
+  // because a word must never get ahead of a barrier that did not hold. With a `log`, it is the log
+  // that makes stores durable.
+  Persister(Medium& medium, Durability durability, std::atomic<bool>& failed,
+            RedoLog* log = nullptr)
       : medium_(medium),
+        log_(log),
         base_(medium.bytes().data()),
         failed_(failed),
         durability_(durability),
@@ -36,9 +41,8 @@ class Persister {
 
   // Atomic, and ordered after this thread's earlier stores.
   void store(Offset at, Word word) {
-    if (reports_ && failed()) return;
+    if (reports_) return store_and_report(at, word);
     __atomic_store_n(reinterpret_cast<Word*>(base_ + raw(at)), word, __ATOMIC_RELEASE);
-    include(at, sizeof word);
   }
 
   // For a word that another process may change too.
@@ -58,7 +62,7 @@ class Persister {
       ((to = std::copy(parts.begin(), parts.end(), to)), ...);
     } else if (room != 0 && !(reports_ && failed())) {
       medium_.copy(*this, at, std::array{parts...}, room);
-      if (reports_) widen(at, room);
+      if (reports_) await_barrier(at, (parts.size() + ...));
     }
   }
   void write(Offset at, std::string_view bytes) { fill(at, bytes.size(), bytes); }
@@ -76,28 +80,35 @@ class Persister {
   void include(Offset at, std::size_t size) {
     if (!reports_) return;
     medium_.stored(*this, at, size);
-    widen(at, size);
+    await_barrier(at, size);
   }
 
   // What was stored before this is durable before anything that is stored after it.
   void barrier(Barrier why) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (begin_ >= end_) return;
-    if (!medium_.barrier(*this, why, Offset{begin_}, Offset{end_})) fail();
-    begin_ = ~std::uint64_t{0};
-    end_ = 0;
+    if (begin_ < end_) make_durable(why);
   }
+  // A barrier, and then these stores, durably and all or none. False if only a lane can do that.
+  [[nodiscard]] bool commit_through_log(std::span<const WordChange> changes);
 
-  // A sync has failed: stops all the pool's persisters, and tells the next start (pool.cpp).
+  // A sync has failed: stops all the pool's persisters, and tells the next start.
   void fail();
 
  private:
+  void store_and_report(Offset at, Word word);
+  void await_barrier(Offset at, std::size_t size);
+  void make_durable(Barrier why);
   void widen(Offset at, std::size_t size) {
     begin_ = std::min(begin_, raw(at));
     end_ = std::max(end_, raw(at) + size);
   }
+  void forget_range() {
+    begin_ = ~std::uint64_t{0};
+    end_ = 0;
+  }
 
   Medium& medium_;
+  RedoLog* log_;
   char* base_;
   std::atomic<bool>& failed_;
   Durability durability_;

@@ -7,6 +7,10 @@
 namespace dewar::storage {
 namespace {
 
+constexpr std::uint64_t kLogShare = 16;
+constexpr std::uint64_t kLeastLogBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMostLogBytes = std::uint64_t{64} << 20;
+
 // About 4,096 chunks: few enough to recover fast, and enough for every size class to have some.
 std::uint32_t chunk_shift_for(std::uint64_t pool_bytes) {
   return std::clamp<std::uint32_t>(std::bit_width(pool_bytes / 4096 | 1) - 1, 16, 20);
@@ -37,10 +41,6 @@ PoolStatus dirty_status(Durability durability) {
     case Durability::Flush: return PoolStatus::DirtyFlush;
     default: return PoolStatus::DirtyOrdered;
   }
-}
-
-void write_status(Persister& out, PoolStatus status) {
-  write_state(out, State::Status, static_cast<Word>(status));
 }
 
 Durability strongest_on(const Medium& medium) {
@@ -134,6 +134,7 @@ void Pool::format(const Options& options) {
   clear_tables(out, 0);
   write_state(out, State::Size, size);
   write_state(out, State::Features, 0);
+  write_state(out, State::LogBytes, 0);
   write_status(out, PoolStatus::Clean);
   for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
   const auto* bytes = reinterpret_cast<const char*>(&super_);
@@ -142,7 +143,7 @@ void Pool::format(const Options& options) {
   out.barrier(Barrier::FormatBody);
   out.store(kSuperblocks[0], kSignature);
 
-  begin_run(options.clock->now());
+  begin_run(options, false);
 }
 
 void Pool::reopen(const Options& options) {
@@ -169,25 +170,55 @@ void Pool::reopen(const Options& options) {
   }
   start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
 
-  // Before this run may claim more than the last one gave, all that the last one left is synced.
-  if (header.status == PoolStatus::SyncFailed) rewrite_every_page();
-  const bool left_unsynced =
-      header.status != PoolStatus::Clean &&
-      (header.status != PoolStatus::DirtyFlush || durability_ != Durability::Flush);
-  if (left_unsynced && durability_ != Durability::Ordered) static_cast<void>(sync());
+  const bool trusted = discard_reason_.empty();
+  // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
+  const bool resumes_log = trusted && header.log && header.status == PoolStatus::DirtyMsync &&
+                           Header::same_boot(*medium_) && options.size <= size_ &&
+                           header.log->bytes == wanted_log_bytes(options);
+  if (trusted) {
+    if (header.status == PoolStatus::SyncFailed) rewrite_every_page(header.log);
+    if (header.log) redo(*header.log);
+    if (!resumes_log) sync_last_run(header);
+  }
 
   if (header.damaged_superblock) {
     durable().write(*header.damaged_superblock, &super_, sizeof super_);
     repaired_superblock_ = true;
   }
-  if (!discard_reason_.empty()) discard();
+  if (!trusted) discard();
   if (options.size > size_) grow(options.size);
-  begin_run(now);
+  begin_run(options, resumes_log);
 }
 
-void Pool::rewrite_every_page() {
+void Pool::redo(const LogRing& log) {
+  // A failed sync records this boot, so by then the log must say where this boot's redo begins.
+  const std::uint64_t from = Header::redo_from(*medium_, log);
+  Persister in_place(*medium_, Durability::Ordered, failed_);
+  write_state(in_place, State::LogDone, from / kLogUnit);
+  // What a killed process appended may not be durable, and no word may get ahead of its entry.
+  Persister out = durable();
+  if (!medium_->barrier(out, Barrier::LogInherit, log.at, log.at + log.bytes)) out.fail();
+  const std::uint64_t end = log.redo(*medium_, in_place, from, geometry_, quarantined_);
+  write_state(in_place, State::LogDone, end / kLogUnit);
+}
+
+// Before this run may claim more than the last one gave, or store what a redo would undo. A start
+// that was killed may have dropped the log only in the page cache.
+void Pool::sync_last_run(const Header& header) {
+  const bool left_unsynced =
+      header.status != PoolStatus::Clean &&
+      (header.status != PoolStatus::DirtyFlush || durability_ != Durability::Flush);
+  const bool logged = read_state(base_, State::LogBytes) != Word{0};
+  if (left_unsynced && (durability_ != Durability::Ordered || logged)) static_cast<void>(sync());
+  Persister out = durable();
+  write_state(out, State::LogBytes, 0);
+  out.barrier(Barrier::LogDrop);
+}
+
+void Pool::rewrite_every_page(const std::optional<LogRing>& log) {
+  const std::uint64_t end = log ? raw(log->at) + log->bytes : size_;
   Persister out(*medium_, Durability::Ordered, failed_);
-  for (std::uint64_t page = 0; page + sizeof(Word) <= size_; page += kPageBytes) {
+  for (std::uint64_t page = 0; page + sizeof(Word) <= end; page += kPageBytes) {
     const bool in_chunks =
         page >= raw(geometry_.chunk(0)) && page < raw(geometry_.chunk(geometry_.chunks()));
     if (in_chunks && quarantined_[(page - raw(geometry_.chunk(0))) / geometry_.chunk_bytes()])
@@ -200,6 +231,7 @@ void Pool::discard() {
   Persister out = durable();
   write_status(out, PoolStatus::Discarding);
   out.barrier(Barrier::DiscardBegin);
+  write_state(out, State::LogBytes, 0);
   clear_tables(out, 0);
   for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane) out.store(geometry_.lane(lane), 0);
   for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
@@ -216,9 +248,35 @@ void Pool::grow(std::uint64_t size) {
   write_state(out, State::Size, size);
 }
 
+// A sync of tmpfs costs nothing.
+std::uint64_t Pool::wanted_log_bytes(const Options& options) const {
+  if (durability_ != Durability::Msync || medium_->traits().in_memory) return 0;
+  return options.log_bytes.value_or(
+      std::clamp(std::bit_floor(size_ / kLogShare), kLeastLogBytes, kMostLogBytes));
+}
+
+std::uint64_t Pool::make_room_for_log(const Options& options) {
+  const std::uint64_t bytes = wanted_log_bytes(options);
+  if (bytes == 0) return 0;
+  if (!medium_->try_extend(raw(LogRing::after(size_)) + bytes)) {
+    if (options.log) {
+      options.log(
+          Severity::Warning,
+          fmt::format("the pool's disk has no room for a redo log of {} bytes, so pool-sync "
+                      "always is several times slower",
+                      bytes));
+    }
+    return 0;
+  }
+  base_ = medium_->bytes().data();
+  return bytes;
+}
+
 // The first barrier covers the whole header: a new signature or size, and whatever a start that was
 // killed left visible but not durable. The status is judged with the identity, so it goes last.
-void Pool::begin_run(Millis now) {
+void Pool::begin_run(const Options& options, bool resumes_log) {
+  const Millis now = options.clock->now();
+  const std::uint64_t log_bytes = make_room_for_log(options);
   Persister out = durable();
   for (const Offset superblock : kSuperblocks) {
     out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
@@ -236,13 +294,22 @@ void Pool::begin_run(Millis now) {
   }
   write_state(out, State::BootId, medium_->traits().boot_id);
   write_state(out, State::FileId, medium_->traits().file_id);
-  write_state(out, State::Starts, read_state(base_, State::Starts).value_or(0) + 1);
+  const Word starts = read_state(base_, State::Starts).value_or(0) + 1;
+  write_state(out, State::Starts, starts);
+  if (log_bytes != 0 && !resumes_log) {
+    write_state(out, State::LogSalt, mix(starts) + static_cast<Word>(now));
+    write_state(out, State::LogStart, 0);
+    write_state(out, State::LogDone, 0);
+  }
   // Keys from an earlier run go on ageing until this one serves them: it may die in recovery.
   if (start_ == Start::Fresh || start_ == Start::Discarded)
     write_state(out, State::Heartbeat, static_cast<Word>(now));
   out.barrier(Barrier::RunIdentity);
+  write_state(out, State::LogBytes, log_bytes);
   write_status(out, dirty_status(durability_));
   out.barrier(Barrier::RunStatus);
+  if (const std::optional<LogRing> ring = LogRing::of(*medium_, super_, size_))
+    log_ = std::make_unique<RedoLog>(*medium_, failed_, *ring);
 }
 
 void Pool::heartbeat(Millis now) {
@@ -266,22 +333,8 @@ bool Pool::close(Millis now) {
   return !failed();
 }
 
-// After a failed sync the kernel drops its errors, so the next start must write every page. A pool
-// that is clean or being discarded has only pages that the next start stores to anyway.
-void Persister::fail() {
-  failed_.store(true);
-  const auto status = static_cast<PoolStatus>(read_state(base_, State::Status).value_or(0));
-  if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
-  std::atomic<bool> ignored{false};
-  Persister out(medium_, Durability::Ordered, ignored);
-  // Such a pool was whole under any boot id. From now on it is so only under this one, which a
-  // start that fails may not have recorded yet.
-  if (status == PoolStatus::DirtyMsync) write_state(out, State::BootId, medium_.traits().boot_id);
-  write_status(out, PoolStatus::SyncFailed);
-}
-
 bool Pool::quarantine(Offset begin, unsigned shift) {
-  if (raw(begin) < raw(geometry_.chunk(0))) return false;
+  if (begin < geometry_.chunk(0) || raw(begin) >= size_) return false;
   std::atomic<bool> ignored{false};
   Persister out(*medium_, strongest(), ignored);
   for (unsigned i = 0; i < kQuarantineRanges; ++i) {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "storage/header.h"
+#include "storage/redo_log.h"
 #include "storage/store.h"
 
 namespace dewar::storage {
@@ -54,7 +55,9 @@ class Pool {
   [[nodiscard]] const std::vector<bool>& quarantined() const { return quarantined_; }
   [[nodiscard]] std::uint64_t quarantined_bytes() const { return quarantined_bytes_; }
   [[nodiscard]] Durability durability() const { return durability_; }
-  [[nodiscard]] Persister persister() { return {*medium_, durability_, failed_}; }
+  [[nodiscard]] Persister persister() { return {*medium_, durability_, failed_, log_.get()}; }
+  // Null if barriers sync the pool itself.
+  [[nodiscard]] RedoLog* log() const { return log_.get(); }
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Start start() const { return start_; }
@@ -70,16 +73,20 @@ class Pool {
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
   [[nodiscard]] bool close(Millis now);
-  // Safe in a signal handler. False if the header is in the range, or the list is full.
+  // Safe in a signal handler. False if the header or the log is in the range, or the list is full.
   [[nodiscard]] bool quarantine(Offset begin, unsigned shift);
 
  private:
   void format(const Options& options);
   void reopen(const Options& options);
+  void redo(const LogRing& log);
+  void sync_last_run(const Header& header);
   void discard();
   void grow(std::uint64_t size);
-  void rewrite_every_page();
-  void begin_run(Millis now);
+  void rewrite_every_page(const std::optional<LogRing>& log);
+  [[nodiscard]] std::uint64_t wanted_log_bytes(const Options& options) const;
+  [[nodiscard]] std::uint64_t make_room_for_log(const Options& options);
+  void begin_run(const Options& options, bool resumes_log);
   void clear_tables(Persister& out, ChunkId from) const;
   void adopt_size(std::uint64_t size);
   // The header's own changes are durable whatever pool-sync says.
@@ -88,6 +95,7 @@ class Pool {
 
   std::unique_ptr<Medium> medium_;
   std::unique_ptr<DeviceClaim> claim_;
+  std::unique_ptr<RedoLog> log_;
   const char* base_ = nullptr;
   Superblock super_{};
   Geometry geometry_;

@@ -24,7 +24,8 @@ void on_sigbus(int /*signal*/, siginfo_t* info, void* /*context*/) {
   Pool* pool = watched_pool.load();
   const auto address = reinterpret_cast<std::uintptr_t>(info->si_addr);
   const auto base = pool != nullptr ? reinterpret_cast<std::uintptr_t>(pool->at(Offset{0})) : 0;
-  if (pool != nullptr && info->si_code > 0 && address >= base && address - base < pool->size()) {
+  if (pool != nullptr && info->si_code > 0 && address >= base &&
+      address - base < pool->medium().bytes().size()) {
     const bool poison = info->si_code == BUS_MCEERR_AR || info->si_code == BUS_MCEERR_AO;
     const unsigned shift = std::clamp<unsigned>(poison ? info->si_addr_lsb : 0, 12, 30);
     if (pool->medium().truncated()) {

@@ -165,8 +165,9 @@ class RandomClient final : public Listener {
     }
     grouped_ += grouping_ ? 1 : 0;
     for (const char* effect : effects_) life_.reach(effect);
-    // The appends of a writer that fences nothing cannot be told from another's.
-    if (edited_ != Type::None && commands.size() == 1 && !in_batch && life_.options.sync_always) {
+    // The appends of a writer that fences nothing, or only a redo log, cannot be told from
+    // another's.
+    if (edited_ != Type::None && commands.size() == 1 && !in_batch && store_.report().is_pmem) {
       life_.reach(fmt::format("{}: {}", life_.appends[worker_] != appends ? "append" : "rewrite",
                               kTypeNames[static_cast<unsigned>(edited_)]));
     }

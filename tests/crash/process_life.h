@@ -29,6 +29,7 @@ struct History {
   std::uint64_t pool_bytes = 0;
   std::array<std::size_t, 4> sizes{};  // most values have one of these, so that they share chunks
   ManualClock clock;
+  std::uint64_t log_bytes = 0;
 };
 
 class Life final : private Observer {
@@ -82,6 +83,7 @@ class Life final : private Observer {
   bool may_be_empty_;
   bool fragile_;
   bool ordered_ = false;  // pool-sync no
+  bool inherited_log_ = false;
   bool ends_early_ = false;
   bool sync_may_fail_ = false;
   bool sync_failed_ = false;

@@ -30,6 +30,7 @@ Scenario::Scenario(Disk::Kind kind, std::uint64_t bytes) : disk(kind, bytes) {
   options.shape = tiny_shape(1);
   options.clock = &clock;
   options.sync_always = true;
+  options.log_bytes = 0;
   options.limits.dram_bytes = 64 << 10;
 }
 

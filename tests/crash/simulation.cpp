@@ -21,6 +21,11 @@ std::size_t room_in_empty_pool(std::uint64_t pool_bytes) {
   return (chunks - tables - 4) * kTinyChunk;
 }
 
+// From none, through one that most commits overflow, to one that holds a hundred.
+std::uint64_t draw_log_bytes(Random& random) {
+  return std::array<std::uint64_t, 5>{0, 256, 1024, 4096, 16384}[random.below(5)];
+}
+
 bool takes_a_write(Session& session, std::size_t bytes) {
   const std::string value(bytes, 'p');
   const Key key = session.key("probe");
@@ -99,6 +104,8 @@ void Life::choose_options() {
   options.shape = history.shape;
   options.clock = &history.clock;
   options.sync_always = !ordered_;
+  if (one_in(6)) history.log_bytes = draw_log_bytes(random);
+  options.log_bytes = history.log_bytes;
   options.limits.policy = one_in(2) ? Policy::AllKeys : static_cast<Policy>(random.below(6));
   options.limits.dram_bytes = one_in(3) ? 0 : 8192 << random.below(4);
   options.limits.index_bytes = one_in(8) ? 400 : 0;
@@ -241,7 +248,8 @@ Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Ba
     check_images(why ? fmt::format("barrier {}", static_cast<int>(*why)) : "a whole sync",
                  kImagesPerBarrier);
   }
-  if (why == Barrier::Retire || why == Barrier::LaneRetire) moved_head_ &= ~worker_bit;
+  if (why == Barrier::Retire || why == Barrier::LaneRetire || why == Barrier::LogCommit)
+    moved_head_ &= ~worker_bit;
   const std::optional<Plan::Omission>& omission = history.plan.omission;
   const bool omitted = omission && omission->barrier == why && omission->phase == phase_;
   if (may_end() && one_in(phase_ == Plan::Phase::Serving ? 20 : 4)) {
@@ -266,12 +274,21 @@ void Life::recognize(const Persister* writer, Barrier why) {
     if (why == Barrier::DiscardWipe) reach("discard");
     if (why == Barrier::LaneApply) reach("recovery: redo");
     if (why == Barrier::Repair) reach("recovery: repair");
+    if (why == Barrier::LogInherit) inherited_log_ = true;
+    if (why == Barrier::LogDrop && std::exchange(inherited_log_, false))
+      reach("log: redone and dropped");
+    if (why == Barrier::RunStatus && inherited_log_) reach("log: resumed");
     return;
   }
   if (model.in_flight(0) && model.in_flight(1)) reach("two transactions at once");
   if (why == Barrier::Publish && (moved_head_ >> scheduler_.running() & 1) != 0)
     reach("relocation: head");
   if (why == Barrier::Release) reach("release of extents");
+  if (why == Barrier::LogStart) reach("log: checkpoint");
+  if (why == Barrier::LogCommit) reach("log: commit");
+  if (why == Barrier::LaneCommit && disk_.kind() == Disk::Kind::File && !ordered_ &&
+      history.log_bytes != 0)
+    reach("log: too short for a commit");
   for (const Disk::Pending& store : disk_.pending()) {
     if (store.writer != writer) continue;
     const Offset at{store.index * sizeof(Word)};
@@ -367,7 +384,7 @@ void Life::end_here() {
 }
 
 void simulate(const Plan& plan, Outcome& outcome) {
-  History history{plan, outcome, Random(mix(plan.seed)), tiny_shape(plan.seed), 0, {}, {}};
+  History history{plan, outcome, Random(mix(plan.seed)), tiny_shape(plan.seed), 0, {}, {}, 0};
   Random& random = history.random;
   history.shape.lanes = 1 + random.below(2);
   history.shape.lane_bytes = 64 << random.below(2);
@@ -380,7 +397,8 @@ void simulate(const Plan& plan, Outcome& outcome) {
     history.sizes[2] = history.sizes[3] = 40 + random.below(180);
     history.pool_bytes = tiny_pool_bytes(12 + random.below(12));
   }
-  const Disk::Kind drawn = random.below(5) < 3 ? Disk::Kind::Pmem : Disk::Kind::File;
+  history.log_bytes = draw_log_bytes(random);
+  const Disk::Kind drawn = random.below(2) == 0 ? Disk::Kind::Pmem : Disk::Kind::File;
   const Disk::Kind kind = plan.kind.value_or(drawn);
   Legacy legacy{random.below(2) == 0 ? Disk(kind, history.pool_bytes)
                                      : Disk::erased(kind, history.pool_bytes),

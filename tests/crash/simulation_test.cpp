@@ -32,6 +32,9 @@ std::string first_unreached(const Outcome& outcome) {
       // Commits.
       "lane", "lane overflow", "group commit", "two transactions at once",
       "rollback for lack of room", "rollback by the caller", "release of extents",
+      // The redo log.
+      "log: commit", "log: too short for a commit", "log: checkpoint", "log: resumed",
+      "log: redone and dropped",
       // Making room.
       "expiry by a sweep", "eviction", "relocation: head", "relocation: extent",
       "relocation: head with extents", "chunk reassignment",
@@ -93,12 +96,14 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
     Disk::Kind kind;
   };
   const std::vector<Tooth> teeth{
-      {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
-      {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
-      {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
-      {FormatBody, Opening, Pmem},  {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
-      {RunIdentity, Opening, Pmem}, {RunStatus, Opening, File},    {Repair, Opening, Pmem},
-      {Clean, Closing, File},       {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
+      {Fill, Serving, Pmem},         {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
+      {LaneApply, Serving, Pmem},    {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
+      {ChunkZero, Serving, Pmem},    {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
+      {FormatBody, Opening, Pmem},   {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
+      {RunIdentity, Opening, Pmem},  {RunStatus, Opening, File},    {Repair, Opening, Pmem},
+      {LogCommit, Serving, File},    {Checkpoint, Serving, File},   {LogStart, Serving, File},
+      {LogInherit, Opening, File},   {LogDrop, Opening, File},      {Clean, Closing, File},
+      {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
   for (const Tooth& tooth : teeth) {
     Plan plan{0, tooth.kind, Plan::Omission{tooth.barrier, tooth.phase}};
     Outcome outcome;

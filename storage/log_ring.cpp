@@ -1,0 +1,102 @@
+#include "storage/log_ring.h"
+
+#include "storage/hashing.h"
+#include "storage/header.h"
+
+namespace dewar::storage {
+namespace {
+
+// Calls visit(Offset, std::string_view) for each store of each whole entry, in order.
+template <class Visit>
+std::uint64_t for_each_store(const LogRing& ring, const char* base, std::uint64_t from,
+                             Visit visit) {
+  std::uint64_t position = from;
+  while (position < ring.start + ring.bytes) {
+    const char* bytes = base + raw(ring.offset(position));
+    LogEntry entry{};
+    std::memcpy(&entry, bytes, sizeof entry);
+    if (LogEntry::room_for(entry.bytes()) > ring.left_in_lap(position)) break;
+    std::string_view payload(bytes + sizeof entry, entry.bytes());
+    if (entry.checksum != ring.checksum(position, entry.what, payload)) break;
+
+    if (entry.kind() == LogEntry::Kind::Bytes) visit(entry.target(), payload);
+    for (; entry.kind() == LogEntry::Kind::Words && payload.size() >= sizeof(WordChange);
+         payload.remove_prefix(sizeof(WordChange))) {
+      visit(Offset{load_word(payload.data())}, payload.substr(sizeof(Offset), sizeof(Word)));
+    }
+    position += entry.kind() == LogEntry::Kind::NextLap ? ring.left_in_lap(position)
+                                                        : LogEntry::room_for(entry.bytes());
+  }
+  return position;
+}
+
+bool may_redo(Offset at, std::size_t size, const Geometry& geometry,
+              const std::vector<bool>& quarantined) {
+  if (at < kLanesOffset) return size == sizeof(Word) && is_database_word(at);
+  const std::uint64_t first = raw(geometry.chunk(0));
+  const std::uint64_t end = raw(geometry.chunk(geometry.chunks()));
+  if (raw(at) >= end || size > end - raw(at)) return false;
+  for (std::uint64_t byte = std::max(raw(at), first); byte < raw(at) + size;
+       byte = round_up(byte + 1, geometry.chunk_bytes())) {
+    if (quarantined[(byte - first) / geometry.chunk_bytes()]) return false;
+  }
+  return true;
+}
+
+void read_ahead(const Medium& medium, std::vector<std::uint64_t>& pages) {
+  std::sort(pages.begin(), pages.end());
+  for (std::size_t first = 0, end = 1; first < pages.size(); first = end++) {
+    while (end < pages.size() && pages[end] <= pages[end - 1] + 1) ++end;
+    medium.read_ahead(Offset{pages[first] * kPageBytes},
+                      (pages[end - 1] + 1 - pages[first]) * kPageBytes);
+  }
+}
+
+}  // namespace
+
+std::optional<LogRing> LogRing::of(const Medium& medium, const Superblock& super,
+                                   std::uint64_t pool_bytes) {
+  const char* base = medium.bytes().data();
+  const std::uint64_t bytes = read_state(base, State::LogBytes).value_or(0);
+  const std::optional<Word> salt = read_state(base, State::LogSalt);
+  const std::optional<Word> start = read_state(base, State::LogStart);
+  if (bytes == 0 || bytes % kLogUnit != 0 || !salt || !start ||
+      raw(after(pool_bytes)) + bytes > medium.bytes().size()) {
+    return std::nullopt;
+  }
+  const Word done = std::max(*start, read_state(base, State::LogDone).value_or(0));
+  return LogRing{after(pool_bytes), bytes, mix(super.hash_seed + *salt), *start * kLogUnit,
+                 done * kLogUnit};
+}
+
+Word LogRing::checksum(std::uint64_t position, Word what, std::string_view payload) const {
+  return mix(mix(xxh3(payload) + what) + salt + position);
+}
+
+std::uint64_t LogRing::end(const Medium& medium, std::uint64_t from) const {
+  medium.read_ahead(at, bytes);
+  return for_each_store(*this, medium.bytes().data(), from,
+                        [](Offset /*at*/, std::string_view /*bytes*/) {});
+}
+
+std::uint64_t LogRing::redo(const Medium& medium, Persister& out, std::uint64_t from,
+                            const Geometry& geometry, const std::vector<bool>& quarantined) const {
+  const auto for_each_allowed = [&](auto visit) {
+    return for_each_store(*this, medium.bytes().data(), from,
+                          [&](Offset to, std::string_view stored) {
+                            if (may_redo(to, stored.size(), geometry, quarantined))
+                              visit(to, stored);
+                          });
+  };
+  // After a reboot, each page would otherwise be waited for in turn.
+  std::vector<std::uint64_t> pages;
+  for_each_allowed([&](Offset to, std::string_view stored) {
+    for (std::uint64_t page = raw(to) / kPageBytes; page * kPageBytes < raw(to) + stored.size();
+         ++page)
+      pages.push_back(page);
+  });
+  read_ahead(medium, pages);
+  return for_each_allowed([&](Offset to, std::string_view stored) { out.write(to, stored); });
+}
+
+}  // namespace dewar::storage
