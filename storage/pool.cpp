@@ -248,11 +248,11 @@ void Pool::grow(std::uint64_t size) {
   write_state(out, State::Size, size);
 }
 
-// A sync of tmpfs costs nothing.
 std::uint64_t Pool::wanted_log_bytes(const Options& options) const {
-  if (durability_ != Durability::Msync || medium_->traits().in_memory) return 0;
-  return options.log_bytes.value_or(
-      std::clamp(std::bit_floor(size_ / kLogShare), kLeastLogBytes, kMostLogBytes));
+  if (durability_ != Durability::Msync) return 0;
+  if (options.log_bytes) return *options.log_bytes;
+  if (medium_->traits().in_memory) return 0;  // a sync there costs nothing
+  return std::clamp(std::bit_floor(size_ / kLogShare), kLeastLogBytes, kMostLogBytes);
 }
 
 std::uint64_t Pool::make_room_for_log(const Options& options) {

@@ -10,8 +10,6 @@ namespace {
 
 // Bounds an entry, and the bytes for one barrier: more cost less to sync where they lie.
 constexpr std::uint64_t kLoggedShare = 4;
-constexpr std::uint64_t kSlicesPerCheckpoint = 64;
-constexpr std::uint64_t kLeastSliceBytes = 4 * kPageBytes;
 // Bounds the redo after a host crash, when writes are too few to fill the ring.
 constexpr Millis kCheckpointEvery = 10'000;
 
@@ -20,6 +18,7 @@ constexpr Millis kCheckpointEvery = 10'000;
 RedoLog::RedoLog(Medium& medium, std::atomic<bool>& failed, const LogRing& ring)
     : medium_(medium),
       base_(medium.bytes().data()),
+      slices_(std::clamp<std::uint64_t>(ring.bytes >> 20, 4, 64)),
       ring_(ring),
       entries_(medium, Durability::Msync, failed),
       in_place_(medium, Durability::Ordered, failed),
@@ -129,8 +128,7 @@ void RedoLog::keep_pace() {
   const std::uint64_t eighth = ring_.bytes / 8;
   if (backlog() <= 5 * eighth) return;
   const std::lock_guard sweeping(sweep_lock_);
-  while (backlog() > 5 * eighth + 2 * eighth * swept_slices_ / kSlicesPerCheckpoint &&
-         sweep_a_slice()) {
+  while (backlog() > 5 * eighth + 2 * eighth * swept_slices_ / slices_ && sweep_a_slice()) {
   }
 }
 
@@ -140,7 +138,7 @@ bool RedoLog::sweep_a_slice() {
     sweep_goal_ = ring_.done;
   }
   const std::uint64_t all = raw(ring_.at);
-  const std::uint64_t slice = round_up(all / kSlicesPerCheckpoint + 1, kLeastSliceBytes);
+  const std::uint64_t slice = round_up(all / slices_ + 1, kPageBytes);
   const std::uint64_t begin = swept_slices_++ * slice;
   sync_pages(begin, std::min(begin + slice, all));
   if (begin + slice < all) return true;

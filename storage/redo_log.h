@@ -46,6 +46,7 @@ class RedoLog {
 
   Medium& medium_;
   const char* base_;
+  const std::uint64_t slices_;  // of a checkpoint
 
   SpinLock lock_;  // guards these
   LogRing ring_;

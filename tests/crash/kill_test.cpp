@@ -52,9 +52,9 @@ class KillRig {
   };
 
   explicit KillRig(std::uint64_t seed) : random_(seed) {
-    // kill -9 treats every medium alike, and on tmpfs a sync costs nothing.
+    // Only a pool on a disk has a redo log, and /tmp may be in memory.
     const std::string& folder = server_.dir().path();
-    pool_ = access("/dev/shm", W_OK) == 0 ? "/dev/shm" + folder.substr(folder.rfind('/'))
+    pool_ = access("/var/tmp", W_OK) == 0 ? "/var/tmp" + folder.substr(folder.rfind('/')) + ".pool"
                                           : server_.pool_path();
     for (unsigned i = 0; i < kKillWriters; ++i) writers_.emplace_back(i, seed);
   }

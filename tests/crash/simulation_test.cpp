@@ -85,7 +85,7 @@ TEST_CASE("a seed replays the same images, with two workers too", "[simulation][
   CHECK(outcomes[0].trace == outcomes[1].trace);
 }
 
-// barriers_test.cpp has the rest, which need a particular scenario.
+// barriers_test.cpp and redo_log_test.cpp have the rest, which need a particular scenario.
 TEST_CASE("the simulation finds a violation when a barrier is left out", "[simulation][teeth]") {
   using enum Barrier;
   using enum Plan::Phase;
@@ -96,14 +96,14 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
     Disk::Kind kind;
   };
   const std::vector<Tooth> teeth{
-      {Fill, Serving, Pmem},         {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
-      {LaneApply, Serving, Pmem},    {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
-      {ChunkZero, Serving, Pmem},    {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
-      {FormatBody, Opening, Pmem},   {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
-      {RunIdentity, Opening, Pmem},  {RunStatus, Opening, File},    {Repair, Opening, Pmem},
-      {LogCommit, Serving, File},    {Checkpoint, Serving, File},   {LogStart, Serving, File},
-      {LogInherit, Opening, File},   {LogDrop, Opening, File},      {Clean, Closing, File},
-      {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
+      {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
+      {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
+      {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
+      {FormatBody, Opening, Pmem},  {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
+      {RunIdentity, Opening, Pmem}, {RunStatus, Opening, File},    {Repair, Opening, Pmem},
+      {LogCommit, Serving, File},   {Checkpoint, Serving, File},   {LogStart, Serving, File},
+      {LogInherit, Opening, File},  {Clean, Closing, File},        {std::nullopt, Opening, File},
+      {std::nullopt, Closing, File}};
   for (const Tooth& tooth : teeth) {
     Plan plan{0, tooth.kind, Plan::Omission{tooth.barrier, tooth.phase}};
     Outcome outcome;

@@ -1,13 +1,14 @@
-// format-N.pool.gz is a pool that a server of format N wrote and stopped on. If a change makes
-// these tests fail, it would also lose the keys of everyone who upgrades. A new format gets its
-// pool from scripts/write-golden-pool.
+// format-N.pool.gz is a pool that a server of format N wrote and stopped on. format-N-log.pool.gz
+// is one whose host went down while all its keys were only in the redo log. If a change makes these
+// tests fail, it would also lose the keys of everyone who upgrades. A new format gets its pools
+// from scripts/write-golden-pool.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
 
-#include "storage/layout.h"
+#include "storage/header.h"
 #include "tests/golden/contents.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
@@ -17,8 +18,11 @@ namespace {
 
 const Words kFlags{"--pool-size", "8mb", "--maxmemory-policy", "noeviction"};
 
-std::string golden_path() {
-  return source_path(fmt::format("tests/golden/format-{}.pool.gz", storage::kFormatVersion));
+const Words kLogFlags{"--pool-size", "64mb", "--pool-sync", "always"};
+
+std::string golden_path(const std::string& variant) {
+  return source_path(
+      fmt::format("tests/golden/format-{}{}.pool.gz", storage::kFormatVersion, variant));
 }
 
 long long wall_millis() {
@@ -27,19 +31,32 @@ long long wall_millis() {
 }
 
 // Leaves the server stopped, and one key in its pool past its deadline.
-void write_pool(TestServer& server) {
+void write_pool(TestServer& server, int signal = SIGTERM) {
   const long long soon = wall_millis() + 2000;
   Connection c(server.port());
   write_contents(c, soon);
-  REQUIRE(server.stop() == 0);
+  REQUIRE(server.stop(signal) == (signal == SIGTERM ? 0 : 128 + signal));
   REQUIRE(eventually([&] { return wall_millis() > soon; }));
 }
 
-void unpack_golden_pool(const TestServer& server) {
-  INFO(golden_path() << " is written by scripts/write-golden-pool");
-  REQUIRE(std::filesystem::exists(golden_path()));
-  write_file(server.pool_path() + ".gz", read_file(golden_path()));
+void unpack_golden_pool(const TestServer& server, const std::string& variant = "") {
+  INFO(golden_path(variant) << " is written by scripts/write-golden-pool");
+  REQUIRE(std::filesystem::exists(golden_path(variant)));
+  write_file(server.pool_path() + ".gz", read_file(golden_path(variant)));
   REQUIRE(run({"gzip", "--decompress", server.pool_path() + ".gz"}).exit_code == 0);
+}
+
+void pack_golden_pool(const TestServer& server, const std::string& variant) {
+  REQUIRE(run({"gzip", "--best", "--no-name", server.pool_path()}).exit_code == 0);
+  write_file(golden_path(variant), read_file(server.pool_path() + ".gz"));
+}
+
+template <class Edit>
+void edit_pool(const TestServer& server, Edit edit) {
+  const auto medium = storage::open_medium(server.pool_path(), storage::Access::Modify, 0);
+  std::atomic<bool> failed{false};
+  storage::Persister out(*medium, storage::Durability::Ordered, failed);
+  edit(*medium, out);
 }
 
 void check_contents(const TestServer& server, const std::vector<Entry>& wanted) {
@@ -106,6 +123,18 @@ TEST_CASE("the golden pool's values take further changes, which survive kill -9"
   check_contents(server, changed);
 }
 
+TEST_CASE("the golden redo log gives back every key, value, deadline and function") {
+  TestServer server(TestServer::NotStarted{}, kLogFlags);
+  unpack_golden_pool(server, "-log");
+  // A copy of a pool that was not stopped is never trusted.
+  edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
+    storage::write_state(out, storage::State::FileId, medium.traits().file_id);
+  });
+  server.start();
+  CHECK(Connection(server.port()).info("pool_start") == "recovered");
+  check_contents(server, entries());
+}
+
 TEST_CASE("a pool that is written today holds what the golden pool does") {
   TestServer server(kFlags);
   write_pool(server);
@@ -113,14 +142,25 @@ TEST_CASE("a pool that is written today holds what the golden pool does") {
   check_contents(server, entries());
 }
 
-TEST_CASE("write the golden pool of this format", "[.write]") {
-  INFO("a released format's pool must stay as it is; to replace " << golden_path()
-                                                                  << ", delete it first");
-  REQUIRE(!std::filesystem::exists(golden_path()));
-  TestServer server(kFlags);
-  write_pool(server);
-  REQUIRE(run({"gzip", "--best", "--no-name", server.pool_path()}).exit_code == 0);
-  write_file(golden_path(), read_file(server.pool_path() + ".gz"));
+// A released format's pools must stay as they are.
+TEST_CASE("write the golden pools that this format lacks", "[.write]") {
+  if (!std::filesystem::exists(golden_path(""))) {
+    TestServer server(kFlags);
+    write_pool(server);
+    pack_golden_pool(server, "");
+  }
+  if (!std::filesystem::exists(golden_path("-log"))) {
+    TestServer server(kLogFlags);
+    write_pool(server, SIGKILL);
+    edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
+      const storage::Header header(medium);
+      INFO("TMPDIR must be on a disk");
+      REQUIRE((header.log && header.log->start == 0));
+      out.zero(storage::kLanesOffset, header.size - raw(storage::kLanesOffset));
+      storage::write_state(out, storage::State::BootId, 0);
+    });
+    pack_golden_pool(server, "-log");
+  }
 }
 
 }  // namespace

@@ -461,6 +461,20 @@ TEST_CASE("A full disk refuses a new or larger pool, and harms nothing") {
   CHECK_THAT(refusal_to_open(options), Has("No space left on device"));
 }
 
+TEST_CASE("A disk with no room for a redo log is synced without one, and says so") {
+  const SmallDisk disk;
+  if (!disk) return;
+  Options options = least_real_pool_options();
+  options.path = disk.dir.file("pool");
+  options.sync_always = true;
+  options.log_bytes = kMinPoolBytes;
+  PoolFile pool(Stop::Killed, options);
+  CHECK_THAT(pool.log, Has("no room for a redo log"));
+  CHECK(pool.bytes().size() == kMinPoolBytes);
+  pretend_another_boot(pool);
+  expect_start(pool, Start::Recovered);
+}
+
 TEST_CASE("A sparse pool file gets its blocks at the start, not at a write that may fail") {
   const test::TempDir dir;
   Options options = least_real_pool_options();
