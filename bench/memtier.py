@@ -1,8 +1,10 @@
 """Runs memtier_benchmark against a server of the harness, on the core that the server is not on."""
 
 import json
+import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,11 @@ class Result(NamedTuple):
     p99: float
     p999: float
     worst: float
+
+
+def median(results: Iterable[Result]) -> Result:
+    """Of each figure by itself."""
+    return Result(*map(statistics.median, zip(*results, strict=True)))
 
 
 def key_flags(keys: int, size: int) -> list[str]:

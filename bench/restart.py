@@ -28,13 +28,14 @@ def main() -> None:
     parser = argument_parser(__doc__, "valkey")
     parser.add_argument("--cases", default="1000000x100,1000000x4096,10000000x100")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--pool-sync", default="no", choices=["no", "always"])
     args = parser.parse_args()
     peers = found(args, "valkey")
     rows = []
     for case in args.cases.split(","):
         keys, size = (int(number) for number in case.split("x"))
         pool = max(keys * (size + 60) * 11 // 10, keys * 16 * 9, 1 << 26)
-        flags = ["--pool-size", str(pool), "--dram-size", "0"]
+        flags = ["--pool-size", str(pool), "--dram-size", "0", "--pool-sync", args.pool_sync]
         ours = measure(Server("dewar", args.dewar, args.dir, flags), keys, size, args.rounds)
         row = [f"{keys:,}", size, f"{ours[0]:.3f}", f"{ours[1]:.1f}"]
         if peers:

@@ -2,6 +2,7 @@
 """Latency while a server has other work to do: growing its index, or evicting for each new key.
 
 Four connections with a pipeline of 16 keep the queue short, so that a stall is not lost in it.
+Servers take turns, and each figure is the median of the rounds.
 """
 
 import argparse
@@ -39,15 +40,17 @@ def eviction(args: argparse.Namespace, kind: str) -> memtier.Result:
 def main() -> None:
     parser = argument_parser(__doc__, "valkey", "memtier")
     parser.add_argument("--keys", type=int, default=10_000_000, help="that the index grows to")
-    parser.add_argument("--seconds", type=int, default=20, help="of eviction")
+    parser.add_argument("--seconds", type=int, default=10, help="of eviction")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if not found(args, "memtier"):
         sys.exit(1)
     kinds = ["dewar", *found(args, "valkey")]
     rows = []
     for measure in growth, eviction:
-        for kind in kinds:
-            got = measure(args, kind)
+        rounds = [[measure(args, kind) for kind in kinds] for _ in range(args.rounds)]
+        for kind, results in zip(kinds, zip(*rounds, strict=True), strict=True):
+            got = memtier.median(results)
             rows.append(
                 [measure.__name__, kind, f"{got.per_second:,.0f}", got.p50, got.p999, got.worst]
             )

@@ -8,7 +8,6 @@ keys that all exist. Servers take turns, and each figure is the median of the ro
 import argparse
 import os
 import signal
-import statistics
 import sys
 from contextlib import ExitStack
 
@@ -60,11 +59,7 @@ def measure(args: argparse.Namespace, names: list[str], workloads: list[Workload
                     rounds.setdefault((work, name), []).append(result)
                     print(f"{work.title}: {name} {result.per_cpu_second:,.0f}", file=sys.stderr)
     return {
-        work: {
-            name: Result(*map(statistics.median, zip(*rounds[work, name], strict=True)))
-            for name in names
-        }
-        for work in workloads
+        work: {name: memtier.median(rounds[work, name]) for name in names} for work in workloads
     }
 
 
