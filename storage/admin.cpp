@@ -24,15 +24,17 @@ struct PoolView {
         geometry(header.super, header.size),
         quarantined(quarantined_chunks(base, geometry)),
         map(geometry),
-        survey(redo_in_a_copy(), quarantined, map) {}
+        survey(redo_in_a_copy(access == Access::Inspect && is_locked(path)), quarantined, map) {}
 
   // What the next start would see. The file stays as it is.
-  [[nodiscard]] const char* redo_in_a_copy() const {
-    if (!header.log || !header.distrust(*medium).empty()) return base;
+  [[nodiscard]] const char* redo_in_a_copy(bool in_use) const {
+    if (!header.log || in_use || !header.distrust(*medium).empty()) return base;
+    const LogRing::Condition condition = header.log->examine(*medium);
+    if (condition.end == header.log->start && !condition.damaged) return base;
     medium->copy_on_write();
     std::atomic<bool> never_failed{false};
     Persister out(*medium, Durability::Ordered, never_failed);
-    header.log->redo(*medium, out, Header::redo_from(*medium, *header.log), geometry, quarantined);
+    header.log->redo(*medium, out, condition, geometry, quarantined);
     return base;
   }
 
@@ -88,6 +90,7 @@ class Checker {
       found(
           fmt::format("the superblock at offset {} is bad", raw(*pool_.header.damaged_superblock)));
     for (const std::string& finding : damaged_state_words(pool_.medium->bytes())) found(finding);
+    if (pool_.header.log_is_damaged(*pool_.medium)) found("the redo log is bad");
   }
 
   // A record that a committed lane has yet to finish with may disagree with its own word.

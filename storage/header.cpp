@@ -127,6 +127,12 @@ Header::Header(const Medium& medium) {
   if (status != PoolStatus::Clean) log = LogRing::of(medium, super, size);
 }
 
+bool Header::log_is_damaged(const Medium& medium) const {
+  if (log) return log->examine(medium).damaged;
+  return status == PoolStatus::DirtyMsync &&
+         read_state(medium.bytes().data(), State::LogBytes) != Word{0};
+}
+
 bool Header::same_boot(const Medium& medium) {
   const std::uint64_t boot_id = medium.traits().boot_id;
   return boot_id != 0 &&
@@ -143,9 +149,9 @@ std::string Header::distrust(const Medium& medium) const {
   }
   if (status == PoolStatus::DirtyFlush || same_boot(medium)) return {};
   if (status == PoolStatus::DirtyMsync) {
-    const bool whole = log ? log->end(medium, log->start) >= log->done
-                           : read_state(base, State::LogBytes) == Word{0};
-    return whole ? "" : "the host went down while it was in use, and its redo log is damaged";
+    return log_is_damaged(medium)
+               ? "the host went down while it was in use, and its redo log is damaged"
+               : "";
   }
   if (traits.boot_id == 0) {
     return "it was not stopped cleanly, and the boot id is unreadable, so the host may have "

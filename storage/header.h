@@ -29,12 +29,9 @@ struct Header {
   // Why the keys must not be served; empty if they may be.
   [[nodiscard]] std::string distrust(const Medium& medium) const;
 
-  // Whether it has been in the page cache ever since the last run.
+  // Whether the last run had a redo log, did not stop cleanly, and some of the log is lost.
+  [[nodiscard]] bool log_is_damaged(const Medium& medium) const;
   [[nodiscard]] static bool same_boot(const Medium& medium);
-  // Where the redo of `log` begins.
-  [[nodiscard]] static std::uint64_t redo_from(const Medium& medium, const LogRing& log) {
-    return same_boot(medium) ? log.done : log.start;
-  }
 
   Superblock super{};
   std::optional<Offset> damaged_superblock;

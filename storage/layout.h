@@ -175,8 +175,8 @@ struct LogEntry {
   };
   static constexpr std::uint64_t kMostBytes = low_bits(21);
 
-  static constexpr Word describe(Kind kind, Offset target, std::uint64_t bytes) {
-    return static_cast<Word>(kind) << 62 | bytes << 41 | raw(target);
+  static constexpr Word describe(Kind kind, std::uint64_t place, std::uint64_t bytes) {
+    return static_cast<Word>(kind) << 62 | bytes << 41 | place;
   }
   static constexpr std::uint64_t room_for(std::uint64_t bytes) {
     return sizeof(LogEntry) + round_up(bytes, kLogUnit);
@@ -184,9 +184,11 @@ struct LogEntry {
   [[nodiscard]] constexpr Kind kind() const { return static_cast<Kind>(what >> 62); }
   [[nodiscard]] constexpr std::uint64_t bytes() const { return what >> 41 & kMostBytes; }
   [[nodiscard]] constexpr Offset target() const { return Offset{what & low_bits(41)}; }
+  // Unless it is Bytes: how much of the log before it was not yet known to be durable.
+  [[nodiscard]] constexpr std::uint64_t unsynced() const { return what & low_bits(41); }
 
-  Word checksum;  // of the rest, the payload, the log's salt and the entry's position
-  Word what;      // | kind 2 | bytes of payload 21 | target 41 |
+  Word checksum;  // | of `what` 32 | of the payload too 32 |, with the salt and the position
+  Word what;      // | kind 2 | bytes of payload 21 | target, or unsynced bytes 41 |
 };
 static_assert(sizeof(LogEntry) == kLogUnit && offsetof(LogEntry, what) == 8);
 

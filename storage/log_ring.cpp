@@ -6,26 +6,45 @@
 namespace dewar::storage {
 namespace {
 
-// Calls visit(Offset, std::string_view) for each store of each whole entry, in order.
+Word header_checksum(const LogRing& ring, std::uint64_t position, Word what) {
+  return mix(mix(ring.salt + position) + what);
+}
+
+// What lies at a position, if it was written for that position. Its payload may be anything.
+std::optional<LogEntry> header_at(const LogRing& ring, const char* bytes, std::uint64_t position) {
+  LogEntry entry{};
+  std::memcpy(&entry, bytes, sizeof entry);
+  if ((entry.checksum ^ header_checksum(ring, position, entry.what)) >> 32 != 0 ||
+      LogEntry::room_for(entry.bytes()) > ring.left_in_lap(position)) {
+    return std::nullopt;
+  }
+  return entry;
+}
+
+bool is_whole(const LogRing& ring, const char* bytes, std::uint64_t position, LogEntry entry) {
+  return entry.checksum ==
+         ring.checksum(position, entry.what, {bytes + sizeof entry, entry.bytes()});
+}
+
+// Calls visit(Offset, std::string_view) for each store of each entry that counts, in order. Returns
+// the position after them.
 template <class Visit>
 std::uint64_t for_each_store(const LogRing& ring, const char* base, std::uint64_t from,
                              Visit visit) {
   std::uint64_t position = from;
   while (position < ring.start + ring.bytes) {
     const char* bytes = base + raw(ring.offset(position));
-    LogEntry entry{};
-    std::memcpy(&entry, bytes, sizeof entry);
-    if (LogEntry::room_for(entry.bytes()) > ring.left_in_lap(position)) break;
-    std::string_view payload(bytes + sizeof entry, entry.bytes());
-    if (entry.checksum != ring.checksum(position, entry.what, payload)) break;
+    const std::optional<LogEntry> entry = header_at(ring, bytes, position);
+    if (!entry || !is_whole(ring, bytes, position, *entry)) break;
 
-    if (entry.kind() == LogEntry::Kind::Bytes) visit(entry.target(), payload);
-    for (; entry.kind() == LogEntry::Kind::Words && payload.size() >= sizeof(WordChange);
+    std::string_view payload(bytes + sizeof(LogEntry), entry->bytes());
+    if (entry->kind() == LogEntry::Kind::Bytes) visit(entry->target(), payload);
+    for (; entry->kind() == LogEntry::Kind::Words && payload.size() >= sizeof(WordChange);
          payload.remove_prefix(sizeof(WordChange))) {
       visit(Offset{load_word(payload.data())}, payload.substr(sizeof(Offset), sizeof(Word)));
     }
-    position += entry.kind() == LogEntry::Kind::NextLap ? ring.left_in_lap(position)
-                                                        : LogEntry::room_for(entry.bytes());
+    position += entry->kind() == LogEntry::Kind::NextLap ? ring.left_in_lap(position)
+                                                         : LogEntry::room_for(entry->bytes());
   }
   return position;
 }
@@ -61,7 +80,8 @@ std::optional<LogRing> LogRing::of(const Medium& medium, const Superblock& super
   const std::optional<Word> salt = read_state(base, State::LogSalt);
   const std::optional<Word> start = read_state(base, State::LogStart);
   if (bytes == 0 || bytes % kLogUnit != 0 || !salt || !start ||
-      raw(after(pool_bytes)) + bytes > medium.bytes().size()) {
+      raw(after(pool_bytes)) + bytes > medium.bytes().size() ||
+      !medium.can_read(after(pool_bytes), bytes)) {
     return std::nullopt;
   }
   const Word done = std::max(*start, read_state(base, State::LogDone).value_or(0));
@@ -70,23 +90,35 @@ std::optional<LogRing> LogRing::of(const Medium& medium, const Superblock& super
 }
 
 Word LogRing::checksum(std::uint64_t position, Word what, std::string_view payload) const {
-  return mix(mix(xxh3(payload) + what) + salt + position);
+  const Word header = header_checksum(*this, position, what);
+  return (header & ~low_bits(32)) | (mix(header + xxh3(payload)) & low_bits(32));
 }
 
-std::uint64_t LogRing::end(const Medium& medium, std::uint64_t from) const {
-  medium.read_ahead(at, bytes);
-  return for_each_store(*this, medium.bytes().data(), from,
-                        [](Offset /*at*/, std::string_view /*bytes*/) {});
+LogRing::Condition LogRing::examine(const Medium& medium) const {
+  const char* base = medium.bytes().data();
+  Condition found;
+  found.end = for_each_store(*this, base, start, [](Offset /*at*/, std::string_view /*bytes*/) {});
+  found.damaged = found.end < done;
+  for (std::uint64_t position = found.end; position < start + bytes && !found.damaged;
+       position += kLogUnit) {
+    const char* unit = base + raw(offset(position));
+    const std::optional<LogEntry> entry = header_at(*this, unit, position);
+    if (!entry) continue;
+    found.ragged = true;
+    found.damaged = entry->kind() != LogEntry::Kind::Bytes &&
+                    position - found.end > entry->unsynced() &&
+                    is_whole(*this, unit, position, *entry);
+  }
+  return found;
 }
 
-std::uint64_t LogRing::redo(const Medium& medium, Persister& out, std::uint64_t from,
-                            const Geometry& geometry, const std::vector<bool>& quarantined) const {
+void LogRing::redo(const Medium& medium, Persister& out, const Condition& condition,
+                   const Geometry& geometry, const std::vector<bool>& quarantined) const {
+  const std::uint64_t from = condition.damaged ? done : start;
   const auto for_each_allowed = [&](auto visit) {
-    return for_each_store(*this, medium.bytes().data(), from,
-                          [&](Offset to, std::string_view stored) {
-                            if (may_redo(to, stored.size(), geometry, quarantined))
-                              visit(to, stored);
-                          });
+    for_each_store(*this, medium.bytes().data(), from, [&](Offset to, std::string_view stored) {
+      if (may_redo(to, stored.size(), geometry, quarantined)) visit(to, stored);
+    });
   };
   // After a reboot, each page would otherwise be waited for in turn.
   std::vector<std::uint64_t> pages;
@@ -96,7 +128,7 @@ std::uint64_t LogRing::redo(const Medium& medium, Persister& out, std::uint64_t 
       pages.push_back(page);
   });
   read_ahead(medium, pages);
-  return for_each_allowed([&](Offset to, std::string_view stored) { out.write(to, stored); });
+  for_each_allowed([&](Offset to, std::string_view stored) { out.write(to, stored); });
 }
 
 }  // namespace dewar::storage

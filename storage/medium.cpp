@@ -168,6 +168,7 @@ class MappedMedium final : public Medium {
              file_.get(), 0) == MAP_FAILED) {
       fail("cannot map it: " + reason(errno));
     }
+    madvise(base_, size_, MADV_DONTDUMP);
   }
 
   void make_private() override {
@@ -214,6 +215,12 @@ class MappedMedium final : public Medium {
     for (std::uint64_t from = raw(at) / kPageBytes * kPageBytes; from < end;
          from += kReadAheadBytes)
       madvise(base_ + from, std::min<std::uint64_t>(kReadAheadBytes, end - from), MADV_WILLNEED);
+  }
+
+  [[nodiscard]] bool can_read(Offset at, std::size_t size) const override {
+    read_ahead(at, size);
+    return madvise(base_ + raw(at), size, MADV_POPULATE_READ) == 0 ||
+           (errno != EFAULT && errno != EHWPOISON);
   }
 
   [[nodiscard]] bool truncated() const override {

@@ -105,6 +105,8 @@ class Medium {
   virtual void prefault(Offset /*at*/, std::size_t /*size*/, bool /*used*/) {}
   // Starts reading a range that is about to be touched. A disk's file has no other read-ahead.
   virtual void read_ahead(Offset /*at*/, std::size_t /*size*/) const {}
+  // Whether touching the range is safe from SIGBUS, as far as can be told. It reads all of it.
+  [[nodiscard]] virtual bool can_read(Offset /*at*/, std::size_t /*size*/) const { return true; }
   // Whether someone has cut the file short since it was mapped. Safe in a signal handler.
   [[nodiscard]] virtual bool truncated() const { return false; }
 

@@ -7,7 +7,7 @@
 namespace dewar::storage {
 
 void Persister::store_and_report(Offset at, Word word) {
-  if (failed()) return;
+  if (stopped()) return;
   widen(at, sizeof word);
   if (log_ != nullptr) return log_->store(at, word);
   __atomic_store_n(reinterpret_cast<Word*>(base_ + raw(at)), word, __ATOMIC_RELEASE);

@@ -24,9 +24,9 @@ class RedoLog;
 
 class Persister {
  public:
-  // `failed` is shared by the pool's persisters. Once it is set none of them stores a word again,
-  // because a word must never get ahead of a barrier that did not hold. With a `log`, it is the log
-  // that makes stores durable.
+  // `failed` is shared by the pool's persisters. Once it is set, none whose barriers sync stores
+  // again, because a word must never get ahead of a barrier that did not hold. With a `log`, it is
+  // the log that makes stores durable.
   Persister(Medium& medium, Durability durability, std::atomic<bool>& failed,
             RedoLog* log = nullptr)
       : medium_(medium),
@@ -60,7 +60,7 @@ class Persister {
     if (!reports_ && room < kUncachedFillBytes) {
       char* to = base_ + raw(at);
       ((to = std::copy(parts.begin(), parts.end(), to)), ...);
-    } else if (room != 0 && !(reports_ && failed())) {
+    } else if (room != 0 && !stopped()) {
       medium_.copy(*this, at, std::array{parts...}, room);
       if (reports_) await_barrier(at, (parts.size() + ...));
     }
@@ -71,7 +71,7 @@ class Persister {
   }
 
   void zero(Offset at, std::size_t size) {
-    if (reports_ && failed()) return;
+    if (stopped()) return;
     std::memset(base_ + raw(at), 0, size);
     include(at, size);
   }
@@ -95,6 +95,7 @@ class Persister {
   void fail();
 
  private:
+  [[nodiscard]] bool stopped() const { return durability_ != Durability::Ordered && failed(); }
   void store_and_report(Offset at, Word word);
   void await_barrier(Offset at, std::size_t size);
   void make_durable(Barrier why);

@@ -171,13 +171,12 @@ void Pool::reopen(const Options& options) {
   start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
 
   const bool trusted = discard_reason_.empty();
-  // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
-  const bool resumes_log = trusted && header.log && header.status == PoolStatus::DirtyMsync &&
-                           Header::same_boot(*medium_) && options.size <= size_ &&
-                           header.log->bytes == wanted_log_bytes(options);
+  bool resumes_log = false;
   if (trusted) {
     if (header.status == PoolStatus::SyncFailed) rewrite_every_page(header.log);
-    if (header.log) redo(*header.log);
+    // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
+    resumes_log = header.log && redo(*header.log) && header.status == PoolStatus::DirtyMsync &&
+                  options.size <= size_ && header.log->bytes == wanted_log_bytes(options);
     if (!resumes_log) sync_last_run(header);
   }
 
@@ -190,16 +189,18 @@ void Pool::reopen(const Options& options) {
   begin_run(options, resumes_log);
 }
 
-void Pool::redo(const LogRing& log) {
-  // A failed sync records this boot, so by then the log must say where this boot's redo begins.
-  const std::uint64_t from = Header::redo_from(*medium_, log);
-  Persister in_place(*medium_, Durability::Ordered, failed_);
-  write_state(in_place, State::LogDone, from / kLogUnit);
+// All of it, even in the same boot: a volume that was pulled out has lost its page cache too.
+bool Pool::redo(const LogRing& log) {
   // What a killed process appended may not be durable, and no word may get ahead of its entry.
   Persister out = durable();
   if (!medium_->barrier(out, Barrier::LogInherit, log.at, log.at + log.bytes)) out.fail();
-  const std::uint64_t end = log.redo(*medium_, in_place, from, geometry_, quarantined_);
-  write_state(in_place, State::LogDone, end / kLogUnit);
+  if (failed()) return false;
+  const LogRing::Condition condition = log.examine(*medium_);
+  Persister in_place(*medium_, Durability::Ordered, failed_);
+  log.redo(*medium_, in_place, condition, geometry_, quarantined_);
+  if (condition.damaged) return false;
+  write_state(in_place, State::LogDone, condition.end / kLogUnit);
+  return !condition.ragged;
 }
 
 // Before this run may claim more than the last one gave, or store what a redo would undo. A start
@@ -258,18 +259,17 @@ std::uint64_t Pool::wanted_log_bytes(const Options& options) const {
 std::uint64_t Pool::make_room_for_log(const Options& options) {
   const std::uint64_t bytes = wanted_log_bytes(options);
   if (bytes == 0) return 0;
-  if (!medium_->try_extend(raw(LogRing::after(size_)) + bytes)) {
-    if (options.log) {
-      options.log(
-          Severity::Warning,
-          fmt::format("the pool's disk has no room for a redo log of {} bytes, so pool-sync "
-                      "always is several times slower",
-                      bytes));
-    }
-    return 0;
-  }
+  const Offset at = LogRing::after(size_);
+  const bool reserved = medium_->try_extend(raw(at) + bytes);
   base_ = medium_->bytes().data();
-  return bytes;
+  if (reserved && medium_->can_read(at, bytes)) return bytes;
+  if (options.log) {
+    options.log(Severity::Warning,
+                fmt::format("the pool's disk has {} redo log of {} bytes, so pool-sync always is "
+                            "several times slower",
+                            reserved ? "a bad page in the" : "no room for a", bytes));
+  }
+  return 0;
 }
 
 // The first barrier covers the whole header: a new signature or size, and whatever a start that was

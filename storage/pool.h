@@ -79,7 +79,8 @@ class Pool {
  private:
   void format(const Options& options);
   void reopen(const Options& options);
-  void redo(const LogRing& log);
+  // True if the log may be added to.
+  bool redo(const LogRing& log);
   void sync_last_run(const Header& header);
   void discard();
   void grow(std::uint64_t size);

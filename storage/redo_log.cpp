@@ -28,7 +28,7 @@ RedoLog::RedoLog(Medium& medium, std::atomic<bool>& failed, const LogRing& ring)
 void RedoLog::store(Offset at, Word word) {
   const std::lock_guard guard(lock_);
   append(LogEntry::Kind::Bytes, at, {reinterpret_cast<const char*>(&word), sizeof word});
-  in_place_.store(at, word);
+  if (!entries_.failed()) in_place_.store(at, word);
 }
 
 void RedoLog::record(Offset at, std::size_t size) {
@@ -44,7 +44,7 @@ void RedoLog::barrier(Barrier why) {
   const std::lock_guard guard(lock_);
   if (incomplete_) return checkpoint();
   entries_.barrier(why);
-  mark_done();
+  if (!entries_.failed()) mark_done();
 }
 
 bool RedoLog::commit(std::span<const WordChange> changes) {
@@ -56,6 +56,7 @@ bool RedoLog::commit(std::span<const WordChange> changes) {
   append(LogEntry::Kind::Words, Offset{0},
          {reinterpret_cast<const char*>(changes.data()), changes.size_bytes()});
   entries_.barrier(Barrier::LogCommit);
+  if (entries_.failed()) return true;
   for (const WordChange& change : changes) in_place_.store(change.at, change.word);
   mark_done();
   return true;
@@ -74,15 +75,17 @@ void RedoLog::append(LogEntry::Kind kind, Offset target, std::string_view payloa
   tail_ += room;
 }
 
+// The checksum goes last, so that kill -9 leaves no part of an entry for a later one to complete.
 void RedoLog::write_entry(LogEntry::Kind kind, Offset target, std::string_view payload) {
-  const Word what = LogEntry::describe(kind, target, payload.size());
-  const LogEntry entry{ring_.checksum(tail_, what, payload), what};
-  entries_.fill(ring_.offset(tail_), sizeof entry + payload.size(),
-                std::string_view(reinterpret_cast<const char*>(&entry), sizeof entry), payload);
+  const Word what = LogEntry::describe(
+      kind, kind == LogEntry::Kind::Bytes ? raw(target) : tail_ - ring_.done, payload.size());
+  const Offset at = ring_.offset(tail_);
+  entries_.fill(at + offsetof(LogEntry, what), sizeof what + payload.size(),
+                std::string_view(reinterpret_cast<const char*>(&what), sizeof what), payload);
+  entries_.store(at, ring_.checksum(tail_, what, payload));
 }
 
-// It need not be durable. After kill -9 the redo starts here, and after a host crash a log that
-// ends sooner is known to be damaged.
+// It need not be durable: it only helps to tell a damaged log from one that ends.
 void RedoLog::mark_done() {
   ring_.done = tail_;
   write_state(in_place_, State::LogDone, tail_ / kLogUnit);
@@ -98,6 +101,9 @@ void RedoLog::checkpoint() {
 // No entry is overwritten, and no byte that was left out is relied on, while a start might redo it.
 void RedoLog::forget_before(std::uint64_t position) {
   if (position <= ring_.start) return;
+  // Of two checkpoints that overlap, only one is told of a failed write. This barrier always is.
+  header_.include(state_offset(State::LogStart, 0), sizeof(Word));
+  header_.barrier(Barrier::LogStart);
   write_state(header_, State::LogStart, position / kLogUnit);
   header_.barrier(Barrier::LogStart);
   ring_.start = position;

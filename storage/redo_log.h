@@ -51,7 +51,7 @@ class RedoLog {
   SpinLock lock_;  // guards these
   LogRing ring_;
   Persister entries_;
-  Persister in_place_;
+  Persister in_place_;  // it does not stop by itself when a sync has failed
   Persister header_;
   std::uint64_t tail_;
   bool incomplete_ = false;  // record() has left bytes out since the last checkpoint

@@ -50,6 +50,12 @@ Disk Disk::copied() const {
   return disk;
 }
 
+Disk Disk::in_the_boot_of(const Disk& other) const {
+  Disk disk = *this;
+  disk.boot_id_ = other.boot_id_;
+  return disk;
+}
+
 Disk Disk::written_back() const { return holding(visible_); }
 
 // Even odds seldom give the nearly empty and nearly full subsets, so those are drawn as well.

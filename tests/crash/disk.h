@@ -47,6 +47,8 @@ class Disk {
   [[nodiscard]] Disk after_power_cut(Random& random) const;
   [[nodiscard]] Disk after_losing_all_pending() const;
   [[nodiscard]] Disk copied() const;
+  // The page cache is lost, but the host stays up: the volume was pulled out and put back.
+  [[nodiscard]] Disk in_the_boot_of(const Disk& other) const;
   // As after_kill(), but with all that was pending written back.
   [[nodiscard]] Disk written_back() const;
 
@@ -90,6 +92,7 @@ class Observer {
 
   virtual ~Observer() = default;
   virtual void after_store() {}
+  [[nodiscard]] virtual bool can_read() const { return true; }
   // `why` is empty for a sync of the whole pool, which has no writer.
   virtual Verdict before_barrier(const Persister* writer, std::optional<Barrier> why) = 0;
 };
@@ -108,6 +111,9 @@ class SimulatedMedium final : public Medium {
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override;
   bool sync_all() override;
   void extend(std::uint64_t size) override { disk_.extend(size); }
+  [[nodiscard]] bool can_read(Offset /*at*/, std::size_t /*size*/) const override {
+    return observer_ == nullptr || observer_->can_read();
+  }
 
  private:
   Disk& disk_;

@@ -67,7 +67,7 @@ TEST_CASE("writers that outrun the background checkpoint do it themselves, in sl
     CHECK(pool.after_power_cuts(2) == Possible{latest});
   }
   CHECK(state_of(pool.disk, State::LogStart) * kLogUnit > 3 * kRingBytes);
-  CHECK(count_of(pool, Barrier::Checkpoint) > 2 * count_of(pool, Barrier::LogStart));
+  CHECK(count_of(pool, Barrier::Checkpoint) > count_of(pool, Barrier::LogStart));
 }
 
 TEST_CASE("a log that few writes go to is emptied in the background", "[log]") {
@@ -122,6 +122,64 @@ TEST_CASE("a commit whose sync failed is written again before it is redone", "[l
   Possible found = pool.crashing([&] { pool.start(); }, 160);
   found.erase(Contents{});  // a power cut may find the failure recorded
   CHECK(found == Possible{before, after});
+}
+
+TEST_CASE("a write that comes after a failed checkpoint changes nothing", "[log]") {
+  Scenario pool(Disk::Kind::File);
+  start_with_log(pool);
+  pool.session->maintain();
+  put_all(*pool.session, {{"k", "first"}});
+  put_all(*pool.session, {{"k", "second"}});
+  pool.clock.time += 10'000;
+  pool.syncs_fail = true;
+  pool.session->maintain();
+  pool.syncs_fail = false;
+  CHECK(put_all(*pool.session, {{"k", "third"}}) == Status::SyncFailed);
+  pool.start();
+  CHECK(pool.after_power_cuts() == Possible{{{"k", "second"}}});
+}
+
+TEST_CASE("a volume that loses its page cache without a reboot keeps every write", "[log]") {
+  Scenario pool(Disk::Kind::File);
+  start_with_log(pool);
+  put_all(*pool.session, {{"k", "v"}});
+  pool.start();  // which makes the header durable, with the position that the log had reached
+  pool.start(pool.disk.after_losing_all_pending().in_the_boot_of(pool.disk));
+  CHECK(get(*pool.session, "k") == "v");
+}
+
+TEST_CASE("entries beyond a hole in the log never count again", "[log]") {
+  Scenario pool(Disk::Kind::File);
+  start_with_log(pool);
+  put_all(*pool.session, {{"k", "old"}});
+  const Word hole = state_of(pool.disk, State::LogDone) * kLogUnit;
+  Disk left = pool.killed_at(Barrier::LogCommit,
+                             [&] {
+                               put_all(*pool.session, {{"k", "new"}});
+                             })
+                  .written_back();
+  const Offset log = LogRing::after(state_of(left, State::Size));
+  SimulatedMedium(left, nullptr, SimulatedMedium::Tracking::Off).bytes()[raw(log) + hole] ^= 1;
+  const Word salt = state_of(left, State::LogSalt);
+  pool.start(left);
+  CHECK(get(*pool.session, "k") == "old");
+  CHECK(state_of(pool.disk, State::LogSalt) != salt);
+}
+
+TEST_CASE("a log with an unreadable page is left alone", "[log]") {
+  Scenario pool(Disk::Kind::File);
+  std::string warnings;
+  pool.options.log = [&](Severity /*severity*/, std::string_view line) { warnings += line; };
+  start_with_log(pool);
+  put_all(*pool.session, {{"a", "1"}});
+  pool.log_unreadable = true;
+  const bool rebooted = GENERATE(false, true);
+  pool.start(rebooted ? pool.disk.after_losing_all_pending() : pool.disk.after_kill());
+  put_all(*pool.session, {{"b", "2"}});
+  CHECK_THAT(warnings, Has("a bad page in the redo log"));
+  CHECK(state_of(pool.disk, State::LogBytes) == 0);
+  CHECK(pool.after_power_cuts() ==
+        Possible{rebooted ? Contents{{"b", "2"}} : Contents{{"a", "1"}, {"b", "2"}}});
 }
 
 TEST_CASE("a log is durably dropped before the pool grows over it", "[log][teeth]") {

@@ -42,6 +42,7 @@ class Scenario final : private Observer {
   Options options;
   std::optional<Barrier> left_out;
   bool syncs_fail = false;
+  bool log_unreadable = false;
   std::function<void(Barrier)> at_barrier;
   std::vector<Barrier> barriers;  // all so far
   std::unique_ptr<Store> store;
@@ -49,6 +50,7 @@ class Scenario final : private Observer {
 
  private:
   void stop();
+  [[nodiscard]] bool can_read() const override { return !log_unreadable; }
   Verdict before_barrier(const Persister* writer, std::optional<Barrier> why) override;
 
   Random random_{1};

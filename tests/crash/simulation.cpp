@@ -376,7 +376,12 @@ void Life::end_here() {
   if (phase_ == Plan::Phase::Opening) reach("a death while opening");
   if (one_in(3)) {
     reach("a power cut, then more work");
-    legacy_ = Legacy{disk_.after_power_cut(history.random), model, empties(Crash::PowerCut)};
+    Disk left = disk_.after_power_cut(history.random);
+    if (!empties(Crash::PowerCut) && one_in(3)) {
+      reach("a lost page cache, then more work");
+      left = left.in_the_boot_of(disk_);
+    }
+    legacy_ = Legacy{std::move(left), model, empties(Crash::PowerCut)};
   } else {
     if (!disk_.pending().empty()) reach("kill -9 with stores pending, then more work");
     legacy_ = Legacy{disk_.after_kill(), model, may_be_empty_, fragile_};

@@ -43,8 +43,8 @@ std::string first_unreached(const Outcome& outcome) {
       "start: clean", "start: recovered", "start: discarded", "a copy of a clean pool",
       // Ending.
       "a death while opening", "a death between two stores", "a power cut, then more work",
-      "kill -9 with stores pending, then more work", "a failed sync",
-      "a failed sync while opening"};
+      "a lost page cache, then more work", "kill -9 with stores pending, then more work",
+      "a failed sync", "a failed sync while opening"};
   for (const std::string type : {"string", "list", "set", "sorted set", "hash"})
     paths.insert(paths.end(), {"append: " + type, "rewrite: " + type});
   for (const std::string crash : {"image: a power cut", "image: kill -9", "image: a copy"})

@@ -53,10 +53,15 @@ TEST_CASE("A damaged redo log costs nothing after kill -9, and is not trusted af
   const bool host_crashed = GENERATE(false, true);
   if (host_crashed) lose_the_page_cache(pool);
   SECTION("the first entry's length") { pool.flip(kSampleLog + offsetof(LogEntry, what), 50); }
+  SECTION("an early entry, of which the header on the disk knows nothing") {
+    if (host_crashed) pool.edit([](std::string& image) { put_state(image, State::LogDone, 0); });
+    pool.flip(kSampleLog + sizeof(LogEntry));
+  }
   SECTION("the last entry's payload") { pool.flip(kSampleLog + (logged_bytes(pool) - kLogUnit)); }
   SECTION("the file is cut to the pool's size") {
     pool.edit([](std::string& image) { image.resize(kSmallPoolBytes); });
   }
+  CHECK(pool.check().findings.at(0) == "the redo log is bad");
   CHECK(inspect_pool(pool.options.path).distrust.empty() == !host_crashed);
   Store store(pool.options);
   CHECK(pool.lost_from(store).size() == (host_crashed ? pool.written.size() : 0));
