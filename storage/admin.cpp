@@ -20,21 +20,23 @@ struct PoolView {
   PoolView(const std::string& path, Access access)
       : medium(open_medium(path, access, 0)),
         base(medium->bytes().data()),
-        header(*medium),
+        // A server's log is moving, and the pool in its page cache needs no redo.
+        header(*medium, access == Access::Inspect && is_locked(path) ? Header::Log::Skip
+                                                                     : Header::Log::Read),
         geometry(header.super, header.size),
         quarantined(quarantined_chunks(base, geometry)),
         map(geometry),
-        survey(redo_in_a_copy(access == Access::Inspect && is_locked(path)), quarantined, map) {}
+        survey(redo_in_a_copy(), quarantined, map) {}
 
   // What the next start would see. The file stays as it is.
-  [[nodiscard]] const char* redo_in_a_copy(bool in_use) const {
-    if (!header.log || in_use || !header.distrust(*medium).empty()) return base;
-    const LogRing::Condition condition = header.log->examine(*medium);
-    if (condition.end == header.log->start && !condition.damaged) return base;
+  [[nodiscard]] const char* redo_in_a_copy() const {
+    if (!header.log || header.log_condition.end == header.log->start ||
+        !header.distrust(*medium).empty())
+      return base;
     medium->copy_on_write();
     std::atomic<bool> never_failed{false};
     Persister out(*medium, Durability::Ordered, never_failed);
-    header.log->redo(*medium, out, condition, geometry, quarantined);
+    header.log->redo(*medium, out, geometry, quarantined);
     return base;
   }
 
@@ -90,7 +92,7 @@ class Checker {
       found(
           fmt::format("the superblock at offset {} is bad", raw(*pool_.header.damaged_superblock)));
     for (const std::string& finding : damaged_state_words(pool_.medium->bytes())) found(finding);
-    if (pool_.header.log_is_damaged(*pool_.medium)) found("the redo log is bad");
+    if (pool_.header.log_condition.damaged) found("the redo log is bad");
   }
 
   // A record that a committed lane has yet to finish with may disagree with its own word.

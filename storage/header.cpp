@@ -62,7 +62,7 @@ bool is_blank(const Medium& medium) {
   return all_zero(bytes.first(kEnd)) && all_zero(bytes.last(kEnd));
 }
 
-Header::Header(const Medium& medium) {
+Header::Header(const Medium& medium, Log reading) {
   const std::span<const char> bytes = medium.bytes();
   bool signed_by_us = false;
   bool found = false;
@@ -124,13 +124,13 @@ Header::Header(const Medium& medium) {
       recorded <= static_cast<Word>(PoolStatus::SyncFailed)) {
     status = static_cast<PoolStatus>(recorded);
   }
-  if (status != PoolStatus::Clean) log = LogRing::of(medium, super, size);
-}
-
-bool Header::log_is_damaged(const Medium& medium) const {
-  if (log) return log->examine(medium).damaged;
-  return status == PoolStatus::DirtyMsync &&
-         read_state(medium.bytes().data(), State::LogBytes) != Word{0};
+  if (status == PoolStatus::Clean || reading == Log::Skip) return;
+  log = LogRing::of(medium, super, size);
+  if (log) {
+    log_condition = log->examine(medium);
+  } else if (status == PoolStatus::DirtyMsync || status == PoolStatus::SyncFailed) {
+    log_condition.damaged = read_state(bytes.data(), State::LogBytes) != Word{0};
+  }
 }
 
 bool Header::same_boot(const Medium& medium) {
@@ -147,16 +147,15 @@ std::string Header::distrust(const Medium& medium) const {
   if (read_state(base, State::FileId) != (traits.file_id & low_bits(55))) {
     return "it is a copy of a pool that was not stopped cleanly";
   }
-  if (status == PoolStatus::DirtyFlush || same_boot(medium)) return {};
-  if (status == PoolStatus::DirtyMsync) {
-    return log_is_damaged(medium)
-               ? "the host went down while it was in use, and its redo log is damaged"
-               : "";
-  }
+  // Even in the same boot: a volume that was pulled out has lost its page cache too.
+  if (log_condition.damaged) return "it was not stopped cleanly, and its redo log is damaged";
+  if (status == PoolStatus::DirtyMsync || status == PoolStatus::DirtyFlush || same_boot(medium))
+    return {};
   if (traits.boot_id == 0) {
     return "it was not stopped cleanly, and the boot id is unreadable, so the host may have "
            "crashed";
   }
+  if (status == PoolStatus::SyncFailed) return "the host went down after a sync had failed";
   return "the host went down while it was in use with pool-sync no, so its pages may be of any age";
 }
 

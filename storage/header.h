@@ -23,21 +23,22 @@ void write_status(Persister& out, PoolStatus status);
 bool is_blank(const Medium& medium);
 
 struct Header {
+  enum class Log : bool { Skip, Read };
+
   // Throws OpenError for anything but a whole pool in a format that this release knows.
-  explicit Header(const Medium& medium);
+  explicit Header(const Medium& medium, Log reading = Log::Read);
 
   // Why the keys must not be served; empty if they may be.
   [[nodiscard]] std::string distrust(const Medium& medium) const;
 
-  // Whether the last run had a redo log, did not stop cleanly, and some of the log is lost.
-  [[nodiscard]] bool log_is_damaged(const Medium& medium) const;
   [[nodiscard]] static bool same_boot(const Medium& medium);
 
   Superblock super{};
   std::optional<Offset> damaged_superblock;
   std::uint64_t size = 0;
   std::optional<PoolStatus> status;
-  std::optional<LogRing> log;  // if the last run had one, and did not stop cleanly
+  std::optional<LogRing> log;        // if the last run had one, and did not stop cleanly
+  LogRing::Condition log_condition;  // also damaged if that log is missing
 };
 
 // For each chunk: whether it, or the table that describes it, lies in a poisoned range.

@@ -29,9 +29,8 @@ bool is_whole(const LogRing& ring, const char* bytes, std::uint64_t position, Lo
 // Calls visit(Offset, std::string_view) for each store of each entry that counts, in order. Returns
 // the position after them.
 template <class Visit>
-std::uint64_t for_each_store(const LogRing& ring, const char* base, std::uint64_t from,
-                             Visit visit) {
-  std::uint64_t position = from;
+std::uint64_t for_each_store(const LogRing& ring, const char* base, Visit visit) {
+  std::uint64_t position = ring.start;
   while (position < ring.start + ring.bytes) {
     const char* bytes = base + raw(ring.offset(position));
     const std::optional<LogEntry> entry = header_at(ring, bytes, position);
@@ -80,8 +79,7 @@ std::optional<LogRing> LogRing::of(const Medium& medium, const Superblock& super
   const std::optional<Word> salt = read_state(base, State::LogSalt);
   const std::optional<Word> start = read_state(base, State::LogStart);
   if (bytes == 0 || bytes % kLogUnit != 0 || !salt || !start ||
-      raw(after(pool_bytes)) + bytes > medium.bytes().size() ||
-      !medium.can_read(after(pool_bytes), bytes)) {
+      raw(after(pool_bytes)) + bytes > medium.bytes().size()) {
     return std::nullopt;
   }
   const Word done = std::max(*start, read_state(base, State::LogDone).value_or(0));
@@ -95,9 +93,10 @@ Word LogRing::checksum(std::uint64_t position, Word what, std::string_view paylo
 }
 
 LogRing::Condition LogRing::examine(const Medium& medium) const {
+  if (!medium.can_read(at, bytes)) return {.damaged = true};
   const char* base = medium.bytes().data();
   Condition found;
-  found.end = for_each_store(*this, base, start, [](Offset /*at*/, std::string_view /*bytes*/) {});
+  found.end = for_each_store(*this, base, [](Offset /*at*/, std::string_view /*bytes*/) {});
   found.damaged = found.end < done;
   for (std::uint64_t position = found.end; position < start + bytes && !found.damaged;
        position += kLogUnit) {
@@ -108,15 +107,15 @@ LogRing::Condition LogRing::examine(const Medium& medium) const {
     found.damaged = entry->kind() != LogEntry::Kind::Bytes &&
                     position - found.end > entry->unsynced() &&
                     is_whole(*this, unit, position, *entry);
+    position += LogEntry::room_for(entry->bytes()) - kLogUnit;
   }
   return found;
 }
 
-void LogRing::redo(const Medium& medium, Persister& out, const Condition& condition,
-                   const Geometry& geometry, const std::vector<bool>& quarantined) const {
-  const std::uint64_t from = condition.damaged ? done : start;
+void LogRing::redo(const Medium& medium, Persister& out, const Geometry& geometry,
+                   const std::vector<bool>& quarantined) const {
   const auto for_each_allowed = [&](auto visit) {
-    for_each_store(*this, medium.bytes().data(), from, [&](Offset to, std::string_view stored) {
+    for_each_store(*this, medium.bytes().data(), [&](Offset to, std::string_view stored) {
       if (may_redo(to, stored.size(), geometry, quarantined)) visit(to, stored);
     });
   };

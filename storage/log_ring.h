@@ -16,7 +16,7 @@ struct LogRing {
   std::uint64_t start = 0;  // all before it is durable in the pool
   std::uint64_t done = 0;   // all before it is durable in the log, and visible in the pool
 
-  // The log that the header names, if it does, and if all of it can be read.
+  // The log that the header names, if it does, and if the file holds all of it.
   static std::optional<LogRing> of(const Medium& medium, const Superblock& super,
                                    std::uint64_t pool_bytes);
   static constexpr Offset after(std::uint64_t pool_bytes) {
@@ -31,14 +31,13 @@ struct LogRing {
 
   struct Condition {
     std::uint64_t end = 0;  // the position after the last entry that counts
-    bool damaged = false;   // it once went on from there, durably
+    bool damaged = false;   // it once went on from there, durably, or it cannot be read
     bool ragged = false;    // parts of later entries remain, and might count again if it went on
   };
   [[nodiscard]] Condition examine(const Medium& medium) const;
-  // Makes the changes of its entries, less any to a quarantined chunk. A damaged log is of use only
-  // if the page cache has survived, and then only for the changes that were under way.
-  void redo(const Medium& medium, Persister& out, const Condition& condition,
-            const Geometry& geometry, const std::vector<bool>& quarantined) const;
+  // Makes the changes of its entries, less any to a quarantined chunk.
+  void redo(const Medium& medium, Persister& out, const Geometry& geometry,
+            const std::vector<bool>& quarantined) const;
 };
 
 }  // namespace dewar::storage

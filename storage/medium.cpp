@@ -219,8 +219,13 @@ class MappedMedium final : public Medium {
 
   [[nodiscard]] bool can_read(Offset at, std::size_t size) const override {
     read_ahead(at, size);
-    return madvise(base_ + raw(at), size, MADV_POPULATE_READ) == 0 ||
-           (errno != EFAULT && errno != EHWPOISON);
+    if (madvise(base_ + raw(at), size, MADV_POPULATE_READ) == 0) return true;
+    // Perhaps the kernel is older than 5.14.
+    char byte = 0;
+    for (std::uint64_t page = raw(at); page < raw(at) + size; page += kPageBytes) {
+      if (pread(file_.get(), &byte, 1, static_cast<off_t>(page)) != 1) return false;
+    }
+    return true;
   }
 
   [[nodiscard]] bool truncated() const override {
@@ -373,9 +378,11 @@ class MappedMedium final : public Medium {
     int error = hopeless ? ENOSPC
                          : posix_fallocate(file_.get(), static_cast<off_t>(from),
                                            static_cast<off_t>(to - from));
-    if (error == 0 && !unnamed_ && fsync(file_.get()) != 0) error = errno;
+    failed_to_sync_ = error == 0 && !unnamed_ && fsync(file_.get()) != 0;
+    if (failed_to_sync_) error = errno;
     if (error != 0 && !hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0)
-      return errno;
+      error = errno;
+    if (failed_to_sync_) fail("cannot sync it: " + reason(error));
     return error;
   }
 

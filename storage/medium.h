@@ -95,6 +95,8 @@ class Medium {
     extend(size);
     return true;
   }
+  // Whether either of those has thrown because its sync of the whole file failed.
+  [[nodiscard]] bool failed_to_sync() const { return failed_to_sync_; }
   // Lets a file that is open read-only take stores, which only this process sees. Throws OpenError.
   virtual void copy_on_write() {}
   // Keeps other users from reading it.
@@ -112,6 +114,7 @@ class Medium {
 
  protected:
   Traits traits_;
+  bool failed_to_sync_ = false;
 };
 
 enum class Access : std::uint8_t {

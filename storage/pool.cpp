@@ -64,6 +64,7 @@ Pool::Pool(std::unique_ptr<Medium> medium, const Options& options) : medium_(std
     if (failed()) refuse(*medium_, "the medium failed to sync");
     medium_->publish();
   } catch (...) {
+    if (medium_->failed_to_sync()) durable().fail();
     watch_for_sigbus(nullptr, this);
     if (claim_) claim_->release();
     throw;
@@ -147,7 +148,7 @@ void Pool::format(const Options& options) {
 }
 
 void Pool::reopen(const Options& options) {
-  const std::uint64_t own_size = Header(*medium_).size;
+  const std::uint64_t own_size = Header(*medium_, Header::Log::Skip).size;
   if (options.size != 0 && options.size < own_size) {
     refuse(*medium_,
            fmt::format("it has {} bytes and cannot shrink to pool-size {}; leave pool-size out "
@@ -171,12 +172,13 @@ void Pool::reopen(const Options& options) {
   start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
 
   const bool trusted = discard_reason_.empty();
-  bool resumes_log = false;
+  // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
+  const bool resumes_log = trusted && header.log && !header.log_condition.ragged &&
+                           header.status == PoolStatus::DirtyMsync && options.size <= size_ &&
+                           header.log->bytes == wanted_log_bytes(options);
   if (trusted) {
-    if (header.status == PoolStatus::SyncFailed) rewrite_every_page(header.log);
-    // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
-    resumes_log = header.log && redo(*header.log) && header.status == PoolStatus::DirtyMsync &&
-                  options.size <= size_ && header.log->bytes == wanted_log_bytes(options);
+    if (header.status == PoolStatus::SyncFailed) rewrite_every_page();
+    if (header.log) redo(*header.log, header.log_condition.end);
     if (!resumes_log) sync_last_run(header);
   }
 
@@ -189,18 +191,20 @@ void Pool::reopen(const Options& options) {
   begin_run(options, resumes_log);
 }
 
-// All of it, even in the same boot: a volume that was pulled out has lost its page cache too.
-bool Pool::redo(const LogRing& log) {
-  // What a killed process appended may not be durable, and no word may get ahead of its entry.
+// No word may get ahead of its entry. What a killed process appended last may not be durable, and
+// if its sync failed, the kernel takes those pages for written.
+void Pool::redo(const LogRing& log, std::uint64_t end) {
+  Persister in_place(*medium_, Durability::Ordered, failed_);
+  for (std::uint64_t position = log.done; position < end && Header::same_boot(*medium_);) {
+    const Offset at = log.offset(position);
+    in_place.store(at, word(at));
+    position += std::min(kPageBytes - raw(at) % kPageBytes, log.left_in_lap(position));
+  }
   Persister out = durable();
   if (!medium_->barrier(out, Barrier::LogInherit, log.at, log.at + log.bytes)) out.fail();
-  if (failed()) return false;
-  const LogRing::Condition condition = log.examine(*medium_);
-  Persister in_place(*medium_, Durability::Ordered, failed_);
-  log.redo(*medium_, in_place, condition, geometry_, quarantined_);
-  if (condition.damaged) return false;
-  write_state(in_place, State::LogDone, condition.end / kLogUnit);
-  return !condition.ragged;
+  if (failed()) return;
+  log.redo(*medium_, in_place, geometry_, quarantined_);
+  write_state(in_place, State::LogDone, end / kLogUnit);
 }
 
 // Before this run may claim more than the last one gave, or store what a redo would undo. A start
@@ -216,10 +220,9 @@ void Pool::sync_last_run(const Header& header) {
   out.barrier(Barrier::LogDrop);
 }
 
-void Pool::rewrite_every_page(const std::optional<LogRing>& log) {
-  const std::uint64_t end = log ? raw(log->at) + log->bytes : size_;
+void Pool::rewrite_every_page() {
   Persister out(*medium_, Durability::Ordered, failed_);
-  for (std::uint64_t page = 0; page + sizeof(Word) <= end; page += kPageBytes) {
+  for (std::uint64_t page = 0; page + sizeof(Word) <= size_; page += kPageBytes) {
     const bool in_chunks =
         page >= raw(geometry_.chunk(0)) && page < raw(geometry_.chunk(geometry_.chunks()));
     if (in_chunks && quarantined_[(page - raw(geometry_.chunk(0))) / geometry_.chunk_bytes()])
@@ -276,7 +279,8 @@ std::uint64_t Pool::make_room_for_log(const Options& options) {
 // killed left visible but not durable. The status is judged with the identity, so it goes last.
 void Pool::begin_run(const Options& options, bool resumes_log) {
   const Millis now = options.clock->now();
-  const std::uint64_t log_bytes = make_room_for_log(options);
+  const std::uint64_t log_bytes =
+      resumes_log ? wanted_log_bytes(options) : make_room_for_log(options);
   Persister out = durable();
   for (const Offset superblock : kSuperblocks) {
     out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
@@ -334,7 +338,7 @@ bool Pool::close(Millis now) {
 }
 
 bool Pool::quarantine(Offset begin, unsigned shift) {
-  if (begin < geometry_.chunk(0) || raw(begin) >= size_) return false;
+  if (begin < geometry_.chunk(0)) return false;
   std::atomic<bool> ignored{false};
   Persister out(*medium_, strongest(), ignored);
   for (unsigned i = 0; i < kQuarantineRanges; ++i) {

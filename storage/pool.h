@@ -73,18 +73,17 @@ class Pool {
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
   [[nodiscard]] bool close(Millis now);
-  // Safe in a signal handler. False if the header or the log is in the range, or the list is full.
+  // Safe in a signal handler. False if the header is in the range, or the list is full.
   [[nodiscard]] bool quarantine(Offset begin, unsigned shift);
 
  private:
   void format(const Options& options);
   void reopen(const Options& options);
-  // True if the log may be added to.
-  bool redo(const LogRing& log);
+  void redo(const LogRing& log, std::uint64_t end);
   void sync_last_run(const Header& header);
   void discard();
   void grow(std::uint64_t size);
-  void rewrite_every_page(const std::optional<LogRing>& log);
+  void rewrite_every_page();
   [[nodiscard]] std::uint64_t wanted_log_bytes(const Options& options) const;
   [[nodiscard]] std::uint64_t make_room_for_log(const Options& options);
   void begin_run(const Options& options, bool resumes_log);

@@ -30,6 +30,9 @@ void on_sigbus(int /*signal*/, siginfo_t* info, void* /*context*/) {
     const unsigned shift = std::clamp<unsigned>(poison ? info->si_addr_lsb : 0, 12, 30);
     if (pool->medium().truncated()) {
       say("dewar: the pool file was truncated while in use; stopping\n");
+    } else if (address - base >= pool->size()) {
+      say("dewar: a page of the redo log is unreadable (SIGBUS); the next start empties the "
+          "pool\n");
     } else if (pool->quarantine(Offset{(address - base) >> shift << shift}, shift)) {
       say("dewar: a page of the pool is unreadable (SIGBUS) and is now quarantined; start again to "
           "serve the other keys\n");

@@ -1,5 +1,7 @@
 #include "tests/crash/disk.h"
 
+#include "storage/store.h"
+
 namespace dewar::test::sim {
 namespace {
 
@@ -190,6 +192,14 @@ bool SimulatedMedium::sync_all() {
   const auto verdict = observer_ != nullptr ? observer_->before_barrier(nullptr, {}) : Hold;
   if (verdict != LeaveOut) disk_.sync(0, bytes().size(), verdict == Fail);
   return verdict != Fail;
+}
+
+// A file's new size is made durable by a sync of all of it.
+void SimulatedMedium::extend(std::uint64_t size) {
+  if (size <= bytes().size()) return;
+  failed_to_sync_ = !sync_all();
+  if (failed_to_sync_) throw OpenError("the medium failed to sync");
+  disk_.extend(size);
 }
 
 }  // namespace dewar::test::sim

@@ -110,7 +110,7 @@ class SimulatedMedium final : public Medium {
   void stored(const Persister& writer, Offset at, std::size_t size) override;
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override;
   bool sync_all() override;
-  void extend(std::uint64_t size) override { disk_.extend(size); }
+  void extend(std::uint64_t size) override;
   [[nodiscard]] bool can_read(Offset /*at*/, std::size_t /*size*/) const override {
     return observer_ == nullptr || observer_->can_read();
   }

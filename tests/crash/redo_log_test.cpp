@@ -119,9 +119,16 @@ TEST_CASE("a commit whose sync failed is written again before it is redone", "[l
   pool.syncs_fail = true;
   CHECK(put_all(*pool.session, after) == Status::SyncFailed);
   pool.syncs_fail = false;
+  if (GENERATE(false, true)) {  // the process was killed before it could record the failure
+    SimulatedMedium medium(pool.disk);
+    std::atomic<bool> failed{false};
+    Persister out(medium, Durability::Ordered, failed);
+    write_status(out, PoolStatus::DirtyMsync);
+  }
   Possible found = pool.crashing([&] { pool.start(); }, 160);
   found.erase(Contents{});  // a power cut may find the failure recorded
   CHECK(found == Possible{before, after});
+  CHECK(pool.after_power_cuts() == Possible{after});
 }
 
 TEST_CASE("a write that comes after a failed checkpoint changes nothing", "[log]") {
@@ -166,20 +173,19 @@ TEST_CASE("entries beyond a hole in the log never count again", "[log]") {
   CHECK(state_of(pool.disk, State::LogSalt) != salt);
 }
 
-TEST_CASE("a log with an unreadable page is left alone", "[log]") {
+TEST_CASE("a log with an unreadable page is neither trusted nor used again", "[log]") {
   Scenario pool(Disk::Kind::File);
   std::string warnings;
   pool.options.log = [&](Severity /*severity*/, std::string_view line) { warnings += line; };
   start_with_log(pool);
   put_all(*pool.session, {{"a", "1"}});
   pool.log_unreadable = true;
-  const bool rebooted = GENERATE(false, true);
-  pool.start(rebooted ? pool.disk.after_losing_all_pending() : pool.disk.after_kill());
+  pool.start(pool.disk.after_losing_all_pending().in_the_boot_of(pool.disk));
+  CHECK_THAT(pool.store->report().discard_reason, Has("its redo log is damaged"));
   put_all(*pool.session, {{"b", "2"}});
   CHECK_THAT(warnings, Has("a bad page in the redo log"));
   CHECK(state_of(pool.disk, State::LogBytes) == 0);
-  CHECK(pool.after_power_cuts() ==
-        Possible{rebooted ? Contents{{"b", "2"}} : Contents{{"a", "1"}, {"b", "2"}}});
+  CHECK(pool.after_power_cuts() == Possible{{{"b", "2"}}});
 }
 
 TEST_CASE("a log is durably dropped before the pool grows over it", "[log][teeth]") {

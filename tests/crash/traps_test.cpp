@@ -199,6 +199,7 @@ TEST_CASE("the pages of a failed sync are written by the next start, whoever met
     pool.start();
     put_all(*pool.session, {{"k", "v"}});
     pool.options.sync_always = pool.syncs_fail = true;
+    pool.options.size = GENERATE(std::uint64_t{0}, tiny_pool_bytes(50));
     CHECK_THROWS_WITH(pool.start(), Has("failed to sync"));
   }
   SECTION("background expiry") {

@@ -48,13 +48,12 @@ TEST_CASE("After a host crash, every key comes back from the redo log") {
   }
 }
 
-TEST_CASE("A damaged redo log costs nothing after kill -9, and is not trusted after a host crash") {
+TEST_CASE("A pool whose redo log is damaged is not trusted, in any boot") {
   PoolFile pool(Stop::Killed, logged_options());
-  const bool host_crashed = GENERATE(false, true);
-  if (host_crashed) lose_the_page_cache(pool);
+  if (GENERATE(false, true)) lose_the_page_cache(pool);
   SECTION("the first entry's length") { pool.flip(kSampleLog + offsetof(LogEntry, what), 50); }
   SECTION("an early entry, of which the header on the disk knows nothing") {
-    if (host_crashed) pool.edit([](std::string& image) { put_state(image, State::LogDone, 0); });
+    pool.edit([](std::string& image) { put_state(image, State::LogDone, 0); });
     pool.flip(kSampleLog + sizeof(LogEntry));
   }
   SECTION("the last entry's payload") { pool.flip(kSampleLog + (logged_bytes(pool) - kLogUnit)); }
@@ -62,10 +61,10 @@ TEST_CASE("A damaged redo log costs nothing after kill -9, and is not trusted af
     pool.edit([](std::string& image) { image.resize(kSmallPoolBytes); });
   }
   CHECK(pool.check().findings.at(0) == "the redo log is bad");
-  CHECK(inspect_pool(pool.options.path).distrust.empty() == !host_crashed);
+  CHECK_THAT(inspect_pool(pool.options.path).distrust, Has("its redo log is damaged"));
   Store store(pool.options);
-  CHECK(pool.lost_from(store).size() == (host_crashed ? pool.written.size() : 0));
-  if (host_crashed) CHECK_THAT(store.report().discard_reason, Has("its redo log is damaged"));
+  CHECK(pool.lost_from(store).size() == pool.written.size());
+  CHECK_THAT(store.report().discard_reason, Has("its redo log is damaged"));
 }
 
 TEST_CASE("A redo log is no part of the pool's size") {
