@@ -12,6 +12,7 @@
 
 #include "storage/admin.h"
 #include "storage/lanes.h"
+#include "storage/log_ring.h"
 #include "tests/storage/sample_pool.h"
 
 namespace {
@@ -20,6 +21,7 @@ using namespace dewar::storage;
 using namespace dewar::storage::sample;
 
 constexpr unsigned kMostEdits = 16;
+constexpr std::uint64_t kRingBytes = 8192;
 
 void require(bool holds, const char* what) {
   if (holds) return;
@@ -59,7 +61,7 @@ class Editor {
       : original_(original), geometry_(original.atlas->geometry), input_(input), image_(image) {}
 
   void edit() {
-    switch (below(9)) {
+    switch (below(10)) {
       case 0: return overwrite(below(image_.size()), image_.size());
       case 1: return overwrite(raw(pick(original_.slots).begin) + below(64), image_.size());
       case 2: return edit_superblock();
@@ -68,7 +70,8 @@ class Editor {
       case 5: return edit_sealed(geometry_.chunk(0) + below(2 * geometry_.chunks()) * sizeof(Word));
       case 6: return edit_record_header();
       case 7: return edit_changes();
-      default: return commit_lane();
+      case 8: return commit_lane();
+      default: return append_to_log();
     }
   }
 
@@ -151,15 +154,59 @@ class Editor {
     put_word(image_, head.begin + kLengthOffset, seal_marked(end, kLengthSalt));
   }
 
-  void commit_lane() {
+  std::vector<WordChange> word_changes() {
     std::vector<WordChange> changes(1 + below(4));
     for (WordChange& change : changes) {
       const Offset at = below(2) == 0 ? pick(original_.slots).word : Offset{below(1 << 19)};
       change = {at, below(2) * seal(vary(0) & kPayloadMask, raw(at))};
     }
+    return changes;
+  }
+
+  void commit_lane() {
+    const std::vector<WordChange> changes = word_changes();
     const auto lane = static_cast<std::uint32_t>(below(geometry_.lanes()));
     std::vector<Word> scratch;
     out_.store(geometry_.lane(lane), Lanes(geometry_).write(out_, lane, changes, {}, scratch));
+  }
+
+  void begin_log() {
+    image_.resize(kSmallPoolBytes + kRingBytes);
+    put_state(image_, State::Status, static_cast<Word>(PoolStatus::DirtyMsync));
+    put_state(image_, State::LogBytes, kRingBytes);
+    put_state(image_, State::LogSalt, 1);
+    put_state(image_, State::LogStart, below(4 * kRingBytes / kLogUnit));
+    put_state(image_, State::LogDone, 0);
+    const std::optional<LogRing> ring =
+        LogRing::of(medium_, original_.atlas->super, kSmallPoolBytes);
+    ring_ = ring.value_or(LogRing{});
+    require(ring_.bytes == kRingBytes, "the log is not found");
+    tail_ = ring_.start;
+  }
+
+  // An entry of any kind, with a right checksum, perhaps after a gap.
+  void append_to_log() {
+    if (ring_.bytes == 0) begin_log();
+    const auto kind = static_cast<LogEntry::Kind>(below(4));
+    std::string payload = input_.ConsumeRandomLengthString(100);
+    if (kind == LogEntry::Kind::Words) {
+      const std::vector<WordChange> changes = word_changes();
+      payload.insert(0, reinterpret_cast<const char*>(changes.data()),
+                     changes.size() * sizeof(WordChange));
+    }
+    if (below(8) == 7) tail_ += kLogUnit;
+    if (LogEntry::room_for(payload.size()) > ring_.left_in_lap(tail_)) payload.clear();
+
+    const std::uint64_t place =
+        below(2) == 0 ? raw(pick(original_.slots).begin) : below(std::uint64_t{2} << below(41));
+    const Word what = LogEntry::describe(kind, place, payload.size());
+    const LogEntry entry{ring_.checksum(tail_, what, payload), what};
+    char* at = &image_[raw(ring_.offset(tail_))];
+    std::memcpy(at, &entry, sizeof entry);
+    payload.copy(at + sizeof entry, payload.size());
+    tail_ += kind == LogEntry::Kind::NextLap ? ring_.left_in_lap(tail_)
+                                             : LogEntry::room_for(payload.size());
+    if (below(4) == 3) put_state(image_, State::LogDone, tail_ / kLogUnit);
   }
 
   const Original& original_;
@@ -169,6 +216,8 @@ class Editor {
   StringMedium medium_{image_};
   std::atomic<bool> failed_{false};
   Persister out_{medium_, Durability::Ordered, failed_};
+  LogRing ring_;
+  std::uint64_t tail_ = 0;
 };
 
 // The tools take a path. False if they refuse the pool.
@@ -210,6 +259,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   FuzzedDataProvider input(data, size);
   const auto plan = input.ConsumeIntegral<std::uint8_t>();
   std::string image = original.bytes;
+  image.reserve(kSmallPoolBytes + kRingBytes);  // the editor's pointers must outlive adding a log
   Editor editor(original, input, image);
   for (unsigned i = 0; i < kMostEdits && input.remaining_bytes() > 0; ++i) editor.edit();
   if (plan == 0xFF) image.resize(1 + xxh3(image) % image.size());
@@ -218,6 +268,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string before = image;
   Options options = fuzzing_options();
   options.size = plan % 8 == 1 ? 2 * kSmallPoolBytes : 0;
+  options.sync_always = (plan & 0x10) != 0;
+  options.log_bytes = kRingBytes;
   Contents left;
   try {
     Store store(options, std::make_unique<StringMedium>(image));
