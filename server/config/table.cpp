@@ -47,7 +47,7 @@ const Setting kPoolSettings[] = {
      "as system RAM."},
     {"pool-sync", AtStart, choice<&S::pool_sync, kPoolSyncNames>(),
      "With always, a pool in an ordinary file is synced before each reply and survives a power cut. "
-     "DAX needs no sync."},
+     "Its redo log adds up to 64mb to the file. DAX needs no sync."},
     {"pool-max-downtime", AtStart, number<&S::pool_max_downtime>("seconds"),
      "Start empty after being down for longer than this, having missed invalidations. 0 is no limit."},
 };
