@@ -19,8 +19,8 @@ void lose_the_page_cache(PoolFile& pool) {
   pool.edit([](std::string& image) {
     REQUIRE(read_state(image.data(), State::LogStart) == Word{0});
     std::fill(&image[raw(kLanesOffset)], &image[kSmallPoolBytes], '\0');
-    put_state(image, State::BootId, 12345);
   });
+  pretend_another_boot(pool);
 }
 
 std::uint64_t logged_bytes(const PoolFile& pool) {

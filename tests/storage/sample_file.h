@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <mutex>
@@ -83,6 +84,23 @@ struct PoolFile {
   std::mutex log_mutex;
   std::string log;
 };
+
+inline void expect_start(PoolFile& pool, Start start) {
+  Store store(pool.options);
+  CHECK(name(store.report().start) == name(start));
+  CHECK(store.report().recovered_keys == pool.written.size());
+  CHECK(pool.lost_from(store).empty());
+}
+
+inline void pretend_another_boot(PoolFile& pool) {
+  pool.edit([](std::string& image) { put_state(image, State::BootId, 12345); });
+}
+
+inline struct stat stat_of(const std::string& path) {
+  struct stat about {};
+  REQUIRE(stat(path.c_str(), &about) == 0);
+  return about;
+}
 
 // The OpenError's text.
 template <class Action>
