@@ -42,8 +42,7 @@ std::uint64_t for_each_store(const LogRing& ring, const char* base, Visit visit)
          payload.remove_prefix(sizeof(WordChange))) {
       visit(Offset{load_word(payload.data())}, payload.substr(sizeof(Offset), sizeof(Word)));
     }
-    position += entry->kind() == LogEntry::Kind::NextLap ? ring.left_in_lap(position)
-                                                         : LogEntry::room_for(entry->bytes());
+    position = ring.next(position, *entry);
   }
   return position;
 }

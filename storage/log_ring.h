@@ -27,6 +27,11 @@ struct LogRing {
   [[nodiscard]] std::uint64_t left_in_lap(std::uint64_t position) const {
     return bytes - position % bytes;
   }
+  // Where the entry that follows the one at `position` begins.
+  [[nodiscard]] std::uint64_t next(std::uint64_t position, LogEntry entry) const {
+    return position + (entry.kind() == LogEntry::Kind::NextLap ? left_in_lap(position)
+                                                               : LogEntry::room_for(entry.bytes()));
+  }
   [[nodiscard]] Word checksum(std::uint64_t position, Word what, std::string_view payload) const;
 
   struct Condition {

@@ -204,8 +204,7 @@ class Editor {
     char* at = &image_[raw(ring_.offset(tail_))];
     std::memcpy(at, &entry, sizeof entry);
     payload.copy(at + sizeof entry, payload.size());
-    tail_ += kind == LogEntry::Kind::NextLap ? ring_.left_in_lap(tail_)
-                                             : LogEntry::room_for(payload.size());
+    tail_ = ring_.next(tail_, entry);
     if (below(4) == 3) put_state(image_, State::LogDone, tail_ / kLogUnit);
   }
 
