@@ -41,6 +41,24 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 
+# Makes a library of the current folder's own sources:
+#
+#   dewar_layer(storage/space USES storage/pool LINKS fmt::fmt)
+#
+# is the target dewar_storage_space. Its files may include those of the layers that it USES, and of
+# the layers that those use. scripts/check-layers reads these calls, and refuses any other include.
+function(dewar_layer folder)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
+  string(REPLACE / _ target dewar_${folder})
+  list(TRANSFORM layer_USES REPLACE / _)
+  list(TRANSFORM layer_USES PREPEND dewar_)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(${target} STATIC ${sources})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PUBLIC ${layer_USES} ${layer_LINKS})
+endfunction()
+
 foreach(folder storage proto server client bench)
   add_subdirectory(${folder})
 endforeach()

@@ -1,7 +1,6 @@
 // One thread's way into a Store.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <memory>
 #include <span>
@@ -14,12 +13,18 @@ namespace dewar::storage {
 class Store;
 class Worker;
 
+// Hears of the keys that storage removes unasked. It is called on the session's thread with the
+// key's shard locked, and must not call into storage.
 class Listener {
  public:
   virtual ~Listener() = default;
-  // Called on the session's thread with the key's shard locked: it must not call into storage.
-  // If the transaction that found the key expired is rolled back, the call will come again.
-  virtual void removed(Db db, std::string_view key, Removal why) = 0;
+  // The removal is durable, whatever becomes of the open transaction.
+  virtual void removed(Db db, std::string_view key, Removal why) noexcept = 0;
+  // The open transaction has found the key expired or damaged, and the removal is part of it. After
+  // a rollback the key is back, and the call will come again.
+  virtual void removed_in_txn(Db db, std::string_view key, Removal why) noexcept {
+    removed(db, key, why);
+  }
 };
 
 struct Lookup {
@@ -51,13 +56,15 @@ class Session {
 
   // Shortcuts for the commonest case: one plain string that fits in one slot, and nothing to
   // expire, verify or evict. Each has the effect of a Txn; or it returns false, has changed
-  // nothing, and a Txn is needed. Call them inside a batch.
+  // nothing, and a Txn is needed. One that throws std::bad_alloc has changed nothing either. Call
+  // them inside a batch.
   //
   // `found` runs under the key's lock, and not for a miss. It may throw.
   [[nodiscard]] bool try_get(Db db, const Key& key, TextVisitor found);
-  // It declines unless `observers` is zero while the key is locked.
+  // `before_unlock` runs once the write is durable, and is told whether the key is new. It must not
+  // throw or call into storage.
   [[nodiscard]] bool try_put(Db db, const Key& key, std::string_view value, Millis expiry,
-                             const std::atomic<std::uint32_t>& observers);
+                             Visitor<void(bool created)> before_unlock);
   [[nodiscard]] Millis now() const;
 
   // One short slice of background work: expiry, scrubbing, prefaulting, keeping to the limits.

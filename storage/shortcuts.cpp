@@ -82,7 +82,7 @@ bool Session::try_get(Db db, const Key& key, TextVisitor found) {
 }
 
 bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expiry,
-                      const std::atomic<std::uint32_t>& observers) {
+                      Visitor<void(bool created)> before_unlock) {
   Worker& worker = *worker_;
   Engine& engine = worker.engine;
   const std::uint64_t bytes = kPlainKeyOffset + key.name.size() + value.size();
@@ -110,7 +110,7 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     return false;
   };
   const Sighting seen = look_for<false>(worker, at, key.name);
-  if (!seen.simple || observers.load(std::memory_order_relaxed) != 0) return decline();
+  if (!seen.simple) return decline();
   SlotRef old = SlotRef::None;
   if (seen.entry != nullptr) {
     old = engine.hot.slot_of(*seen.entry);
@@ -126,6 +126,7 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     at.shard.expiring += expiring;
   worker.commit.persist_one(at.keyspace.heap, head, spot.word,
                             CommitWord::head(spot.word, key.hash, expiry), expiry, old);
+  before_unlock(old == SlotRef::None);
   return true;
 }
 

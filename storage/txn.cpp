@@ -24,7 +24,7 @@ void Txn::lock() { core_.lock(); }
 void Txn::set_intent(Intent intent) { core_.set_intent(intent); }
 Millis Txn::now() { return core_.worker.now(); }
 Status Txn::status() const { return core_.status(); }
-void Txn::settle() { core_.settle(); }
+void Txn::end_command() { core_.settle(); }
 
 void Txn::expect(std::uint64_t bytes) {
   if (core_.ok()) core_.fail(core_.could_fit(bytes));

@@ -32,7 +32,7 @@ enum class Touch : std::uint8_t {
 };
 
 // What find() saw. It, and any view of its value, lasts until that key is written or the command
-// ends with settle() or commit().
+// ends with end_command() or commit().
 class Item {
  public:
   explicit operator bool() const { return type != Type::None; }
@@ -73,8 +73,8 @@ class Txn {
   [[nodiscard]] Status status() const;
 
   // Ends one command of several: stores edited collections and removes those left empty.
-  void settle();
-  // Settles, makes everything durable and unlocks; or undoes everything and says why.
+  void end_command();
+  // Ends the command, makes everything durable and unlocks; or undoes everything and says why.
   // `before_unlock` runs on success only, and must not call into storage.
   [[nodiscard]] Status commit(const std::function<void()>& before_unlock = {});
 
@@ -101,7 +101,7 @@ class Txn {
   void write_at(Db db, const Key& key, std::size_t offset, std::string_view bytes);
 
   // Collections. The item's type must be T's. A cold one is loaded. References last until
-  // settle(), which erase, set_expiry, copy and put imply for the keys that they are given.
+  // end_command(), which erase, set_expiry, copy and put imply for the keys that they are given.
   template <class T>
   const T& view(const Item& item) {
     return static_cast<const T&>(load(item));
@@ -110,7 +110,8 @@ class Txn {
   T& edit(const Item& item) {
     return static_cast<T&>(open(item));
   }
-  // An empty T that, at settle(), replaces whatever the key holds. Until then find() sees the old.
+  // An empty T that, at end_command(), replaces whatever the key holds. Until then find() sees the
+  // old.
   template <class T>
   T& create(Db db, const Key& key, Millis expiry = kNoExpiry) {
     return static_cast<T&>(adopt(db, key, std::make_unique<T>(), expiry));

@@ -52,7 +52,7 @@ storage::Options pool_options(const std::string& path, std::uint64_t size) {
 
 void put_in_batch(storage::Session& session, std::string_view name, std::string_view value) {
   const storage::Key key = session.key(name);
-  if (session.try_put(0, key, value, storage::kNoExpiry, 0)) return;
+  if (session.try_put(0, key, value, storage::kNoExpiry, [](bool /*created*/) {})) return;
   storage::Txn txn(session, storage::Intent::Grow);
   txn.declare(0, key);
   txn.put(0, key, value);

@@ -114,7 +114,7 @@ void move_element(Context& c, Order from_end, Order to_end) {
   const bool rotates = from.name == to.name;
   const bool emptied = !rotates && source->empty();
   // One edit at a time, so that each list is charged for its own DRAM.
-  if (!rotates) c.txn().settle();
+  if (!rotates) c.txn().end_command();
   List* target = rotates ? source.value : c.edit_or_create<List>(to);
   if (target == nullptr) return;
   push_element(*target, to_end, element);

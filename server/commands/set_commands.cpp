@@ -56,7 +56,7 @@ void smove(Context& c) {
   if (!source->erase(member)) return c.reply.integer(0);
   shrunk(c, from, *source, "srem");
   // One edit at a time, so that each set is charged for its own DRAM.
-  c.txn().settle();
+  c.txn().end_command();
   Set* target = c.edit_or_create<Set>(to);
   if (target == nullptr) return;
   if (target->add(member)) c.changed(to, Event::Set, "sadd");

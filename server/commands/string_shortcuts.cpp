@@ -13,7 +13,7 @@ bool put_plainly(const PlainClient& client, const storage::Key& key, std::string
                  storage::Millis expiry) {
   // The reply comes first, so that lack of room for it leaves the key as it was.
   client.reply.ok();
-  return client.session.try_put(client.db, key, value, expiry, client.observers);
+  return client.session.try_put(client.db, key, value, expiry, [](bool /*created*/) {});
 }
 
 bool put_plainly_for(const PlainClient& client, const storage::Key& key, std::string_view value,

@@ -232,7 +232,7 @@ void Dispatcher::run_nested(Context& outer, Context& inner, std::uint32_t flags)
     const storage::Intent intent = intent_of(flags);
     if (intent != storage::Intent::Read && inner.txn_ != nullptr) inner.txn_->set_intent(intent);
     invoke(inner);
-    if (inner.txn_ != nullptr) inner.txn_->settle();
+    if (inner.txn_ != nullptr) inner.txn_->end_command();
     account(inner, start, TickClock::now() - began);
   });
   outer.changes_ += std::min(inner.changes_, 1U);

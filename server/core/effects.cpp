@@ -26,7 +26,7 @@ void Effects::add_action(std::function<void()> action) {
   add(Kind::Action, 0);
 }
 
-void Effects::removed(storage::Db db, std::string_view key, storage::Removal why) {
+void Effects::removed(storage::Db db, std::string_view key, storage::Removal why) noexcept {
   if (hub_.observers == 0 && settings_->notify_keyspace_events == 0) return;
   if (db >= storage::kDatabases) return;
   hub_.watches.touch(db, key);

@@ -31,7 +31,7 @@ class Effects final : public storage::Listener {
            std::string_view event = {});
   void add_message(Subscription kind, std::string_view channel, std::string_view message);
   void add_action(std::function<void()> action);
-  void removed(storage::Db db, std::string_view key, storage::Removal why) override;
+  void removed(storage::Db db, std::string_view key, storage::Removal why) noexcept override;
 
   [[nodiscard]] bool empty() const { return entries_.empty(); }
   // With the transaction's locks still held.

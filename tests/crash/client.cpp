@@ -42,7 +42,7 @@ class RandomClient final : public Listener {
   bool one_in(std::uint64_t n) { return life_.one_in(n); }
   [[nodiscard]] Key key(Cell cell) const { return session_.key(name_of(cell)); }
 
-  void removed(Db db, std::string_view name, Removal why) override {
+  void removed(Db db, std::string_view name, Removal why) noexcept override {
     const Cell cell = cell_of(db, name);
     const ValuePtr value = model_.get(worker_, cell);
     if (!value || why == Removal::Damaged || (why == Removal::Expired && value->expiry == 0) ||
@@ -125,10 +125,11 @@ class RandomClient final : public Listener {
     model_.begin(worker_);
     model_.set(worker_, cell, finish(value));
     model_.propose(worker_);
-    const std::atomic<std::uint32_t> observers = one_in(10) ? 1 : 0;
-    if (!session_.try_put(db_of(cell), key(cell), value.text, value.expiry, observers))
+    const auto acknowledge = [this](bool /*created*/) {
+      if (!life_.sync_failed()) life_.acknowledge(worker_);
+    };
+    if (!session_.try_put(db_of(cell), key(cell), value.text, value.expiry, acknowledge))
       return model_.withdraw(worker_);
-    if (observers != 0) complain("a write took the shortcut past an observer");
     life_.reach(existed ? "shortcut: overwrite" : "shortcut: new key");
   }
 
@@ -186,7 +187,7 @@ class RandomClient final : public Listener {
     for (const Command& command : commands) {
       if (txn.status() == Status::Ok && !life_.sync_failed()) apply(txn, command);
       looking_at_ = kCells;
-      if (commands.size() > 1) txn.settle();
+      if (commands.size() > 1) txn.end_command();
     }
     if (one_in(30)) return std::nullopt;
     if (txn.status() == Status::Ok) model_.propose(worker_);

@@ -313,11 +313,10 @@ TEST_CASE("a long value that takes the shortcut is whole before its word is stor
     Scenario pool(Disk::Kind::Pmem, 256 << 10);
     pool.options.shape.chunk_bytes = 32 << 10;
     pool.start();
-    const std::atomic<std::uint32_t> nobody{0};
     const auto put = [&](char fill) {
       pool.session->begin_batch();
       REQUIRE(pool.session->try_put(0, pool.session->key(name), std::string(5000, fill), kNoExpiry,
-                                    nobody));
+                                    [](bool /*created*/) {}));
       REQUIRE(pool.session->end_batch() == Status::Ok);
     };
     put('o');

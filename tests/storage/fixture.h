@@ -46,7 +46,7 @@ class Client : public storage::Listener {
   storage::Status put_quickly(const std::string& name, std::string_view value,
                               storage::Millis expiry = storage::kNoExpiry) {
     session.begin_batch();
-    const bool done = session.try_put(0, session.key(name), value, expiry, 0);
+    const bool done = session.try_put(0, session.key(name), value, expiry, [](bool /*created*/) {});
     const storage::Status status = session.end_batch();
     shortcuts += done ? 1 : 0;
     return done ? status : put(name, value, expiry);
@@ -73,7 +73,7 @@ class Client : public storage::Listener {
     return txn.commit() == storage::Status::Ok && erased;
   }
 
-  void removed(storage::Db db, std::string_view key, storage::Removal why) override {
+  void removed(storage::Db db, std::string_view key, storage::Removal why) noexcept override {
     if (on_removed) on_removed(db, key, why);
   }
 

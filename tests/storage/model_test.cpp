@@ -109,7 +109,7 @@ class ModelRun {
     txn.declare_all();
     for (std::uint64_t i = 0; i < commands && txn.status() == Status::Ok; ++i) {
       command(txn);
-      txn.settle();
+      txn.end_command();
     }
     if (random_.below(12) == 0 || txn.commit() != Status::Ok) dbs_ = before_;
   }
