@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "bench/support/rig.h"
+#include "bench/support/harness.h"
 #include "client/file.h"
 
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <random>
 
-#include "bench/support/rig.h"
+#include "bench/support/harness.h"
 #include "client/file.h"
 #include "dewar/journal.h"
 

@@ -28,7 +28,8 @@ foreach(example cached-cat cached-find journal)
   target_link_libraries(${example} PRIVATE dewar_example)
   set_target_properties(${example} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 endforeach()
-# Loading the shared C++ runtime takes about as long as a whole warm search.
+# cached-find links the C++ runtime statically, because loading the shared one takes about as long
+# as a whole warm search.
 if(NOT DEWAR_SANITIZE)
   target_link_options(cached-find PRIVATE -static-libstdc++ -static-libgcc)
 endif()
@@ -38,7 +39,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS tool/*.cpp)
 add_executable(dewar ${sources})
 target_link_libraries(dewar PRIVATE Dewar::client dewar_storage fmt::fmt CLI11::CLI11)
-# Optimising CLI11 would take longer than compiling all the rest.
+# main.cpp is built with -O0, because optimising CLI11 takes longer than compiling all the rest.
 set_source_files_properties(tool/main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_DEFINITIONS DEWAR_VERSION="${PROJECT_VERSION}")
 install(TARGETS dewar)

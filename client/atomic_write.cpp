@@ -62,7 +62,8 @@ void save_undo(const File& file, const Undo& undo) {
   sync_parent(saved.path());
 }
 
-// Nothing if it is incomplete: then its writer had not yet touched the file.
+// Returns nothing if the undo file is incomplete. It is synced before the first page is written, so
+// in that case the data file is unchanged.
 std::optional<Undo> load_undo(const File& file) {
   const File saved(undo_path(file), O_RDONLY | O_NOFOLLOW);
   const uid_t owner = saved.status().st_uid;
@@ -86,8 +87,8 @@ std::optional<Undo> load_undo(const File& file) {
   return undo;
 }
 
-// True if the file holds some of the write but not all, and nothing else. A file that another
-// program has changed since is that program's, and is left alone.
+// Returns true if the file holds a part of the write, and every other byte of those pages is as it
+// was before. A file that another program has changed since the crash must not be rolled back.
 bool is_half_written(const File& file, const Undo& undo) {
   const std::uint64_t size = file.size();
   const UndoHeader& header = undo.header;
@@ -110,7 +111,8 @@ void roll_back(const File& file, const Undo& undo) {
   const std::uint64_t size = undo.header.old_size;
   file.truncate(size);
   for (const UndoEntry& entry : undo.entries) {
-    // Only what changed: on a full disk, a hole could not be written.
+    // Unchanged pages are skipped, because writing to a hole in a sparse file would fail on a full
+    // disk.
     if (entry.offset >= size || read_image(file, entry.offset) == entry.before) continue;
     file.write(entry.offset, {entry.before.data(),
                               std::min<std::uint64_t>(entry.before.size(), size - entry.offset)});
@@ -133,7 +135,7 @@ void write_atomically(const File& file, std::span<const PageCache::Page> pages) 
     undo.header.new_size = std::max(undo.header.new_size, entry.offset + page.bytes.size());
   }
 
-  // A signal cannot split the write of one aligned page.
+  // A signal cannot split the write of one aligned page, so one page needs no undo file.
   const bool needs_undo_file = pages.size() > 1;
   if (needs_undo_file) save_undo(file, undo);
   try {

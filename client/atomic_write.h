@@ -1,4 +1,4 @@
-// Several pages written to a file all or nothing. Not installed.
+// Writes several pages to a file, all or nothing. This header is not installed.
 //
 // The old contents go first to an undo file beside it. They are not kept in Dewar, which may evict
 // them before anyone comes to repair the file. The caller holds the file's exclusive lock.
@@ -13,7 +13,8 @@ namespace dewar::client {
 
 void write_atomically(const File& file, std::span<const PageCache::Page> pages);
 
-// Whether a writer died and left its undo file. A shared lock is enough for this one.
+// Returns true if a writer died and left its undo file. Unlike the other functions here, it needs
+// only a shared lock.
 bool has_unfinished_write(const File& file);
 void repair_unfinished_write(const File& file);
 

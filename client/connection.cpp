@@ -1,5 +1,6 @@
-// hiredis connects and parses. The socket calls are made here, because its own raise SIGPIPE, and
-// write a whole pipeline before reading, which deadlocks with a server that bounds its output.
+// hiredis opens the connection and parses replies, but this file sends and receives the bytes.
+// hiredis's own I/O can raise SIGPIPE. It also writes a whole pipeline before it reads, which
+// deadlocks with a server that limits its unsent output.
 #include <fcntl.h>
 #include <hiredis.h>
 #include <poll.h>
@@ -188,8 +189,9 @@ class Connection::State {
   }
 
   void connect() {
-    // The caller's request has not been sent, whatever happens to the greeting.
-    greeting_ = true;
+    // A failure during the handshake is safe to retry, because the caller's request has not been
+    // sent yet.
+    in_handshake_ = true;
     try {
       open_socket();
       if (!options_.password.empty() || !options_.user.empty()) authenticate();
@@ -198,10 +200,11 @@ class Connection::State {
       context_.reset();
       throw;
     }
-    greeting_ = false;
+    in_handshake_ = false;
   }
 
-  // Between requests there is nothing to read, unless the server has gone or is about to.
+  // A server sends nothing between requests, so a readable socket means that it has closed the
+  // connection or is about to.
   void reconnect_if_closed() {
     if (context_) {
       pollfd idle{.fd = context_->fd, .events = POLLIN, .revents = 0};
@@ -218,13 +221,14 @@ class Connection::State {
   }
 
   [[noreturn]] void fail(const std::string& why) const {
-    throw ConnectionError("lost the connection to " + options_.address() + ": " + why, !greeting_);
+    throw ConnectionError("lost the connection to " + options_.address() + ": " + why,
+                          !in_handshake_);
   }
   [[noreturn]] void fail_with_errno() const { fail(std::generic_category().message(errno)); }
   [[noreturn]] void time_out() const {
     throw TimeoutError(options_.address() + " did not answer within " +
                            std::to_string(options_.timeout.count()) + " ms",
-                       !greeting_);
+                       !in_handshake_);
   }
 
   Reply run(const Command& command) {
@@ -246,7 +250,9 @@ class Connection::State {
       disconnect();
       throw;
     }
-    if (!request.empty() || replies.size() > expected) {  // the server is out of step
+    // The server replied before it had the whole request, or sent too many replies. Later replies
+    // could not be matched to their requests.
+    if (!request.empty() || replies.size() > expected) {
       disconnect();
       replies.resize(expected);
     }
@@ -263,7 +269,7 @@ class Connection::State {
     }
   }
 
-  // Signals do not extend the wait.
+  // The time-out counts from the first poll(), so signals that interrupt it do not extend the wait.
   short wait_for(short events) {
     using std::chrono::steady_clock;
     const auto start = steady_clock::now();
@@ -287,7 +293,8 @@ class Connection::State {
       for (const auto until = steady_clock::now() + options_.spin; steady_clock::now() < until;) {
         const ssize_t got = recv(context_->fd, buffer_.get(), kReceiveBytes, MSG_DONTWAIT);
         if (got >= 0 || errno != EAGAIN) return got;
-        sched_yield();  // the server may be waiting for this very core
+        // The server may need this core to produce the reply.
+        sched_yield();
       }
     }
     return recv(context_->fd, buffer_.get(), kReceiveBytes, 0);
@@ -317,7 +324,7 @@ class Connection::State {
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_{nullptr, redisFree};
   std::unique_ptr<char[]> buffer_{new char[kReceiveBytes]};
   Watch watch_ = Watch::None;
-  bool greeting_ = false;
+  bool in_handshake_ = false;
   std::uint64_t reconnects_ = 0;
 };
 

@@ -31,7 +31,7 @@ void throw_errno(std::string_view action, const std::string& path) {
                           "cannot " + std::string(action) + " " + path);
 }
 
-// O_NONBLOCK, or opening a FIFO would wait for its other end.
+// Without O_NONBLOCK, opening a FIFO would block until its other end was opened.
 File::File(std::string path, int flags, mode_t mode)
     : path_(std::move(path)), fd_(open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {
   if (fd_ < 0) throw_errno("open", path_);
@@ -110,14 +110,16 @@ std::string stamp_of(const struct stat& status) {
          to_hex(nanos_of(status.st_ctim));
 }
 
-bool outwait_tick(const struct stat& status) {
-  // A round time betrays a file system that keeps only seconds (two, on FAT) or hundredths.
+bool wait_for_next_tick(const struct stat& status) {
+  // A time that is a round number suggests a file system with coarse timestamps: hundredths of a
+  // second, or whole seconds (two on FAT).
   std::int64_t resolution = 1'000;
   if (status.st_ctim.tv_nsec % (10 * kMillisecondNanos) == 0) resolution = 10 * kMillisecondNanos;
   if (status.st_ctim.tv_nsec == 0) resolution = 2'000 * kMillisecondNanos;
   while (true) {
     timespec now{};
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);  // no file is stamped earlier than this clock
+    // The kernel takes file times from this clock, so a later change cannot get an earlier time.
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
     const std::int64_t left = nanos_of(status.st_ctim) + resolution - nanos_of(now);
     if (left <= 0) return true;
     if (left > 50 * kMillisecondNanos) return false;
@@ -125,7 +127,7 @@ bool outwait_tick(const struct stat& status) {
   }
 }
 
-bool times_follow_contents(int fd) {
+bool has_reliable_timestamps(int fd) {
   struct statfs system {};
   if (fstatfs(fd, &system) != 0) return false;
   return system.f_blocks != 0 || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;

@@ -1,4 +1,4 @@
-// Local files, and how to tell that one has changed. Not installed.
+// Local files, and how to tell that one has changed. This header is not installed.
 #pragma once
 
 #include <sys/stat.h>
@@ -22,12 +22,12 @@ class File {
   [[nodiscard]] struct stat status() const;
   [[nodiscard]] std::uint64_t size() const { return status().st_size; }
 
-  // Short only at the end of the file.
+  // Returns fewer than `size` bytes only at the end of the file.
   [[nodiscard]] std::string read(std::uint64_t offset, std::size_t size) const;
   void write(std::uint64_t offset, std::string_view bytes) const;
   void truncate(std::uint64_t size) const;
   void sync() const;
-  // flock(). False if LOCK_NB was given and someone else holds the lock.
+  // Calls flock(). Returns false if LOCK_NB was given and someone else holds the lock.
   bool lock(int operation) const;
 
  private:
@@ -40,18 +40,21 @@ std::string canonical_path(const std::string& path);
 // Makes the creation or removal of the absolute `path` durable.
 void sync_parent(const std::string& path);
 
-// Identity, size and both times. The change time is there because no program can set it back.
+// A file's stamp is its inode number, size, modification time and change time. A different stamp
+// means that the file has changed. The change time is included because, unlike the modification
+// time, no program can set it back.
 std::string stamp_of(const struct stat& status);
 
 // File times advance in ticks, so a second change within one tick leaves the stamp as it was.
 // This waits for the tick of the last change to end, after which any change shows. Where that would
 // take long, it returns false at once, and what is read next must not be cached.
-bool outwait_tick(const struct stat& status);
+bool wait_for_next_tick(const struct stat& status);
 
-// False on /proc, /sys and their kind, whose contents change while their times do not.
-bool times_follow_contents(int fd);
+// Returns false on file systems such as /proc and /sys, where contents change while times do not.
+bool has_reliable_timestamps(int fd);
 
-// FNV-1a: the same in every build, unlike std::hash.
+// This is FNV-1a. Its results are stored, so they must be the same in every build, which std::hash
+// does not promise.
 std::uint64_t stable_hash(std::string_view bytes);
 // Sixteen hex digits.
 std::string to_hex(std::uint64_t number);

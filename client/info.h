@@ -1,4 +1,4 @@
-// The fields of an INFO reply. Not installed.
+// The fields of an INFO reply. This header is not installed.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ class Info {
   Info() = default;
   explicit Info(std::string_view reply);
 
-  // Empty or zero for a field that the server does not have.
+  // These return an empty string or zero for a field that the server does not have.
   [[nodiscard]] std::string text(std::string_view name) const;
   [[nodiscard]] double number(std::string_view name) const;
   // One part of a field such as "db0:keys=3,expires=1".

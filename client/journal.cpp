@@ -1,6 +1,7 @@
 // A record is acknowledged once it is in Dewar or synced in the file, and leaves Dewar only after
-// it is synced in the file. The drain works from a copy in memory, so it needs no server.
-// journal_recovery.h has the layout.
+// it is synced in the file. A background thread, the drainer, writes records to the file from a
+// copy in memory, so it works even while the server is down. journal_recovery.h describes how
+// records are stored in Dewar.
 #include "dewar/journal.h"
 
 #include <fcntl.h>
@@ -34,13 +35,14 @@ const JournalOptions& checked(const JournalOptions& options) {
   return options;
 }
 
-Options spinning(Options server, std::chrono::microseconds spin) {
+Options with_spin(Options server, std::chrono::microseconds spin) {
   server.spin = spin;
   return server;
 }
 
-// Throws unless keys without a deadline are safe from eviction.
-Survives vet_server(Connection& server) {
+// Returns what the server's pool survives. Throws if the server may evict keys that have no
+// deadline, as the journal's hash has none.
+Survives check_server(Connection& server) {
   const Info info(server.call({"INFO"}).string());
   const std::string policy = info.text("maxmemory_policy");
   if (policy != "noeviction" && !policy.starts_with("volatile-")) {
@@ -51,7 +53,8 @@ Survives vet_server(Connection& server) {
   return info.number("pool_survives_kill") != 0 ? Survives::Kill : Survives::Nothing;
 }
 
-// A killed writer can hold its lock a moment longer than it seems to live.
+// This retries for a second, because the kernel may release the lock of a killed writer a moment
+// after the kill.
 void lock_journal(const File& file) {
   for (int tries = 0; !file.lock(LOCK_EX | LOCK_NB); ++tries) {
     if (tries == 100) throw Error(file.path() + " is in use by another journal");
@@ -65,8 +68,8 @@ class Journal::State {
  public:
   State(const Options& server, const std::string& path, const JournalOptions& options)
       : options_(checked(options)),
-        append_server_(spinning(server, options.spin)),
-        survives_(vet_server(append_server_)),
+        append_server_(with_spin(server, options.spin)),
+        survives_(check_server(append_server_)),
         drain_server_(server),
         file_(path, O_RDWR | O_CREAT) {
     lock_journal(file_);
@@ -75,7 +78,7 @@ class Journal::State {
     key_ = "dewar:journal:" + (options_.name.empty() ? absolute : options_.name);
     stats_.recovered = recover_journal(append_server_, key_, file_);
     next_offset_ = file_size_ = file_.size();
-    announce_run();
+    register_run();
     drainer_ = std::thread([this] { drain_until_closed(); });
   }
 
@@ -98,13 +101,14 @@ class Journal::State {
     }
     const std::lock_guard appending(append_mutex_);
     throw_if_failed();
-    const bool offered = std::chrono::steady_clock::now() >= retry_server_at_;
-    const bool stored = offered && store(record);
+    const bool attempted = std::chrono::steady_clock::now() >= retry_server_at_;
+    const bool stored = attempted && store(record);
 
-    // Stored or not, the record takes its offset: a failed command may still have run.
+    // The record is queued for the file even if store() failed. The HSET may have run all the same,
+    // so its offset must not be given to another record.
     std::unique_lock lock(mutex_);
     waiting_.append(record).push_back('\n');
-    if (offered) waiting_offsets_.push_back(next_offset_);
+    if (attempted) waiting_offsets_.push_back(next_offset_);
     next_offset_ += record.size() + 1;
     ++stats_.appended;
     stats_.direct += stored ? 0 : 1;
@@ -137,24 +141,25 @@ class Journal::State {
     if (failure_) std::rethrow_exception(failure_);
   }
 
-  void announce_run() { append_server_.call({"HSET", key_, run_, ""}); }
+  void register_run() { append_server_.call({"HSET", key_, run_, ""}); }
 
-  // True if the record is in Dewar and a recovery would find it, with no gap before it.
+  // Returns true if the record is in Dewar and a recovery would find it, with no gap before it.
   bool store(std::string_view record) {
     try {
       append_server_.call({"HSET", key_, field_of(next_offset_), record});
       const std::uint64_t reconnects = append_server_.reconnects();
-      if (!vet_again_.exchange(false) && reconnects == vetted_reconnects_) return true;
-      survives_ = vet_server(append_server_);
+      if (!recheck_server_.exchange(false) && reconnects == reconnects_at_last_check_) return true;
+      survives_ = check_server(append_server_);
       if (append_server_.call({"HEXISTS", key_, run_}).integer() == 0) {
-        flush();  // the server has lost the earlier records
-        announce_run();
+        // The run's field is gone, so the server has lost the earlier records too.
+        flush();
+        register_run();
         return false;
       }
-      vetted_reconnects_ = reconnects;
+      reconnects_at_last_check_ = reconnects;
       return append_server_.reconnects() == reconnects;
     } catch (const Error&) {
-      vet_again_ = true;
+      recheck_server_ = true;
       retry_server_at_ = std::chrono::steady_clock::now() + kServerRetryInterval;
       return false;
     }
@@ -187,7 +192,7 @@ class Journal::State {
   }
 
   // Removes synced records from Dewar. What it cannot remove now, it tries again next time.
-  void forget_synced(bool end_run) {
+  void delete_synced(bool end_run) {
     std::unique_lock lock(mutex_);
     const std::vector<std::uint64_t> offsets = std::exchange(synced_offsets_, {});
     std::vector<Command> commands;
@@ -206,7 +211,8 @@ class Journal::State {
       lock.lock();
       synced_offsets_.insert(synced_offsets_.end(), offsets.begin(), offsets.end());
     }
-    vet_again_ = true;  // once a batch, so that a flush or a change of policy is noticed
+    // The server is checked again after each batch, to notice a FLUSHALL or a new eviction policy.
+    recheck_server_ = true;
   }
 
   void drain_until_closed() {
@@ -215,14 +221,14 @@ class Journal::State {
         std::unique_lock lock(mutex_);
         wake_drainer_.wait_for(lock, options_.batch_interval, [this] {
           return closing_ || (!failure_ && (waiting_.size() >= options_.batch_bytes ||
-                                            synced_offsets_.size() >= forget_at_));
+                                            synced_offsets_.size() >= delete_threshold_));
         });
         closing = closing_;
       }
       write_waiting();
-      forget_synced(closing);
+      delete_synced(closing);
       const std::lock_guard lock(mutex_);
-      forget_at_ = synced_offsets_.size() + kFieldsPerDelete;
+      delete_threshold_ = synced_offsets_.size() + kFieldsPerDelete;
     }
   }
 
@@ -230,18 +236,19 @@ class Journal::State {
   const std::string run_ = random_id();
   std::string key_;
 
-  // Locks are taken in the order in which they appear.
+  // The mutexes are locked in the order in which they are declared.
   std::mutex append_mutex_;  // guards the next four
   Connection append_server_;
   std::uint64_t next_offset_ = 0;
-  std::uint64_t vetted_reconnects_ = 0;
+  std::uint64_t reconnects_at_last_check_ = 0;
   std::chrono::steady_clock::time_point retry_server_at_;
 
   std::atomic<Survives> survives_;
-  std::atomic<bool> vet_again_ = false;
+  std::atomic<bool> recheck_server_ = false;
 
-  Connection drain_server_;                   // the drainer's alone
-  std::size_t forget_at_ = kFieldsPerDelete;  // likewise
+  // Only the drainer uses these two.
+  Connection drain_server_;
+  std::size_t delete_threshold_ = kFieldsPerDelete;  // this many synced offsets end its wait early
 
   std::mutex file_mutex_;  // guards the next two
   File file_;

@@ -28,8 +28,8 @@ LinesByOffset lines_of_runs(const std::vector<Reply>& hash,
   return lines;
 }
 
-// Throws unless every line fits: it leaves no gap, and covers nothing but its own bytes or a power
-// cut's zeros.
+// Returns how many of the lines the file lacks. Throws if writing a line would leave a gap in the
+// file, or would overwrite anything but the same bytes or the zeros that a power cut can leave.
 std::uint64_t count_missing_lines(const LinesByOffset& lines, const File& file,
                                   const std::string& key) {
   std::uint64_t end = file.size();
@@ -71,20 +71,21 @@ std::uint64_t recover_journal(Connection& server, const std::string& key, const 
   const Reply reply = server.call({"HGETALL", key});
   const std::vector<Reply>& hash = reply.array();
   std::set<std::string_view> runs;
-  Command forget{"HDEL", key};
+  Command delete_fields{"HDEL", key};
   for (std::size_t i = 0; i < hash.size(); i += 2) {
     const std::string& field = hash[i].string();
     if (field.find(':') == std::string::npos) runs.insert(field);
-    forget.add(field);
+    delete_fields.add(field);
   }
 
   const LinesByOffset lines = lines_of_runs(hash, runs);
   const std::uint64_t missing = count_missing_lines(lines, file, key);
-  // Even those that seem to be there: after a failed sync they may be in the kernel's cache alone.
+  // Lines that the file appears to have are written too, because after a failed sync they may be
+  // only in the kernel's page cache.
   for (const auto& [offset, text] : lines) file.write(offset, text);
   end_last_line(file, !runs.empty());
   file.sync();
-  if (!hash.empty()) server.call(forget);
+  if (!hash.empty()) server.call(delete_fields);
   return missing;
 }
 

@@ -1,11 +1,12 @@
-// How a journal is laid out in Dewar, and how a file is completed from that. Not installed.
+// How a journal is stored in Dewar, and how a file is completed from that. This header is not
+// installed.
 //
 // A journal is one hash. Each opening of it is a run with a random id, and has these fields:
 //   RUN          present from the run's start until all its records are in the file
 //   RUN:OFFSET   a record that belongs at that offset of the file
-// A record names its place, so storing or replaying it twice changes nothing. No command touches a
-// later run's fields, so one that arrives after its sender's death does no harm: at worst it adds
-// a record whose RUN field is gone, and that is ignored.
+// A record's field holds its offset, so storing or replaying it twice changes nothing. A run never
+// touches a later run's fields, so a command that arrives after its sender has died does no harm.
+// At worst it adds a record whose RUN field is gone, and recovery ignores such records.
 #pragma once
 
 #include "client/file.h"

@@ -1,12 +1,12 @@
-// In Dewar, a file has a head key, holding the file's stamp and a random generation, and a key for
-// each page, holding a generation and the page padded with zeros.
+// In Dewar, each file has a metadata key, which holds the file's stamp (see file.h) and a random
+// generation. Each cached page has a key that holds a generation and the page, padded with zeros.
 //
-// A page is served only if the head has the file's present stamp and the page has the head's
-// generation. So losing the head, to eviction or on purpose, disowns every page at once.
+// A page is served only if the metadata has the file's present stamp and the page has the
+// metadata's generation. So evicting or deleting the metadata key invalidates every page at once.
 //
-// A write removes the head, changes the file, and then stores the pages and the new head in one
-// command. A crash anywhere between leaves no head. The file's lock keeps readers and writers
-// apart.
+// A write deletes the metadata key, changes the file, and then stores the pages and the new
+// metadata in one command. A crash between those steps leaves no metadata, and so no valid page.
+// The file's lock keeps readers and writers apart.
 #include "dewar/page_cache.h"
 
 #include <fcntl.h>
@@ -28,13 +28,14 @@ constexpr std::size_t kPagesPerFetch = 256;
 constexpr std::size_t kGenerationBytes = 16;
 constexpr std::uint64_t kPageNumberLimit = std::numeric_limits<off_t>::max() / kPage;
 
-// Empty unless the head is that of the file as it is now.
-std::string generation_of(const Reply& head, const std::string& stamp) {
-  if (head.is_nil() || head.string().size() != stamp.size() + kGenerationBytes ||
-      !head.string().starts_with(stamp)) {
+// Returns the generation in the metadata, or an empty string if the metadata is missing or the file
+// has changed since it was stored.
+std::string generation_of(const Reply& metadata, const std::string& stamp) {
+  if (metadata.is_nil() || metadata.string().size() != stamp.size() + kGenerationBytes ||
+      !metadata.string().starts_with(stamp)) {
     return {};
   }
-  return head.string().substr(stamp.size());
+  return metadata.string().substr(stamp.size());
 }
 
 std::string page_value(const std::string& generation, std::string_view bytes) {
@@ -67,14 +68,15 @@ void check_pages(std::span<const PageCache::Page> pages, std::uint64_t file_size
   }
 }
 
-// The stamp of a file that we have just written, or nothing if a further change might not alter
-// it. Setting the time to the nanosecond saves waiting for the tick to end, where that is allowed.
+// Returns the stamp of a file that has just been written, or nothing if a further change might
+// leave the same stamp. It first tries to set the modification time to the nanosecond. A later
+// change would replace that time, so there is then no need to wait for the next tick.
 std::optional<std::string> stamp_after_write(const File& file) {
   std::array<timespec, 2> times{{{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, {}}};
   clock_gettime(CLOCK_REALTIME, &times[1]);
   const bool set = futimens(file.fd(), times.data()) == 0;
   const struct stat status = file.status();
-  if ((set && status.st_mtim.tv_nsec == times[1].tv_nsec) || outwait_tick(status)) {
+  if ((set && status.st_mtim.tv_nsec == times[1].tv_nsec) || wait_for_next_tick(status)) {
     return stamp_of(status);
   }
   return std::nullopt;
@@ -82,8 +84,8 @@ std::optional<std::string> stamp_after_write(const File& file) {
 
 }  // namespace
 
-// One read(), under the file's shared lock. The file is opened anew each time, so that another
-// renamed into its place is noticed.
+// Serves one call of read(), under the file's shared lock. The file is opened for each call, to
+// notice when another file has been renamed over it.
 class PageCache::Reader {
  public:
   explicit Reader(PageCache& cache) : cache_(cache), file_(cache.path_, O_RDONLY) {
@@ -118,9 +120,11 @@ class PageCache::Reader {
   }
 
   void read_batch(std::uint64_t first, std::size_t count, char* out) {
-    // The watch outlives our lock: should we die with a fill on its way, a writer cancels it.
+    // If this process dies after sending the MSET below, the file's lock is released while the MSET
+    // may still be on its way. A writer that takes the lock deletes the metadata key, so this WATCH
+    // stops the late MSET from storing stale pages.
     std::array<Command, 3> fetch{
-        {{"UNWATCH"}, {"WATCH", cache_.head_key_}, {"MGET", cache_.head_key_}}};
+        {{"UNWATCH"}, {"WATCH", cache_.metadata_key_}, {"MGET", cache_.metadata_key_}}};
     for (std::size_t i = 0; i < count; ++i) fetch.back().add(cache_.key_of(first + i));
     const std::vector<Reply> replies = cache_.server_.pipeline(fetch);
     const std::vector<Reply>& values = replies.back().array();
@@ -143,9 +147,9 @@ class PageCache::Reader {
     Command fill{"MSET"};
     bool cacheable = !replies[1].is_error();
     if (generation.empty()) {
-      cacheable = cacheable && outwait_tick(status_);
+      cacheable = cacheable && wait_for_next_tick(status_);
       generation = random_id();
-      fill.add(cache_.head_key_).add(stamp_ + generation);
+      fill.add(cache_.metadata_key_).add(stamp_ + generation);
     }
     read_runs(first, missing, out);
     if (!cacheable || stamp_of(file_.status()) != stamp_) return;
@@ -155,11 +159,13 @@ class PageCache::Reader {
     try {
       cache_.server_.transaction({&fill, 1});
     } catch (const Error&) {
-      return;  // a full or vanished server costs the next read its hits, and this one nothing
+      // The pages have been read from the file, so a full or unreachable server only means that
+      // they stay uncached.
+      return;
     }
   }
 
-  // One system call for each run of neighbouring pages.
+  // Reads the missing pages from the file, with one system call for each run of adjacent pages.
   void read_runs(std::uint64_t first, const std::vector<std::size_t>& missing, char* out) const {
     for (std::size_t begin = 0, end = 1; begin < missing.size(); begin = end++) {
       while (end < missing.size() && missing[end] == missing[end - 1] + 1) ++end;
@@ -176,15 +182,15 @@ class PageCache::Reader {
 
 PageCache::PageCache(const Options& server, const std::string& path)
     : path_(canonical_path(path)),
-      head_key_("dewar:pages:" + to_hex(stable_hash(path_))),
+      metadata_key_("dewar:pages:" + to_hex(stable_hash(path_))),
       server_(server) {
-  if (!times_follow_contents(File(path_, O_RDONLY).fd())) {
+  if (!has_reliable_timestamps(File(path_, O_RDONLY).fd())) {
     throw Error(path_ + " cannot be cached: its file system does not show when it changes");
   }
 }
 
 std::string PageCache::key_of(std::uint64_t page) const {
-  return head_key_ + ":" + std::to_string(page);
+  return metadata_key_ + ":" + std::to_string(page);
 }
 
 std::string PageCache::read(std::uint64_t first_page, std::size_t count) {
@@ -204,21 +210,22 @@ void PageCache::write(std::span<const Page> pages) {
   check_pages(pages, file.size());
 
   std::string generation =
-      generation_of(server_.call({"GETDEL", head_key_}), stamp_of(file.status()));
+      generation_of(server_.call({"GETDEL", metadata_key_}), stamp_of(file.status()));
   if (generation.empty()) generation = random_id();
 
   write_atomically(file, pages);
 
   const std::optional<std::string> stamp = stamp_after_write(file);
   if (!stamp) return;
-  Command store{"MSET", head_key_, *stamp + generation};
+  Command store{"MSET", metadata_key_, *stamp + generation};
   for (const Page& page : pages) {
     store.add(key_of(page.number)).add(page_value(generation, page.bytes));
   }
   try {
     server_.call(store);
   } catch (const Error&) {
-    return;  // the write has happened; without a head, reads go to the file
+    // The file has been written. Its metadata key is gone, so reads will go to the file.
+    return;
   }
 }
 

@@ -110,7 +110,8 @@ Options Options::from_url(std::string_view url) {
   }
   url.remove_prefix(scheme_end + 3);
 
-  // The last @, so that no part of a password with an unescaped @ or / is taken for the host.
+  // The credentials end at the last @, so that no part of a password with an unescaped @ or / is
+  // taken for the host.
   Options options;
   const bool bare_path = scheme == "unix" && url.starts_with('/');
   if (const std::size_t at = url.rfind('@'); at != std::string_view::npos && !bare_path) {

@@ -4,7 +4,7 @@ SHELL ["/bin/bash", "-euo", "pipefail", "-c"]
 WORKDIR /src
 COPY scripts/common.sh scripts/
 RUN source scripts/common.sh && install_build_packages && install_packages dpkg-dev file
-# Only what CMake reads, so that a change to anything else does not compile them again.
+# Only what CMake reads is copied here, so that a change to another file does not repeat the build.
 COPY CMakeLists.txt LICENSE ./
 COPY conf conf
 COPY storage storage

@@ -1,4 +1,4 @@
-// A growable run of bytes that is never zero-filled, with a ceiling.
+// A growable byte buffer with a size limit. Unlike std::string, it never fills new room with zeros.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +35,8 @@ class Buffer {
   // Growing past the limit throws BufferFull. Room that is already allocated stays usable.
   void set_limit(std::size_t bytes) { limit_ = bytes; }
 
-  // Room for `count` more bytes, which advance() then adds to the contents.
+  // Returns room for `count` more bytes. The caller fills it, and then calls advance() to add them
+  // to the contents.
   [[nodiscard]] char* room(std::size_t count) {
     if (count > capacity_ - size_) grow(count);
     return data_ + size_;

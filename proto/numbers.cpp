@@ -11,7 +11,7 @@
 namespace dewar::proto {
 namespace {
 
-// Holds any long double in full.
+// This is enough for any long double written without an exponent.
 constexpr std::size_t kMaxFloatText = 5 * 1024;
 
 template <class Float>
@@ -35,7 +35,8 @@ void append_zeros(NumberText& out, int count) {
   for (; count > 0; --count) out.bytes[out.size++] = '0';
 }
 
-// `digits` is d.ddd without its point, and the number is that times ten to the `exponent`.
+// Writes the number in plain or scientific notation, whichever Redis would choose. The number is
+// `digits`, with a point after the first digit, times ten to the `exponent`.
 void lay_out_digits(NumberText& out, std::string_view digits, int exponent) {
   const int count = static_cast<int>(digits.size());
   const int decimals = count - 1 - exponent;

@@ -9,15 +9,16 @@
 
 namespace dewar::proto {
 
-// Only the canonical spelling: no spaces, no '+', no leading zeros, no "-0".
+// Accepts only the canonical spelling: no spaces, no '+', no leading zeros, no "-0".
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
 
-// What strtod takes, hexadecimal and "inf" included, except leading space, trailing bytes, NaN,
-// and a value that overflows or underflows to zero.
+// These accept what strtod does, hexadecimal and "inf" included. They refuse leading space,
+// trailing bytes, NaN, and a value that overflows or underflows to zero.
 [[nodiscard]] std::optional<double> parse_double(std::string_view text);
 [[nodiscard]] std::optional<long double> parse_long_double(std::string_view text);
 
-// A formatted number that needs no allocation. Its view lasts as long as it does.
+// A formatted number that needs no allocation. view() points into the object, so it must not
+// outlive it.
 struct NumberText {
   std::array<char, 39> bytes;
   std::uint8_t size = 0;
@@ -29,7 +30,7 @@ struct NumberText {
 [[nodiscard]] NumberText format_integer(std::int64_t value);
 // The shortest text that reads back the same, as in a score: "3", "0.1", "1e+30", "-inf".
 [[nodiscard]] NumberText format_double(double value);
-// Seventeen decimals less trailing zeros, and never an exponent, as INCRBYFLOAT stores it.
+// Formats as INCRBYFLOAT does: 17 decimal places with trailing zeros removed, and no exponent.
 [[nodiscard]] std::string format_long_double(long double value);
 
 }  // namespace dewar::proto

@@ -31,7 +31,9 @@ LengthLine read_length(std::string_view input, std::size_t at, Progress& progres
   return {value ? State::Read : State::NotANumber, value.value_or(0), cr + 2};
 }
 
-// Reads `kind`, a number from 1 to 99,999 and a line end, within kPlainLineBytes. 0 for all else.
+// The fast path for a length line: `kind`, a number from 1 to 99,999 and a line end. It returns the
+// number and moves `at` past the line, or returns 0 for anything else. The caller must ensure that
+// kPlainLineBytes can be read.
 constexpr std::ptrdiff_t kPlainLineBytes = 8;
 inline std::uint32_t take_plain_length(const char*& at, char kind) {
   std::uint32_t value = static_cast<std::uint32_t>(at[1] - '0');
@@ -49,8 +51,9 @@ inline std::uint32_t take_plain_length(const char*& at, char kind) {
   return 0;
 }
 
-// Nearly every request is a whole array with ordinary lengths, from a client that may send it. This
-// returns the size of such a one. For any other it returns 0, perhaps with some arguments added.
+// The fast path for the usual request: a complete array with short lengths, from an authenticated
+// client. It returns the size of the request. For anything else it returns 0, and the caller must
+// remove any arguments that it added.
 inline std::size_t take_plain_array(std::string_view input, const ParseLimits& limits,
                                     std::vector<std::string_view>& args) {
   const char* at = input.data();
@@ -121,7 +124,8 @@ Parse Parser::parse_any(std::string_view input, const ParseLimits& limits, Progr
   if (input[0] != '*') {
     result = parse_inline(input, limits, progress, args);
   } else {
-    // The input may have moved since the earlier pieces, so views are taken in one last pass.
+    // The input buffer may move between calls, so a request that arrives in pieces is only checked
+    // until it is complete. A second pass then takes the views of its arguments.
     if (progress.checked != 0) {
       result = parse_array(input, limits, progress, nullptr);
       if (result != Parse::Complete) return result;
@@ -147,7 +151,7 @@ Parse Parser::parse_array(std::string_view input, const ParseLimits& limits, Pro
     if (count.state != State::Read || static_cast<std::uint64_t>(left) > limits.arguments) {
       return refuse("invalid multibulk length");
     }
-    if (!limits.authenticated && left > kGuestArguments) {
+    if (!limits.authenticated && left > kUnauthenticatedArguments) {
       return refuse("unauthenticated multibulk length");
     }
     at = count.end;
@@ -161,7 +165,7 @@ Parse Parser::parse_array(std::string_view input, const ParseLimits& limits, Pro
     if (length.state != State::Read || length.value < 0 || size > limits.bulk_bytes) {
       return refuse("invalid bulk length");
     }
-    if (!limits.authenticated && length.value > kGuestBulkBytes) {
+    if (!limits.authenticated && length.value > kUnauthenticatedBulkBytes) {
       return refuse("unauthenticated bulk length");
     }
     if (input.size() - length.end < size + 2) break;
@@ -200,7 +204,8 @@ Parse Parser::parse_inline(std::string_view input, const ParseLimits& limits, Pr
     if (rest.starts_with('"') || rest.starts_with('\'')) {
       if (!holds_arguments_) {
         unquoted_.clear();
-        unquoted_.reserve(newline);  // so that earlier words stay where they are
+        // Arguments point into unquoted_, so it must not reallocate during this request.
+        unquoted_.reserve(newline);
         holds_arguments_ = true;
       }
       const std::size_t start = unquoted_.size();

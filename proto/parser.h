@@ -15,15 +15,17 @@ struct ParseLimits {
   std::uint64_t arguments = std::uint64_t{16} << 20;
   std::uint64_t bulk_bytes = std::uint64_t{512} << 20;
   std::uint64_t line_bytes = std::uint64_t{64} << 10;
-  bool authenticated = true;  // if not, kGuestArguments and kGuestBulkBytes apply as well
+  // If this is false, the two limits below apply as well.
+  bool authenticated = true;
 };
-inline constexpr std::int64_t kGuestArguments = 10;
-inline constexpr std::int64_t kGuestBulkBytes = 16384;
+inline constexpr std::int64_t kUnauthenticatedArguments = 10;
+inline constexpr std::int64_t kUnauthenticatedBulkBytes = 16384;
 
-// How much of an unfinished request has been checked. Each stream has its own.
+// How much of an unfinished request has been checked, so that it is not checked again when more
+// bytes arrive. Each connection has its own.
 struct Progress {
-  std::size_t checked = 0;          // bytes of whole headers and arguments
-  std::size_t searched = 0;         // the line after those does not end before this offset
+  std::size_t checked = 0;          // bytes of complete headers and arguments
+  std::size_t searched = 0;         // the search for the next line end resumes at this offset
   std::int64_t arguments_left = 0;  // 0 until the count has been read
 };
 
@@ -39,7 +41,8 @@ class Parser {
 
   // After Complete: the size of the request.
   [[nodiscard]] std::size_t consumed() const { return consumed_; }
-  // After Complete: its arguments were unquoted into the parser, and last only until the next call.
+  // After Complete: true if some arguments were quoted. Those point into the parser instead of the
+  // input, and are valid only until the next call.
   [[nodiscard]] bool holds_arguments() const { return holds_arguments_; }
   // After Error: the reply.
   [[nodiscard]] std::string_view error() const { return error_; }

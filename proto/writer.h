@@ -1,6 +1,8 @@
-// Writes replies in RESP2 or RESP3. Callers name the RESP3 type and get its RESP2 stand-in.
+// Writes replies in RESP2 or RESP3. Callers name the RESP3 type, and in RESP2 the writer uses the
+// nearest equivalent.
 //
-// Any call may throw BufferFull, so a loop that writes needs no limit of its own.
+// Any call throws BufferFull at the buffer's limit, so a loop that writes needs no limit of its
+// own.
 #pragma once
 
 #include <charconv>
@@ -74,7 +76,7 @@ class Writer {
   [[nodiscard]] std::string_view since(Mark from) const {
     return out_.view().substr(static_cast<std::size_t>(from));
   }
-  // Bytes that are RESP already.
+  // Appends bytes that are already encoded as RESP.
   void raw(std::string_view encoded) { out_.append(encoded); }
 
  private:

@@ -42,7 +42,7 @@ is_available() {
 update_package_lists() {
   [ -z "${lists_updated-}" ] || return 0
   lists_updated=yes
-  # One broken source need not stop the packages that come from the others.
+  # A failure is not fatal, because one broken source does not stop installs from the others.
   as_root apt-get update -qq >&2 || say "apt-get update failed; using the lists that are here"
 }
 
@@ -70,8 +70,9 @@ install_build_packages() {
   fi
 }
 
-# unpack_tool PROGRAM PACKAGE... puts a program on PATH from whichever of the packages exist.
-# Installing them would start services, one of them on Redis's port.
+# unpack_tool PROGRAM PACKAGE... puts a program on PATH by unpacking whichever of the packages
+# exist. They are not installed, because that would start their services, one of them on Redis's
+# port.
 unpack_tool() {
   local program=$1 tools=$root/build/tools package
   shift

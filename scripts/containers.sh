@@ -9,7 +9,8 @@ engine=(docker)
 build_flags=()
 no_registry=
 
-# choose_podman FIRST-ARGUMENT. If that was --no-registry, no_registry is set afterwards.
+# choose_podman ARGUMENT selects Podman. Pass the script's first argument: if it is --no-registry,
+# this sets no_registry.
 choose_podman() {
   install_packages podman
   engine=(podman)
@@ -18,12 +19,12 @@ choose_podman() {
   no_registry=yes
   install_packages runc mmdebstrap catatonit iptables iproute2
   export CONTAINERS_CONF=${root:?}/tests/deploy/containers.conf DISABLE_HC_SYSTEMD=true
-  # A store of its own keeps the home-made base images apart from real ones.
+  # A separate image store keeps the locally made base images from replacing the published ones.
   engine+=(--root "$root/build-image/store" --network-config-dir "$root/build-image/networks")
   build_flags+=(--pull=never --isolation chroot)
 }
 
-# The same, but it prefers Docker.
+# choose_engine ARGUMENT is like choose_podman, but uses Docker if its engine answers.
 choose_engine() {
   if [ "$1" = --no-registry ] || ! docker info >/dev/null 2>&1; then choose_podman "$1"; fi
 }

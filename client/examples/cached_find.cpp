@@ -1,6 +1,7 @@
-// A search is one string in Dewar, fetched in one round trip. Each directory has a listing there,
-// which holds, in order, each entry that matches or is a directory: a byte for its kind, its name
-// and a NUL. While its stamp holds, a directory costs one stat and is not opened.
+// The cached result of a search is one string in Dewar, fetched in one round trip. It has a listing
+// for each directory. A listing holds, in order, each entry that matches or is a directory: a byte
+// for its kind, its name and a NUL. A directory whose size and times are unchanged costs one stat
+// and is not opened.
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -32,21 +33,21 @@ constexpr std::size_t kMaxDepth = 4096;
 
 struct Entry {
   ino_t inode;
-  std::string text;  // empty if it is of no interest
+  std::string text;  // empty unless the entry matches or is a directory
 };
 
-// GNU find takes a directory 100,000 entries at a time, and sorts a lot of over 10,000 by inode
-// where that saves seeks.
+// GNU find reads a directory in batches of 100,000 entries. Except on tmpfs and NFS, it sorts a
+// batch of over 10,000 by inode number to save seeks. The output must be in the same order.
 void order_like_find(std::vector<Entry>& entries, int fd) {
   struct statfs system {};
   if (entries.size() <= 10'000 || fstatfs(fd, &system) != 0 || system.f_type == TMPFS_MAGIC ||
       system.f_type == NFS_SUPER_MAGIC) {
     return;
   }
-  for (auto lot = entries.begin(); entries.end() - lot > 10'000;) {
-    const auto end = lot + std::min<std::ptrdiff_t>(100'000, entries.end() - lot);
-    std::stable_sort(lot, end, [](const Entry& a, const Entry& b) { return a.inode < b.inode; });
-    lot = end;
+  for (auto batch = entries.begin(); entries.end() - batch > 10'000;) {
+    const auto end = batch + std::min<std::ptrdiff_t>(100'000, entries.end() - batch);
+    std::stable_sort(batch, end, [](const Entry& a, const Entry& b) { return a.inode < b.inode; });
+    batch = end;
   }
 }
 
@@ -60,10 +61,10 @@ class Search {
   Search(const Options& server, std::string root, const std::string& text)
       : server_(server), pattern_("*" + text + "*"), path_(std::move(root)) {}
 
-  // False if something could not be read.
+  // Returns false if something could not be read.
   bool run() {
     struct stat root {};
-    if (lstat(path_.c_str(), &root) != 0) return complain(std::strerror(errno));
+    if (lstat(path_.c_str(), &root) != 0) return report_error(std::strerror(errno));
     if (matches(last_component(path_).c_str())) print_path();
     if (S_ISDIR(root.st_mode)) {
       load();
@@ -79,20 +80,21 @@ class Search {
   }
 
  private:
-  // What matches depends on the locale, and what can be read on the user.
+  // The key includes the locale, which decides what matches, and the user, which decides what can
+  // be read.
   void load() {
     key_ = "dewar:find:" + std::to_string(geteuid()) + ":" + std::setlocale(LC_CTYPE, nullptr) +
            ":" + std::setlocale(LC_COLLATE, nullptr) + ":" + canonical_path(path_) + ":" + pattern_;
     stored_ = server_.call({"GET", key_});
     if (stored_.is_nil()) return;
     cached_ = Listings(stored_.string());
-    learnt_.reserve(stored_.string().size());
+    updated_.reserve(stored_.string().size());
   }
 
   void save() {
-    if (!stored_.is_nil() && learnt_ == stored_.string()) return;
+    if (!stored_.is_nil() && updated_ == stored_.string()) return;
     try {
-      server_.call({"SET", key_, learnt_});
+      server_.call({"SET", key_, updated_});
     } catch (const Error& error) {
       std::fprintf(stderr, "cached-find: not cached: %s\n", error.what());
     }
@@ -100,7 +102,7 @@ class Search {
 
   bool matches(const char* name) const { return fnmatch(pattern_.c_str(), name, 0) == 0; }
 
-  bool complain(const char* why) {
+  bool report_error(const char* why) {
     std::fprintf(stderr, "cached-find: '%s': %s\n", printable_path().c_str(), why);
     return ok_ = false;
   }
@@ -136,49 +138,50 @@ class Search {
     const int fd = openat(base, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     const std::unique_ptr<DIR, int (*)(DIR*)> directory(fd < 0 ? nullptr : fdopendir(fd), closedir);
     if (!directory) {
-      complain(std::strerror(errno));
+      report_error(std::strerror(errno));
       return {};
     }
     ++scanned_;
     struct stat opened {};
     bool cacheable = fstat(fd, &opened) == 0 && opened.st_ino == status.st_ino &&
-                     times_follow_contents(fd) && outwait_tick(status);
+                     has_reliable_timestamps(fd) && wait_for_next_tick(status);
     std::vector<Entry> entries;
     for (errno = 0; const dirent* entry = readdir(directory.get()); errno = 0) {
       const std::string_view entry_name = entry->d_name;
       if (entry_name != "." && entry_name != "..") entries.push_back(classify(fd, *entry));
     }
-    if (errno != 0) cacheable = complain(std::strerror(errno));
+    if (errno != 0) cacheable = report_error(std::strerror(errno));
     order_like_find(entries, fd);
 
     std::string listing;
     for (const Entry& entry : entries) listing += entry.text;
-    if (cacheable) Listings::add(learnt_, status, listing);
+    if (cacheable) Listings::add(updated_, status, listing);
     return listing;
   }
 
-  // Visits the directory at path_, whose part from `relative` on leads there from `base`.
+  // Visits the directory at path_. The part of path_ from index `relative` on is its path from the
+  // open directory `base`.
   void visit(int base, std::size_t relative) {
     struct stat status {};
     if (fstatat(base, &path_[relative], &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      complain(std::strerror(errno));
+      report_error(std::strerror(errno));
       return;
     }
     if (!S_ISDIR(status.st_mode)) return;
     const DirectoryId id = DirectoryId::of(status);
     if (ancestors_.size() == kMaxDepth) {
-      complain("more than 4096 directories deep");
+      report_error("more than 4096 directories deep");
       return;
     }
     if (std::find(ancestors_.begin(), ancestors_.end(), id) != ancestors_.end()) {
-      complain("file system loop");
+      report_error("file system loop");
       return;
     }
 
     ancestors_.push_back(id);
     if (const std::optional<std::string_view> listing = cached_.find(status)) {
       ++reused_;
-      Listings::add(learnt_, status, *listing);
+      Listings::add(updated_, status, *listing);
       walk(base, relative, *listing);
     } else {
       walk(base, relative, scan(base, &path_[relative], status));
@@ -190,7 +193,8 @@ class Search {
     const std::size_t own_length = path_.size();
     if (!path_.ends_with('/')) path_ += '/';
     const std::size_t prefix = path_.size();
-    // A new base before the relative path outgrows PATH_MAX.
+    // In a deep tree this directory becomes the new base, so that the relative path stays under
+    // PATH_MAX.
     const bool rebase = prefix - relative > 3000;
     if (rebase) {
       base = openat(base, &path_[relative], O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -214,7 +218,7 @@ class Search {
   std::string key_;
   Reply stored_;  // cached_ points into it
   Listings cached_;
-  std::string learnt_;
+  std::string updated_;  // the listings of this walk, which replace stored_
   std::vector<DirectoryId> ancestors_;
   std::string output_;
   bool to_terminal_ = isatty(STDOUT_FILENO) != 0;

@@ -32,7 +32,7 @@ std::uint16_t parse_port(std::string_view text) {
   return port;
 }
 
-// Nothing if help was asked for.
+// Returns nothing if --help was given.
 std::optional<Arguments> parse(const Program& program, std::span<char*> words) {
   Arguments arguments;
   if (const char* password = std::getenv("DEWAR_PASSWORD")) arguments.server.password = password;

@@ -23,7 +23,8 @@ struct Program {
   int (*run)(const Arguments&);
 };
 
-// Returns the exit status: run's, 1 if it threw, or 2 for a bad command line.
+// Returns the exit status: the result of Program::run, 1 if that threw, or 2 for a bad command
+// line.
 int main(const Program& program, int argc, char** argv);
 
 // Writes all of it to standard output, unbuffered.

@@ -18,7 +18,8 @@ const char* describe(Survives survives) {
   return "is not known to survive even a restart";
 }
 
-// Stops one byte past the limit, which append() then refuses.
+// An overlong line is cut one byte past the limit, which bounds the memory used and still makes
+// append() refuse it.
 bool read_line(std::string& line) {
   line.clear();
   while (line.size() <= Journal::kMaxRecordBytes) {

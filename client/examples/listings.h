@@ -1,5 +1,6 @@
-// What one search has learnt, as one string: for each directory in the order of the walk, its
-// identity, its stamp, and a listing. The next walk mostly asks for them in that same order.
+// The directory listings of one search, encoded as one string. Each directory has its identity, its
+// stamp (size and times) and its listing, in the order of the walk. The next walk usually asks for
+// them in the same order, so they are sorted for binary search only once it departs from that.
 #pragma once
 
 #include <sys/stat.h>
@@ -27,39 +28,41 @@ struct DirectoryId {
 class Listings {
  public:
   static void add(std::string& encoded, const struct stat& status, std::string_view listing) {
-    const Head head{DirectoryId::of(status), Stamp::of(status), listing.size()};
-    encoded.append(reinterpret_cast<const char*>(&head), sizeof head).append(listing);
+    const Header header{DirectoryId::of(status), Stamp::of(status), listing.size()};
+    encoded.append(reinterpret_cast<const char*>(&header), sizeof header).append(listing);
   }
 
-  // Borrows `encoded`, and ignores it from where it stops making sense.
+  // `encoded` must outlive this object. A truncated entry at its end is ignored.
   explicit Listings(std::string_view encoded = {}) {
-    for (Head head{}; encoded.size() >= sizeof head; encoded.remove_prefix(head.listing_bytes)) {
-      std::memcpy(&head, encoded.data(), sizeof head);
-      encoded.remove_prefix(sizeof head);
-      if (head.listing_bytes > encoded.size()) break;
-      known_.push_back({head, encoded.data()});
+    for (Header header{}; encoded.size() >= sizeof header;
+         encoded.remove_prefix(header.listing_bytes)) {
+      std::memcpy(&header, encoded.data(), sizeof header);
+      encoded.remove_prefix(sizeof header);
+      if (header.listing_bytes > encoded.size()) break;
+      records_.push_back({header, encoded.data()});
     }
   }
 
-  // Nothing if the directory is unknown, or has changed.
+  // Returns nothing if the directory is not cached, or has changed.
   std::optional<std::string_view> find(const struct stat& status) {
     const DirectoryId id = DirectoryId::of(status);
-    if (!sorted_ && (next_ == known_.size() || known_[next_].head.id != id)) {
-      std::sort(known_.begin(), known_.end(),
-                [](const Known& a, const Known& b) { return a.head.id < b.head.id; });
+    if (!sorted_ && (next_ == records_.size() || records_[next_].header.id != id)) {
+      std::sort(records_.begin(), records_.end(),
+                [](const Record& a, const Record& b) { return a.header.id < b.header.id; });
       sorted_ = true;
     }
-    const auto found = sorted_
-                           ? std::partition_point(known_.begin(), known_.end(),
-                                                  [id](const Known& k) { return k.head.id < id; })
-                           : known_.begin() + static_cast<std::ptrdiff_t>(next_++);
-    if (found == known_.end() || found->head.id != id || found->head.stamp != Stamp::of(status))
+    const auto found =
+        sorted_ ? std::partition_point(records_.begin(), records_.end(),
+                                       [id](const Record& r) { return r.header.id < id; })
+                : records_.begin() + static_cast<std::ptrdiff_t>(next_++);
+    if (found == records_.end() || found->header.id != id ||
+        found->header.stamp != Stamp::of(status))
       return std::nullopt;
-    return std::string_view(found->listing, found->head.listing_bytes);
+    return std::string_view(found->listing, found->header.listing_bytes);
   }
 
  private:
-  // The change time is there because no program can set it back.
+  // The change time is included because, unlike the modification time, no program can set it back.
   struct Stamp {
     static Stamp of(const struct stat& status) {
       return {status.st_size, status.st_mtim.tv_sec, status.st_ctim.tv_sec,
@@ -74,17 +77,17 @@ class Listings {
     std::int32_t modified_nanos;
     std::int32_t changed_nanos;
   };
-  struct Head {
+  struct Header {
     DirectoryId id;
     Stamp stamp;
     std::uint64_t listing_bytes;
   };
-  struct Known {
-    Head head;
+  struct Record {
+    Header header;
     const char* listing;
   };
 
-  std::vector<Known> known_;
+  std::vector<Record> records_;
   std::size_t next_ = 0;
   bool sorted_ = false;
 };

@@ -11,8 +11,8 @@ namespace dewar::client::tool {
 
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitUsage = 2;
-inline constexpr int kExitIncomplete =
-    3;  // it ran to the end, but found damage or left keys behind
+// The command ran to the end, but found damage or left keys behind.
+inline constexpr int kExitIncomplete = 3;
 
 int pool_info(const std::string& path);
 int pool_check(const std::string& path);
@@ -22,11 +22,13 @@ int pool_grow(const std::string& path, std::uint64_t size);
 struct ImportPlan {
   Options from;
   Options to;
-  bool one_database = false;  // from.database into to.database, instead of each into its own
+  // If set, only from.database is copied, into to.database. Otherwise every database is copied into
+  // the one with the same number.
+  bool one_database = false;
 };
 int import_keys(const ImportPlan& plan);
 
-// Without `frames`, it runs until it is told to stop.
+// Shows `frames` updates. If that is 0, it runs until the user quits.
 int top(const Options& server, std::chrono::milliseconds interval, unsigned frames);
 
 }  // namespace dewar::client::tool

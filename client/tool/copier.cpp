@@ -7,7 +7,8 @@
 namespace dewar::client::tool {
 namespace {
 
-constexpr std::int64_t kGroupBytes = 4 << 20;  // a larger key travels alone
+// Keys are copied in groups of about this size. A larger key is a group by itself.
+constexpr std::int64_t kGroupBytes = 4 << 20;
 constexpr std::size_t kWordsPerCommand = 1024;
 
 struct PlainType {
@@ -46,7 +47,7 @@ void add_writes(const PlainType& type, std::string_view key, const Reply& data,
   }
 }
 
-// These are about the server, not the key, so going on would only skip every key in turn.
+// These errors concern the whole server, so every remaining key would fail in the same way.
 void throw_if_fatal(const ServerError& error) {
   for (const std::string_view code : {"READONLY", "NOAUTH", "LOADING", "MISCONF", "MASTERDOWN"}) {
     if (error.code() == code) throw Error(error.what());
@@ -62,7 +63,7 @@ std::vector<Reply> transact(Connection& server, std::span<const Command> command
   return std::move(*replies);
 }
 
-bool knows(Connection& server, const Command& probe) {
+bool supports_command(Connection& server, const Command& probe) {
   const Reply reply = server.pipeline({&probe, 1}).front();
   return !reply.is_error() || ServerError(reply.error()).code() != "ERR";
 }
@@ -72,8 +73,9 @@ std::int64_t local_millis() {
   return duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
 }
 
-// How far the server's clock is ahead of ours. Zero if too little to measure, so that machines
-// whose clocks agree get deadlines that are equal to the millisecond.
+// Returns how many milliseconds the server's clock is ahead of this machine's. A difference within
+// the round trip's time counts as zero, so that machines whose clocks agree get deadlines that are
+// equal to the millisecond.
 std::int64_t clock_offset(Connection& server) {
   const Command time{"TIME"};
   const std::int64_t before = local_millis();
@@ -91,11 +93,11 @@ Copier::Copier(Connection& source, Connection& target, OnSkip on_skip)
     : source_(source),
       target_(target),
       on_skip_(std::move(on_skip)),
-      source_has_deadlines_(knows(source, {"PEXPIRETIME", ""})),
-      source_has_field_ttls_(knows(source, {"HPEXPIRETIME", "", "FIELDS", 1, ""})),
-      target_has_field_ttls_(knows(target, {"HPEXPIRETIME", "", "FIELDS", 1, ""})),
-      source_clock_(clock_offset(source)),
-      skew_(clock_offset(target) - source_clock_) {}
+      source_has_deadlines_(supports_command(source, {"PEXPIRETIME", ""})),
+      source_has_field_ttls_(supports_command(source, {"HPEXPIRETIME", "", "FIELDS", 1, ""})),
+      target_has_field_ttls_(supports_command(target, {"HPEXPIRETIME", "", "FIELDS", 1, ""})),
+      source_clock_offset_(clock_offset(source)),
+      skew_(clock_offset(target) - source_clock_offset_) {}
 
 std::int64_t Copier::on_target_clock(std::int64_t source_time) const {
   return skew_ > INT64_MAX - source_time ? INT64_MAX
@@ -103,18 +105,18 @@ std::int64_t Copier::on_target_clock(std::int64_t source_time) const {
 }
 
 void Copier::copy(std::span<const Reply> names) {
-  std::vector<Command> questions;
+  std::vector<Command> queries;
   for (const Reply& name : names) {
-    questions.emplace_back("TYPE", name.string());
-    questions.emplace_back("MEMORY", "USAGE", name.string());
+    queries.emplace_back("TYPE", name.string());
+    queries.emplace_back("MEMORY", "USAGE", name.string());
   }
-  const std::vector<Reply> answers = source_.pipeline(questions);
+  const std::vector<Reply> replies = source_.pipeline(queries);
 
   std::vector<Key> group;
   std::int64_t group_bytes = 0;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    const Reply& type = answers[2 * i];
-    const Reply& size = answers[2 * i + 1];
+    const Reply& type = replies[2 * i];
+    const Reply& size = replies[2 * i + 1];
     if (type.is_error()) {
       throw_if_fatal(ServerError(type.error()));
       on_skip_(names[i].string(), type.error());
@@ -154,7 +156,7 @@ std::vector<Copier::Value> Copier::read(std::span<const Key> keys, bool dump) {
     commands.push_back(dump ? Command("DUMP", key.name) : plain_type(key.type)->reader(key.name));
     commands.emplace_back(source_has_deadlines_ ? "PEXPIRETIME" : "PTTL", key.name);
   }
-  const std::int64_t origin = source_has_deadlines_ ? 0 : local_millis() + source_clock_;
+  const std::int64_t origin = source_has_deadlines_ ? 0 : local_millis() + source_clock_offset_;
   std::vector<Reply> replies = transact(source_, commands);
   std::vector<Value> values(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -205,7 +207,8 @@ std::vector<Copier::Key> Copier::copy_by_dump(std::span<const Key> keys) {
   try {
     replies = target_.pipeline(restores);
   } catch (const ConnectionError& error) {
-    // A server hangs up on a payload over its limit for one argument. The elements may still fit.
+    // A server closes the connection on a payload over its limit for one argument. The key may
+    // still fit if it is copied element by element.
     if (restored.size() != 1 || !error.may_have_run()) throw;
     refuse(*restored[0], ServerError(error.what()));
   }
@@ -219,7 +222,8 @@ std::vector<Copier::Key> Copier::copy_by_dump(std::span<const Key> keys) {
   return refused;
 }
 
-// One key's error spoils a whole transaction, so a group that fails is taken key by key.
+// An error for one key fails the whole transaction, so a group that fails is retried one key at a
+// time.
 void Copier::copy_by_type(std::span<const Key> keys) {
   if (keys.empty()) return;
   try {
@@ -239,7 +243,8 @@ void Copier::write_by_type(std::span<const Key> keys, std::span<const Value> val
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (!values[i].exists) continue;
     if (!field_commands[i].empty() && !target_has_field_ttls_) {
-      left_out.push_back(keys[i].name);  // copied without them, its fields would never expire
+      // If the hash were copied without its field TTLs, those fields would never expire.
+      left_out.push_back(keys[i].name);
       continue;
     }
     add_writes(*plain_type(keys[i].type), keys[i].name, values[i].data, commands);
@@ -261,25 +266,25 @@ std::vector<std::vector<Command>> Copier::field_deadlines(std::span<const Key> k
                                                           std::span<const Value> values) {
   std::vector<std::vector<Command>> commands(keys.size());
   if (!source_has_field_ttls_) return commands;
-  std::vector<Command> questions;
+  std::vector<Command> queries;
   std::vector<std::size_t> hashes;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (keys[i].type != "hash" || !values[i].exists) continue;
     const std::vector<Reply>& words = values[i].data.array();
-    Command& question =
-        questions.emplace_back("HPEXPIRETIME", keys[i].name, "FIELDS", words.size() / 2);
-    for (std::size_t word = 0; word < words.size(); word += 2) question.add(words[word].string());
+    Command& query = queries.emplace_back("HPEXPIRETIME", keys[i].name, "FIELDS", words.size() / 2);
+    for (std::size_t word = 0; word < words.size(); word += 2) query.add(words[word].string());
     hashes.push_back(i);
   }
-  const std::vector<Reply> answers = source_.pipeline(questions);
-  for (std::size_t answer = 0; answer < answers.size(); ++answer) {
-    const std::size_t i = hashes[answer];
-    const std::vector<Reply>& deadlines = answers[answer].array();
+  const std::vector<Reply> replies = source_.pipeline(queries);
+  for (std::size_t reply = 0; reply < replies.size(); ++reply) {
+    const std::size_t i = hashes[reply];
+    const std::vector<Reply>& deadlines = replies[reply].array();
     for (std::size_t field = 0; field < deadlines.size(); ++field) {
       const std::string& name = values[i].data.array().at(2 * field).string();
       const std::int64_t deadline = deadlines[field].integer();
       if (deadline == -1) continue;
-      // Negative for a field that has gone since it was read: a deadline in the past removes it.
+      // The deadline is negative if the field has gone since it was read. A deadline in the past
+      // then removes it from the target too.
       commands[i].emplace_back("HPEXPIREAT", keys[i].name,
                                deadline < 0 ? 1 : on_target_clock(deadline), "FIELDS", 1, name);
     }

@@ -23,7 +23,7 @@ class Copier {
   void copy(std::span<const Reply> names);
 
   [[nodiscard]] std::uint64_t copied() const { return copied_; }
-  // Expired or deleted after SCAN named them.
+  // Counts the keys that expired or were deleted after SCAN returned them.
   [[nodiscard]] std::uint64_t vanished() const { return vanished_; }
 
  private:
@@ -49,11 +49,13 @@ class Copier {
   Connection& source_;
   Connection& target_;
   OnSkip on_skip_;
-  bool source_has_deadlines_;  // PEXPIRETIME, from Redis 7.0
+  bool source_has_deadlines_;  // it has PEXPIRETIME, which came in Redis 7.0
   bool source_has_field_ttls_;
   bool target_has_field_ttls_;
-  std::int64_t source_clock_ = 0;  // how far ahead of ours, in milliseconds
-  std::int64_t skew_ = 0;          // how far the target's is ahead of the source's
+  // These say, in milliseconds, how far the source's clock is ahead of this machine's, and how far
+  // the target's is ahead of the source's.
+  std::int64_t source_clock_offset_ = 0;
+  std::int64_t skew_ = 0;
   std::set<std::string> undumpable_types_;
   std::uint64_t copied_ = 0;
   std::uint64_t vanished_ = 0;

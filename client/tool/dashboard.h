@@ -15,7 +15,8 @@ struct Sample {
   std::chrono::duration<double, std::micro> ping{};
 };
 
-// Rates are since `before`; or, if that is null or from an earlier run, since the server started.
+// Rates cover the time since `before`. If that is null, or the server has restarted since, they
+// cover the time since the server started.
 std::vector<std::string> dashboard(const std::string& address, const Sample& now,
                                    const Sample* before);
 

@@ -79,7 +79,8 @@ class Import {
     } catch (const ServerError& error) {
       return skip(keys, fmt::format("db{}, with {}", database, counted(keys, "key")), error.what());
     }
-    // A cursor means nothing to a server that has restarted.
+    // A SCAN cursor may be invalid after the source restarts, so a reconnection in the middle of a
+    // scan ends the import.
     const std::uint64_t reconnects = source_.reconnects();
     std::string cursor = "0";
     do {
@@ -96,7 +97,7 @@ class Import {
   void copy_functions() {
     const Command list{"FUNCTION", "LIST", "WITHCODE"};
     const Reply libraries = source_.pipeline({&list, 1}).front();
-    if (libraries.is_error()) return;  // a server from before functions
+    if (libraries.is_error()) return;  // Redis before 7.0 has no functions
     for (const Reply& library : libraries.array()) {
       std::map<std::string, const Reply*> fields;
       const std::vector<Reply>& pairs = library.array();

@@ -12,8 +12,8 @@ namespace {
 
 using namespace dewar::client;
 
-// As typed. CLI11 quotes a value that it cannot convert, which might be a misplaced URL with its
-// password, so it converts none.
+// The flags are kept as text. CLI11's error for a value that it cannot convert quotes the value,
+// which might be a misplaced URL with a password in it.
 struct Flags {
   std::string host = Options().host;
   std::string port = std::to_string(Options().port);
@@ -27,18 +27,18 @@ struct Flags {
   bool yes = false;
 };
 
-double number_between(const std::string& text, double low, double high, const char* complaint) {
+double number_between(const std::string& text, double low, double high, const char* error) {
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
-  if (*end != '\0' || !(number >= low && number <= high)) throw std::invalid_argument(complaint);
+  if (*end != '\0' || !(number >= low && number <= high)) throw std::invalid_argument(error);
   return number;
 }
 
-unsigned whole_number(const std::string& text, unsigned high, const char* complaint) {
+unsigned whole_number(const std::string& text, unsigned high, const char* error) {
   if (text.find_first_not_of("0123456789") != std::string::npos) {
-    throw std::invalid_argument(complaint);
+    throw std::invalid_argument(error);
   }
-  return static_cast<unsigned>(number_between(text, 1, high, complaint));
+  return static_cast<unsigned>(number_between(text, 1, high, error));
 }
 
 Options with_password_from(const char* variable, Options options) {
@@ -56,7 +56,8 @@ Options server_of(const Flags& flags) {
                             flags.to.empty() ? options : Options::from_url(flags.to));
 }
 
-// Options cannot tell "/0" from no database at all.
+// Returns true if the URL ends in a database number. Options::from_url gives database 0 both for
+// "/0" and for none, so its result cannot say.
 bool names_database(std::string_view url) {
   const std::size_t slash = url.find_last_not_of("0123456789");
   return !url.starts_with("unix:") && slash != std::string_view::npos && slash > 0 &&
@@ -86,7 +87,8 @@ void add_server_flags(CLI::App& app, Flags& flags) {
   app.add_option("--unixsocket", flags.unix_socket, "Its Unix socket, instead")->type_name("PATH");
 }
 
-// Names the first stray word only if it is a flag, and then without its value.
+// An unexpected argument might hold a password, so the error quotes it only if it is a flag, and
+// then without its value.
 [[noreturn]] void refuse_extras(const std::vector<std::string>& extras) {
   const std::string& word = extras.front();
   const bool flag = word.starts_with("--");

@@ -1,4 +1,4 @@
-// Numbers, names and progress, as people read and write them.
+// Parsing and formatting of the tool's sizes, counts, names and progress bars.
 #pragma once
 
 #include <chrono>
@@ -8,7 +8,7 @@
 
 namespace dewar::client::tool {
 
-// With redis.conf's units: 1k is 1000 and 1kb 1024. Throws std::invalid_argument.
+// Parses a size in redis.conf's units: 1k is 1000 and 1kb is 1024. Throws std::invalid_argument.
 std::uint64_t parse_size(std::string_view text);
 
 std::string human_bytes(double bytes);
@@ -20,10 +20,11 @@ std::string counted(std::uint64_t count, std::string_view noun);
 // Text from a server or a pool, made safe for one line of a terminal. Cut at 200 bytes.
 std::string printable(std::string_view text);
 
-// [####....]
+// Returns a bar such as "[####....]".
 std::string bar(double fraction, std::size_t width);
 
-// On standard error: a bar on a terminal, and otherwise a line now and then.
+// Reports progress on standard error: as a bar on a terminal, and otherwise as a line every five
+// seconds.
 class Progress {
  public:
   explicit Progress(std::string label);

@@ -19,8 +19,8 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-// The terminal's second screen. Signals are read from a descriptor, so that every way out passes
-// through the destructor and leaves the terminal as it was.
+// The terminal's alternate screen. Signals are read from a descriptor, so that every exit runs the
+// destructor, which restores the terminal.
 class Screen {
  public:
   Screen() {
@@ -43,7 +43,7 @@ class Screen {
   Screen(const Screen&) = delete;
   Screen& operator=(const Screen&) = delete;
 
-  // False if the user has asked to quit.
+  // Returns false if the user has asked to quit.
   bool show_for(const Lines& lines, std::chrono::milliseconds time) {
     const auto until = std::chrono::steady_clock::now() + time;
     while (time.count() > 0) {
@@ -120,7 +120,8 @@ Sample take_sample(Connection& server) {
 
 int top(const Options& server, std::chrono::milliseconds interval, unsigned frames) {
   Options options = server;
-  options.timeout = options.connect_timeout = std::chrono::seconds(5);  // keys go unread meanwhile
+  // The time-out is short because the keyboard is not read during a request.
+  options.timeout = options.connect_timeout = std::chrono::seconds(5);
   Connection connection(options);
   Sample last = take_sample(connection);
   Lines lines = dashboard(options.address(), last, nullptr);
@@ -138,7 +139,7 @@ int top(const Options& server, std::chrono::milliseconds interval, unsigned fram
       std::fflush(stdout);
       std::this_thread::sleep_for(interval);
     }
-    // Watching a server restart is half the point, so an error is shown and not fatal.
+    // An error is shown and the request is retried, so that the user can watch a server restart.
     try {
       Sample next = take_sample(connection);
       lines = dashboard(options.address(), next, &last);

@@ -69,7 +69,8 @@ TEST_CASE("cached-find rescans only the directories that changed, across a kill 
   const std::string before = c.call({"GET", key}).text;
   c({"DEL", key});
   CHECK_THAT(search_like_find(server, dir.path(), "hit"), Has("4 scanned"));
-  CHECK(c.call({"GET", key}).text == before);  // nothing was kept of the directories that went
+  // A cold search stores the same string, so the old one kept nothing of the removed directories.
+  CHECK(c.call({"GET", key}).text == before);
 
   c({"SET", key, before.substr(0, before.size() - 1)});
   CHECK_THAT(search_like_find(server, dir.path(), "hit"), Has("3 from Dewar, 1 scanned"));

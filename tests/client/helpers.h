@@ -24,15 +24,17 @@ Words example_argv(const std::string& name, const TestServer& server, const Word
 
 std::string seeded_bytes(std::size_t size, unsigned seed);
 
-// Runs `work` in a child process, and kills that with SIGKILL as its first thread is about to make
-// the (`calls` + 1)th system call that changes a file, sends or exits. True if it finished first.
-// Counting up from zero visits every point at which a crash can make a difference.
+// Runs `work` in a child process, and lets its first thread make `calls` system calls that change a
+// file, send or exit. The child gets SIGKILL just before the next such call. Returns true if it
+// finished first. Counting `calls` up from zero visits every point at which a crash can make a
+// difference.
 bool finishes_within(int calls, const std::function<void()>& work);
 
-// Runs `work` in a child process that may not write past `bytes` in any file. Returns its verdict.
+// Runs `work` in a child process that may not write past `bytes` in any file, and returns what
+// `work` returned.
 bool with_file_size_limit(std::size_t bytes, const std::function<bool()>& work);
 
-// Returns once every thread of the process has stopped. SIGCONT thaws it.
+// Returns once every thread of the process has stopped. SIGCONT resumes it.
 void freeze(pid_t pid);
 
 }  // namespace dewar::client

@@ -115,7 +115,9 @@ TEST_CASE("reads follow a model through writes, evictions and other programs' ch
       model.resize(std::max(model.size(), offset + bytes.size()));
       model.replace(offset, bytes.size(), bytes);
     }
-    if (action == 1 || action == 2) {  // at once, with the size and the modification time kept
+    // Another program changes the file straight after the last call, and keeps its size. Action 2
+    // restores the modification time too.
+    if (action == 1 || action == 2) {
       const File file(path, O_WRONLY);
       const std::array times{file.status().st_atim, file.status().st_mtim};
       const std::size_t at = random() % model.size();
@@ -151,7 +153,8 @@ TEST_CASE("a writer killed at any system call leaves all of its pages or none, a
     });
     if (server_forgets) test::Connection(server.port())("FLUSHALL");
     if (page_letters(test::read_file(path)) == "ba") {
-      saw_torn_file = true;  // so kill the repair at every point too
+      saw_torn_file = true;
+      // The repair must survive a crash too, so it is killed at each system call in turn.
       const auto repair = [&] { (void)PageCache(options_for(server.port()), path).read(0); };
       for (int more = 0; !finishes_within(more, repair);) ++more;
     }
@@ -213,7 +216,8 @@ TEST_CASE("while the server is killed under a writer, no read is stale or torn",
       } catch (const Error&) {
         usleep(1'000);
       }
-      usleep(200);  // flock is not fair
+      // flock is not fair, so without a pause this thread could starve the other.
+      usleep(200);
     }
   });
   for (int kills = 0; kills < 8; ++kills) {

@@ -1,6 +1,6 @@
 # shellcheck shell=dash
-# cases.sh BOOT CASE,CASE... Each case has a part for the first boot, which ends with the machine
-# being killed under its servers, and a part for the second.
+# cases.sh BOOT CASE,CASE... runs the function CASE_BOOT for each case. After boot 1 the machine is
+# killed while its servers run, and boot 2 checks what survived.
 set -eu
 # shellcheck source=tests/dax/steps.sh
 . /steps.sh
@@ -58,7 +58,8 @@ devdax_2() {
   stop devdax
   start devdax --pool-path "$device"
   expect "devdax: starts clean after a stop" "$(info devdax pool_start)" clean
-  # Real poison faults at every load. This does not, so the kernel is asked to tell all who map it.
+  # Real poison raises SIGBUS at every load, but emulated poison does not. This setting makes the
+  # kernel signal every process that maps the page.
   echo 1 >/proc/sys/vm/memory_failure_early_kill
   survives_poison devdax "$device"
   echo 0 >/proc/sys/vm/memory_failure_early_kill
@@ -93,7 +94,8 @@ explains_a_renamed_device() {
   mv /dev/renamed "$device"
 }
 
-# A container has a node of its own for the device, and file locks are per node.
+# A container has its own device node, and file locks are per node, so the lock alone cannot keep a
+# second server off.
 keeps_a_second_server_off() {
   expect_text "devdax: the lock keeps a second server off" "$(refusal --pool-path "$device")" \
     "1 dewar-server: pool $device: it is in use by another process "
@@ -126,7 +128,8 @@ survives_poison() {
   left=$(keys "$name" count)
   # shellcheck disable=SC2086
   set -- $left
-  # No part of a large value is under 1 KiB. The device loses 2 MiB, about a third of the data.
+  # Each key takes at least 1 KiB in any chunk that it uses, which bounds how many the quarantine
+  # can cost. The device loses 2 MiB, about a third of the data.
   most=$(($(info "$name" pool_quarantined_bytes) / 1024))
   if [ "$2" -lt 1 ] || [ "$2" -gt "$most" ] || [ "$2" -gt 400 ] || [ "$4" -ne 0 ]; then
     fail "$name: after the quarantine: $left"
@@ -134,7 +137,7 @@ survives_poison() {
   pass "$name: and serves the other keys ($left)"
   wait_until has_verified_everything "$name"
 
-  # Enough to go through every chunk that may still be used.
+  # These writes exceed the size of the pool, so they reach every chunk that is not quarantined.
   for _ in $(seq $(($(info "$name" pool_size) / 4000000 + 2))); do
     ask "$name" EVAL "local value = string.rep('x', 50000)
       for i = 1, 80 do redis.call('SET', 'filler:' .. redis.call('INCR', 'fillers'), value) end" 0
@@ -194,7 +197,7 @@ unpack_image() {
   ip link set lo up
 }
 
-# As --device does, it makes a node of the container's own.
+# Makes a separate device node inside the image, as a container engine's --device does.
 give_image_the_device() {
   wait_until test -c "$device"
   # shellcheck disable=SC2046
@@ -267,7 +270,8 @@ disk_1() {
   start_on_disk no
   fill sync-no
   freeze sync-no
-  # Last of all, so that no other case's `sync` does the server's work for it.
+  # This server is filled last, because a later `sync` would write its pool to the disk and hide a
+  # missing msync.
   start_on_disk always
   fill sync-always
   freeze sync-always

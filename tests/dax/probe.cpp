@@ -1,4 +1,5 @@
-// What the guest's shell cannot do to a DAX device, which has no read() or write().
+// Reads and changes a DAX device for the test machine's shell scripts. Such a device supports only
+// mmap(), not read() or write().
 //
 //   dax-probe hash PATH
 //   dax-probe fill PATH OFFSET LENGTH BYTE
@@ -21,7 +22,8 @@ int probe_failure(const char* cause) {
   return 1;
 }
 
-// Poison takes a page of real memory out of use until the next boot.
+// Poisoning takes a page of real memory out of use until the next boot, so this program refuses to
+// run outside the test machine.
 bool in_test_machine() {
   char line[1024] = {};
   std::FILE* file = std::fopen("/proc/cmdline", "re");

@@ -1,5 +1,6 @@
 # shellcheck shell=dash
-# What the cases are made of. Each server has a name, which gives it its socket and its log.
+# Assertions and server controls that the cases share. Each server has a name, from which the paths
+# of its socket and its log are made.
 
 pass() {
   echo "ok $*"
@@ -44,7 +45,7 @@ is_ready_or_ended() {
   grep -q 'Ready to accept' "/tmp/$1.log" || has_ended "$1"
 }
 
-# A case may put another command in its place.
+# This command starts a server. The image case replaces it, to start one inside the image.
 server=dewar-server
 
 # launch NAME [flags]
@@ -85,7 +86,8 @@ stop() {
   [ "$(cat "/tmp/$1.exit")" = 0 ] || fail "$1 did not stop cleanly"
 }
 
-# It stays as it is until the machine is killed, and its timers take no more of a slow processor.
+# Suspends a server until the machine is killed, so that its timers do not take the slow emulated
+# processor from later cases.
 freeze() {
   kill -STOP "$(info "$1" process_id)"
 }
@@ -105,7 +107,8 @@ keys() {
   ask "$1" --eval /keys.lua , "$2"
 }
 
-# Once the first values are on the medium, some are replaced and some deleted, one command at a time.
+# Writes the keys and syncs them, then replaces some and deletes others, one command at a time. A
+# crash that loses those later commands therefore shows as stale values.
 fill() {
   keys "$1" write >/dev/null
   sync

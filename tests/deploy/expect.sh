@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What the tests in this folder are made of. Each defines show_logs, for when it fails.
+# Assertions that the tests in this folder share. Each test defines show_logs, which is called when
+# an assertion fails.
 
 give_up() {
   show_logs >&2 || true
@@ -7,7 +8,7 @@ give_up() {
   exit 1
 }
 
-# expect WHAT PART FOUND
+# expect WHAT PART FOUND passes if FOUND contains PART. WHAT describes the check.
 expect() {
   [[ $3 == *"$2"* ]] || give_up "$1: wanted '$2', found '$3'"
   echo "ok $1"

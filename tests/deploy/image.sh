@@ -29,12 +29,12 @@ published() {
   "${engine[@]}" port "$name" "$1/tcp" | cut -d: -f2
 }
 
-stranger() {
+cli_without_password() {
   redis-cli -h 127.0.0.1 -p "$port" "$@"
 }
 
 cli() {
-  REDISCLI_AUTH=$password stranger "$@"
+  REDISCLI_AUTH=$password cli_without_password "$@"
 }
 
 # start [flags] IMAGE [settings] replaces the container, keeps the volume, and waits for its health.
@@ -47,7 +47,7 @@ start() {
 }
 
 start "$image"
-expect "with no password it refuses other machines" DENIED "$(stranger ping 2>&1)"
+expect "with no password it refuses other machines" DENIED "$(cli_without_password ping 2>&1)"
 expect "the server is not root" $'Uid:\t10001\t' "$(inside cat /proc/1/status)"
 expect "the image names its health check and its volume" '["CMD","dewar-healthcheck"] {"/data":{}}' \
   "$("${engine[@]}" inspect --format '{{json .Config.Healthcheck.Test}}' "$name") $(
@@ -60,7 +60,7 @@ expect "and has a worker for each CPU" "threads:$(inside nproc)"$'\r' \
 "${engine[@]}" stop "$name" >/dev/null
 
 start --cpus 1 --memory 256m "$image" --requirepass "$password"
-expect "with a password it asks for it" NOAUTH "$(stranger ping)"
+expect "with a password it asks for it" NOAUTH "$(cli_without_password ping)"
 expect "workers follow the CPU limit" $'threads:1\r' "$(cli info server)"
 expect "the warning follows the memory limit" "dram-size 256.00M leaves little of the 256.00M" \
   "$(show_logs)"
@@ -81,7 +81,7 @@ chmod -R a+rX "$secret"
 start --read-only --cap-drop ALL --security-opt no-new-privileges --publish 127.0.0.1::9121 \
   --volume "$secret:/etc/dewar/conf.d:ro" "$image" --metrics-port 9121
 expect "confined as in the StatefulSet, it finds the pool clean" pool_start:clean "$(cli info tiers)"
-expect "it takes its password from the secret" NOAUTH "$(stranger ping)"
+expect "it takes its password from the secret" NOAUTH "$(cli_without_password ping)"
 expect_exit "it answers the readiness probe" 0 \
   curl --silent --fail --noproxy '*' "http://127.0.0.1:$(published 9121)/ready"
 expect_keys cli

@@ -116,7 +116,8 @@ TEST_CASE("an unfinished request holds no arguments and is not checked twice") {
   REQUIRE(parser.parse(input, {}, progress, args) == Parse::Incomplete);
   CHECK(args.empty());
   CHECK(args.capacity() < 4);
-  input[10] = '!';  // an error, if it were read again
+  // This byte has been checked already, and would be an error if the parser read it again.
+  input[10] = '!';
   CHECK(parser.parse(input + "c", {}, progress, args) == Parse::Incomplete);
 }
 

@@ -25,7 +25,7 @@ class Error : public std::runtime_error {
 class ServerError : public Error {
  public:
   using Error::Error;
-  // The first word: "ERR", "WRONGTYPE", "OOM".
+  // Returns the first word of the message, such as "ERR", "WRONGTYPE" or "OOM".
   [[nodiscard]] std::string_view code() const;
 };
 
@@ -62,7 +62,7 @@ struct Options {
   // redis://[[user]:password@]host[:port][/database] or unix://[[user]:password@]/path.
   // Its errors never quote the URL.
   static Options from_url(std::string_view url);
-  // "host:port" or the socket's path: safe to print.
+  // Returns "host:port" or the socket's path. It holds no password, so it is safe to print.
   [[nodiscard]] std::string address() const;
 };
 
@@ -134,15 +134,16 @@ class Connection {
   // One round trip, and one reply for each command, error replies among them.
   std::vector<Reply> pipeline(std::span<const Command> commands);
 
-  // The same inside MULTI and EXEC. Throws ServerError if the server refused the whole. Returns
-  // nothing, having run nothing, if a key under WATCH changed or the watch was lost with its
-  // connection.
+  // Runs the commands inside MULTI and EXEC, in one round trip. Throws ServerError if the server
+  // refused the transaction as a whole. Returns std::nullopt, and runs nothing, if a key under
+  // WATCH changed or the connection was replaced after the WATCH.
   std::optional<std::vector<Reply>> transaction(std::span<const Command> commands);
 
   // Changes the database, for this connection and those that replace it.
   void select(unsigned database);
 
-  // How often the connection has been replaced. After a change, the server may be another process.
+  // Counts how often the connection has been replaced. When the count changes, the server may have
+  // restarted.
   [[nodiscard]] std::uint64_t reconnects() const;
 
  private:

@@ -10,8 +10,9 @@
 
 namespace dewar::client {
 
-// The file is the truth: whichever side crashes, and whatever the server evicts, a read returns
-// what the file holds. Any number of processes may use one file; each thread needs its own object.
+// A read always returns what the file holds, even after a crash of a writer or of the server, and
+// whatever the server evicts. Any number of processes may use one file; each thread needs its own
+// object.
 class PageCache {
  public:
   static constexpr std::size_t kPageBytes = 4096;
@@ -19,7 +20,7 @@ class PageCache {
 
   struct Page {
     std::uint64_t number = 0;
-    // A whole page; or less, if that reaches the end of the file.
+    // This must be a whole page, unless it reaches the end of the file.
     std::string_view bytes;
   };
 
@@ -49,7 +50,7 @@ class PageCache {
   [[nodiscard]] std::string key_of(std::uint64_t page) const;
 
   std::string path_;
-  std::string head_key_;
+  std::string metadata_key_;
   Connection server_;
   Stats stats_;
 };

@@ -25,8 +25,8 @@ class ScratchDir {
   std::string path_;
 };
 
-// dewar-server with noeviction, on a Unix socket alone. Its pool is in /dev/shm and takes the flush
-// path, as on persistent memory but at DRAM's speed.
+// Runs dewar-server with noeviction, listening only on a Unix socket. Its pool is in /dev/shm with
+// PMEM_IS_PMEM_FORCE=1, so it flushes cache lines as on persistent memory, but at DRAM's speed.
 class Server {
  public:
   static constexpr const char* kMedium = "forced flush path on DRAM, not persistent memory";

@@ -1,4 +1,4 @@
-#include "bench/support/rig.h"
+#include "bench/support/harness.h"
 
 #include <fcntl.h>
 #include <ftw.h>
