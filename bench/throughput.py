@@ -21,7 +21,6 @@ AOF = ["--appendonly", "yes"]
 CONTENDERS: dict[str, tuple[str, list[str], dict[str, str]]] = {
     "dewar": ("dewar", [], {}),
     "dewar-no-hot-tier": ("dewar", ["--dram-size", "0"], {}),
-    "dewar-no-pause": ("dewar", ["--pipeline-pause", "0"], {}),
     "dewar-flush": ("dewar", [], {"PMEM_IS_PMEM_FORCE": "1"}),
     "dewar-always": ("dewar", ["--pool-sync", "always"], {}),
     "valkey": ("valkey", [], {}),

@@ -117,8 +117,8 @@ struct Settings {
   std::uint64_t client_transaction_limit = kGiB;  // bytes queued between MULTI and EXEC
   // A client's requests wait while this much of its replies is unsent; 0 never holds them.
   std::uint64_t client_reply_backlog = 4 * kMiB;
-  std::uint32_t pipeline_pause = 200;  // microseconds
-  std::uint32_t busy_poll = 0;         // likewise
+  std::uint32_t pipeline_pause = 200;  // accepted, but has no effect
+  std::uint32_t busy_poll = 0;         // microseconds
   // client-output-buffer-limit, by class. The replica class is accepted and has no clients.
   OutputLimit output_limit_normal{kGiB, 0, 0};
   OutputLimit output_limit_replica{256 * kMiB, 64 * kMiB, 60};

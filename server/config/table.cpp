@@ -103,8 +103,7 @@ const Setting kClientSettings[] = {
     {"client-reply-backlog", AnyTime, size<&S::client_reply_backlog>(),
      "A client's requests wait while this much of its replies is unsent. 0 never holds them."},
     {"pipeline-pause", AnyTime, number<&S::pipeline_pause, 0, 1000>("microseconds"),
-     "The longest that a worker lets requests gather while many connections are pipelining, which "
-     "saves it and them CPU time. 0 never waits, not even for a client that is behind with its replies."},
+     "Has no effect. It is accepted so that existing configurations keep working."},
     {"busy-poll", AnyTime, number<&S::busy_poll, 0, 100'000>("microseconds"),
      "How long after a request a worker polls for the next before it sleeps. It spends CPU time to "
      "save a wake-up, which is most of a local round trip."},

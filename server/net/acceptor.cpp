@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
+#include <sys/socket.h>
 
 #include <cerrno>
 
@@ -46,39 +46,43 @@ std::string_view reason_to_refuse(const Settings& settings, const SocketAddress&
 
 Acceptor::Acceptor(Server& server, const Listeners& listeners,
                    std::span<const std::unique_ptr<Worker>> workers)
-    : server_(server), listeners_(listeners), workers_(workers), spare_(open_spare_descriptor()) {}
+    : server_(server),
+      listeners_(listeners),
+      workers_(workers),
+      settings_(server.settings()),
+      spare_(open_spare_descriptor()) {
+  for (const ListeningSocket& socket : listeners.sockets()) {
+    watched_.push_back({socket.fd.get(), POLLIN, 0});
+  }
+  watched_.push_back({server.stop_descriptor(), POLLIN, 0});
+}
 
 void Acceptor::run() {
-  constexpr int kAcceptsPerTurn = 256;
+  constexpr int kAcceptsPerPoll = 256;
   const std::vector<ListeningSocket>& sockets = listeners_.sockets();
-  std::vector<pollfd> watched;
-  watched.reserve(sockets.size() + 1);
-  for (const ListeningSocket& socket : sockets) watched.push_back({socket.fd.get(), POLLIN, 0});
-  watched.push_back({server_.stop_descriptor(), POLLIN, 0});
-
-  SettingsView settings(server_.settings());
   while (!server_.stopping()) {
-    if (::poll(watched.data(), watched.size(), -1) <= 0) continue;
+    if (::poll(watched_.data(), watched_.size(), -1) <= 0) continue;
     for (std::size_t i = 0; i < sockets.size(); ++i) {
-      if (watched[i].revents == 0) continue;
-      for (int taken = 0; taken < kAcceptsPerTurn && accept_one(sockets[i], settings);) ++taken;
+      if (watched_[i].revents == 0) continue;
+      for (int taken = 0; taken < kAcceptsPerPoll && accept_one(sockets[i]);) ++taken;
     }
   }
 }
 
-bool Acceptor::accept_one(const ListeningSocket& listener, SettingsView& settings) {
+bool Acceptor::accept_one(const ListeningSocket& listener) {
   SocketAddress peer;
   Descriptor socket(
       ::accept4(listener.fd.get(), peer.get(), &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket) {
-    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-      shed_one(listener);
+    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+      refuse_with_spare_descriptor(listener);
+    }
     return false;
   }
-  settings.refresh();
-  const std::string_view refusal = reason_to_refuse(*settings, peer, server_.hub().clients.size());
+  settings_.refresh();
+  const std::string_view refusal = reason_to_refuse(*settings_, peer, server_.hub().clients.size());
   try {
-    refusal.empty() ? admit(listener, std::move(socket), peer, *settings)
+    refusal.empty() ? assign_to_worker(listener, std::move(socket), peer)
                     : refuse(listener, socket, refusal);
   } catch (const std::bad_alloc&) {
     server_.hub().rejected_connections += 1;
@@ -87,7 +91,7 @@ bool Acceptor::accept_one(const ListeningSocket& listener, SettingsView& setting
 }
 
 // The listener stays readable until the connection is taken, so doing nothing would spin.
-void Acceptor::shed_one(const ListeningSocket& listener) {
+void Acceptor::refuse_with_spare_descriptor(const ListeningSocket& listener) {
   constexpr std::int64_t kWarningMillis = 10'000;
   spare_.reset();
   Descriptor socket(::accept4(listener.fd.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -107,17 +111,23 @@ void Acceptor::shed_one(const ListeningSocket& listener) {
 void Acceptor::refuse(const ListeningSocket& listener, const Descriptor& socket,
                       std::string_view error) {
   server_.hub().rejected_connections += 1;
-  if (listener.transport == Transport::Tls) return;  // to say why would take a handshake
-  proto::Buffer encoded;
-  proto::Writer(encoded).error(error);
-  ::send(socket.get(), encoded.data(), encoded.size(), MSG_NOSIGNAL);
-  // Closing over an unread request would reset the connection, and the error might go unseen.
+  if (listener.transport == Transport::Tls) return;  // Giving the reason would take a handshake.
+  // The reply is sent in pieces, so that refusing needs no memory.
+  const auto piece = [](std::string_view text) {
+    return iovec{const_cast<char*>(text.data()), text.size()};
+  };
+  std::array pieces{piece("-"), piece(error), piece("\r\n")};
+  msghdr reply{};
+  reply.msg_iov = pieces.data();
+  reply.msg_iovlen = pieces.size();
+  ::sendmsg(socket.get(), &reply, MSG_NOSIGNAL);
+  // Closing a socket with unread input resets the connection, and the client might miss the error.
   std::array<char, 4096> request;
   ::recv(socket.get(), request.data(), request.size(), 0);
 }
 
-void Acceptor::admit(const ListeningSocket& listener, Descriptor socket, const SocketAddress& peer,
-                     const Settings& settings) {
+void Acceptor::assign_to_worker(const ListeningSocket& listener, Descriptor socket,
+                                const SocketAddress& peer) {
   Client::Origin origin;
   origin.fd = socket.get();
   origin.unix_socket = listener.transport == Transport::Unix;
@@ -128,22 +138,21 @@ void Acceptor::admit(const ListeningSocket& listener, Descriptor socket, const S
     ::getsockname(origin.fd, local.get(), &local.size);
     origin.address = peer.text();
     origin.local_address = local.text();
-    tune_tcp_socket(origin.fd, static_cast<int>(settings.tcp_keepalive));
+    tune_tcp_socket(origin.fd, static_cast<int>(settings_->tcp_keepalive));
   }
   Hub& hub = server_.hub();
   Worker& worker = least_loaded();
-  const auto connection = std::make_shared<Connection>(hub.clients.next_id(), worker,
-                                                       std::move(origin), std::move(socket));
-  connection->authenticated = settings.requirepass.empty();
-  if (listener.transport == Transport::Tls) {
-    connection->tls = std::make_unique<TlsStream>(*listeners_.tls(), connection->socket.get());
-  }
-  hub.connections_received += 1;
+  const TlsContext* const tls = listener.transport == Transport::Tls ? listeners_.tls() : nullptr;
+  const auto connection = std::make_shared<Connection>(
+      hub.clients.next_id(), worker.mailroom(), std::move(origin), Socket(std::move(socket), tls));
+  connection->authenticated = settings_->requirepass.empty();
+  // This is the last step that can fail, so a registered client always reaches its worker.
   hub.clients.add(connection);
-  worker.adopt(connection);
+  hub.connections_received += 1;
+  worker.adopt(*connection);
 }
 
-// Ties go round in turn.
+// Workers with equal loads are chosen in rotation.
 Worker& Acceptor::least_loaded() {
   std::size_t best = next_worker_;
   for (std::size_t step = 1; step < workers_.size(); ++step) {

@@ -1,19 +1,22 @@
-// Takes new connections, turns away those that may not stay, and shares the rest among the workers.
+// Takes new connections, refuses those that may not stay, and shares the rest among the workers.
 #pragma once
+
+#include <poll.h>
 
 #include <memory>
 #include <span>
+#include <vector>
 
+#include "server/config/settings.h"
 #include "server/net/listeners.h"
 
 namespace dewar::server {
 
 class Server;
-class SettingsView;
 class Worker;
 struct SocketAddress;
 
-// The error that a new connection is turned away with, or nothing.
+// The error that a new connection is refused with. It is empty if the connection may stay.
 [[nodiscard]] std::string_view reason_to_refuse(const Settings& settings, const SocketAddress& peer,
                                                 std::size_t connected);
 
@@ -22,23 +25,26 @@ class Acceptor {
   Acceptor(Server& server, const Listeners& listeners,
            std::span<const std::unique_ptr<Worker>> workers);
 
-  // Until the server stops.
+  // Runs until the server stops. A connection for which there is no memory is closed.
   void run();
 
  private:
-  // False when the socket has no more to give for now.
-  bool accept_one(const ListeningSocket& listener, SettingsView& settings);
-  void shed_one(const ListeningSocket& listener);
+  // Returns false if no connection was waiting, or none can be accepted now.
+  bool accept_one(const ListeningSocket& listener);
+  void refuse_with_spare_descriptor(const ListeningSocket& listener);
   void refuse(const ListeningSocket& listener, const Descriptor& socket, std::string_view error);
-  void admit(const ListeningSocket& listener, Descriptor socket, const SocketAddress& peer,
-             const Settings& settings);
+  void assign_to_worker(const ListeningSocket& listener, Descriptor socket,
+                        const SocketAddress& peer);
   Worker& least_loaded();
 
   Server& server_;
   const Listeners& listeners_;
   std::span<const std::unique_ptr<Worker>> workers_;
   std::size_t next_worker_ = 0;
-  Descriptor spare_;  // given up for a moment to tell a client that there are no more
+  SettingsView settings_;
+  std::vector<pollfd> watched_;  // The listeners in order, then the server's stop descriptor.
+  // When the process is out of descriptors, closing this one makes room to tell a client so.
+  Descriptor spare_;
   std::int64_t next_warning_ = 0;
 };
 

@@ -1,82 +1,103 @@
-// A client's socket, and the bytes that are part-way in or out. An idle one holds no buffer.
+// A client's socket, and the bytes that are part-way in or out. An idle connection holds no buffer.
+//
+// Once the acceptor has handed a connection to a worker, only that worker's thread may use it.
+// Other threads see only its Client part.
 #pragma once
 
 #include <memory>
 
 #include "proto/parser.h"
 #include "server/core/client.h"
-#include "server/net/pacer.h"
-#include "server/net/tls.h"
-
-struct event;
+#include "server/net/byte_queue.h"
+#include "server/net/event_loop.h"
+#include "server/net/socket.h"
 
 namespace dewar::server {
 
-class Worker;
+class ConnectionTable;
+class ReplySender;
 
-// Bytes that are added at the back and taken from the front.
-class ByteQueue {
+// Why a connection has lost output. After a gap its client would match replies to the wrong
+// requests, so nothing more may be sent.
+enum class OutputLoss : std::uint8_t { None, OverLimit, OutOfMemory };
+
+class Connection final : public Client,
+                         public EventSource,
+                         public ListHook<ConnectionTable>,
+                         public ListHook<ReplySender> {
  public:
-  [[nodiscard]] std::string_view view() const { return bytes_.view().substr(head_); }
-  [[nodiscard]] std::size_t size() const { return bytes_.size() - head_; }
-  [[nodiscard]] bool empty() const { return bytes_.empty(); }
-  // For adding to. Its contents may start before view().
-  [[nodiscard]] proto::Buffer& back() { return bytes_; }
+  Connection(ClientId number, Mailroom& home, Origin from, Socket connected);
 
-  void consume(std::size_t count);
-  // Adds from[skip..] and empties `from`. A large buffer changes hands without a copy.
-  void take(proto::Buffer& from, std::size_t skip = 0);
+  // These three are for ConnectionTable. From open() until release(), the connection holds a
+  // reference to itself, even if open() throws.
+  void open(EventLoop& owner);
+  void close() noexcept;
+  void release() noexcept { self_.reset(); }
+  [[nodiscard]] bool opened() const { return self_ != nullptr; }
+  [[nodiscard]] bool closed() const { return !socket_.is_open(); }
+
+  [[nodiscard]] const Socket& socket() const { return socket_; }
+  [[nodiscard]] bool hung_up() const override;
+  // These return the number of bytes moved, and record an end or a failure of the socket.
+  [[nodiscard]] std::size_t read(std::span<char> into);
+  [[nodiscard]] std::size_t write(std::string_view bytes);
+  [[nodiscard]] bool input_ended() const { return input_ended_; }
+
+  // Input that has been read but not run, and how far the parser has checked it.
+  [[nodiscard]] ByteQueue& input() { return input_; }
+  [[nodiscard]] proto::Progress take_progress() { return std::exchange(progress_, {}); }
+  void save_progress(const proto::Progress& progress) { progress_ = progress; }
+
+  // While its requests run, its replies are in the worker's buffer and not in output().
+  void begin_executing() { executing_ = true; }
+  void end_executing(bool has_runnable_input) {
+    executing_ = false;
+    has_runnable_input_ = has_runnable_input;
+  }
+  [[nodiscard]] bool executing() const { return executing_; }
+  // Whether input() may hold whole requests, and not just the start of one.
+  [[nodiscard]] bool has_runnable_input() const { return has_runnable_input_; }
+
+  // Replies and messages that the socket has not taken yet.
+  [[nodiscard]] ByteQueue& output() { return output_; }
+  [[nodiscard]] const ByteQueue& output() const { return output_; }
+  // Whether output() acknowledges writes that are not durable yet.
+  [[nodiscard]] bool awaiting_sync() const { return awaiting_sync_; }
+  void set_awaiting_sync(bool awaiting) { awaiting_sync_ = awaiting; }
+  // How many milliseconds output() has been larger than `limit`, counting from the first call that
+  // found it so. The count restarts after reset_soft_limit_clock().
+  [[nodiscard]] std::int64_t millis_over_soft_limit(std::uint64_t limit);
+  void reset_soft_limit_clock() { over_soft_limit_since_ = 0; }
+
+  // After either of these no more requests run, and the next flush closes the connection. An
+  // aborted one still sends what the socket takes at once.
+  void abort() noexcept { closing = aborted_ = true; }
+  void lose_output(OutputLoss why) noexcept {
+    closing = true;
+    output_loss_ = why;
+  }
+  [[nodiscard]] bool aborted() const { return aborted_; }
+  [[nodiscard]] OutputLoss output_loss() const { return output_loss_; }
+
+  // When its blocking command times out, in steady_millis().
+  [[nodiscard]] std::int64_t block_deadline() const { return block_deadline_; }
+  void set_block_deadline(std::int64_t deadline) { block_deadline_ = deadline; }
 
  private:
-  proto::Buffer bytes_;
-  std::size_t head_ = 0;
-};
+  Socket socket_;
+  ByteQueue input_;
+  proto::Progress progress_;
+  ByteQueue output_;
 
-struct EventDeleter {
-  void operator()(event* owned) const;
-};
-using OwnedEvent = std::unique_ptr<event, EventDeleter>;
-
-struct Connection final : Client {
-  Connection(ClientId number, Worker& owner, Origin from, Descriptor connected);
-
-  [[nodiscard]] Transfer read(std::span<char> into);
-  [[nodiscard]] Transfer write(std::string_view bytes);
-  [[nodiscard]] bool hung_up() const override;
-  // If replies that were written still wait to be sent, the socket is from now on writable only
-  // once half of them have gone, and readable only with `enough_input` or at its end. False if none
-  // wait.
-  [[nodiscard]] bool begin_holding(int enough_input);
-  void end_holding();
-
-  Worker& worker;
-  Descriptor socket;  // none once it is closed
-  std::unique_ptr<TlsStream> tls;
-
-  ByteQueue input;
-  proto::Progress progress;
-  ByteQueue output;
-  Pacer::History pace;
-
-  short due = 0;  // the events that have put it in the worker's queue
-  bool started = false;
-  bool executing = false;
-  bool has_runnable_input = false;  // `input` was left for another reason than being unfinished
-  bool input_ended = false;
-  bool awaiting_writable = false;
-  bool holding = false;
-  bool listed_for_flush = false;
-  bool awaiting_sync = false;  // its output answers writes that are not durable yet
-  bool killed = false;         // close it without waiting to send
-  bool overflowed = false;     // it has lost mail, so nothing more may be sent
-  // These two are steady_millis().
-  std::int64_t wake_at = 0;
-  std::int64_t over_soft_limit_since = 0;
-
-  OwnedEvent on_readable;
-  OwnedEvent on_writable;
-  OwnedEvent on_caught_up;  // pending while `holding`
-  OwnedEvent on_timer;
+  bool executing_ = false;
+  bool has_runnable_input_ = false;
+  bool input_ended_ = false;
+  bool awaiting_sync_ = false;
+  bool aborted_ = false;
+  OutputLoss output_loss_ = OutputLoss::None;
+  std::int64_t block_deadline_ = 0;
+  std::int64_t over_soft_limit_since_ = 0;
+  std::shared_ptr<Client> self_;
 };
 
 }  // namespace dewar::server

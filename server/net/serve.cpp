@@ -25,25 +25,39 @@ void raise_descriptor_limit(const Settings& settings) {
   }
 }
 
-void maintain_store(Server& server) {
-  SettingsView settings(server.settings());
-  Effects effects(server.hub(), settings, nullptr, false);
-  storage::Session session(server.store(), &effects);
-  pollfd stop{server.stop_descriptor(), POLLIN, 0};
-  while (!server.stopping()) {
-    settings.refresh();
-    const std::chrono::milliseconds rest = session.maintain();
-    if (rest.count() > 0) ::poll(&stop, 1, static_cast<int>(rest.count()));
-  }
-}
-
-// Stops and joins its threads, however serve() ends.
-class Crew {
+// The store's background work. All that can fail is in the constructor, which runs before the
+// thread starts.
+class MaintenanceLoop {
  public:
-  explicit Crew(Server& server) : server_(server) {}
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew() {
+  explicit MaintenanceLoop(Server& server)
+      : server_(server),
+        settings_(server.settings()),
+        effects_(server.hub(), settings_, nullptr, false),
+        session_(server.store(), &effects_) {}
+
+  void run() {
+    pollfd stop{server_.stop_descriptor(), POLLIN, 0};
+    while (!server_.stopping()) {
+      settings_.refresh();
+      const std::chrono::milliseconds rest = session_.maintain();
+      if (rest.count() > 0) ::poll(&stop, 1, static_cast<int>(rest.count()));
+    }
+  }
+
+ private:
+  Server& server_;
+  SettingsView settings_;
+  Effects effects_;
+  storage::Session session_;
+};
+
+// Stops the server and joins its threads, however serve() ends.
+class ThreadGroup {
+ public:
+  explicit ThreadGroup(Server& server) : server_(server) {}
+  ThreadGroup(const ThreadGroup&) = delete;
+  ThreadGroup& operator=(const ThreadGroup&) = delete;
+  ~ThreadGroup() {
     server_.request_stop();
     for (const auto& desk : server_.hub().desks) desk->mailroom.bell.ring();
     for (std::thread& thread : threads_) thread.join();
@@ -67,13 +81,15 @@ bool serve(Server& server, const Listeners& listeners) {
   Hub& hub = server.hub();
   std::vector<std::unique_ptr<Worker>> workers(hub.desks.size());
   for (std::size_t i = 0; i < workers.size(); ++i) workers[i] = std::make_unique<Worker>(server, i);
+  MaintenanceLoop maintenance(server);
+  Acceptor acceptor(server, listeners, workers);
   {
-    Crew crew(server);
+    ThreadGroup threads(server);
     for (std::size_t i = 0; i < workers.size(); ++i) {
-      crew.start("worker-" + std::to_string(i), [&worker = *workers[i]] { worker.run(); });
+      threads.start("worker-" + std::to_string(i), [&worker = *workers[i]] { worker.run(); });
     }
-    crew.start("maintenance", [&server] { maintain_store(server); });
-    Acceptor(server, listeners, workers).run();
+    threads.start("maintenance", [&maintenance] { maintenance.run(); });
+    acceptor.run();
   }
   return !hub.sync_failed;
 }

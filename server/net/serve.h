@@ -13,8 +13,9 @@ class Server;
 
 // Starts the workers and the maintenance thread, and accepts connections on this thread until
 // Server::request_stop(). It raises the descriptor limit and ignores SIGPIPE. On return every
-// thread and Session is gone. False, with the cause logged, if the pool failed to sync: exit
-// non-zero and do not close the store. Throws std::runtime_error if it cannot start.
+// thread and Session is gone. It returns false, with the cause logged, if the pool failed to sync.
+// The caller must then exit with a failure, and not close the store. Throws std::runtime_error or
+// std::bad_alloc if it cannot start, and then no connection has been accepted.
 [[nodiscard]] bool serve(Server& server, const Listeners& listeners);
 
 }  // namespace dewar::server

@@ -22,6 +22,12 @@ std::string take_tls_error() {
   return reason != nullptr ? reason : "the connection was lost";
 }
 
+// OpenSSL keeps one error queue for each thread, and a call that gets past a failed allocation can
+// leave an entry in it. SSL_get_error() would then blame the next connection.
+void clear_stale_tls_errors() {
+  if (ERR_peek_error() != 0) ERR_clear_error();
+}
+
 void check_tls_setting(long result, std::string_view setting, std::string_view value) {
   if (result == 1) return;
   throw std::runtime_error(
@@ -107,8 +113,10 @@ TlsStream::TlsStream(const TlsContext& context, int fd)
 }
 
 Transfer TlsStream::read(std::span<char> into) {
-  // A record that is not full was the last of a write, so another read would most likely be wasted.
+  // A record that is not full is usually the last that the peer has written, so reading stops
+  // there.
   constexpr std::size_t kFullRecord = SSL3_RT_MAX_PLAIN_LENGTH;
+  clear_stale_tls_errors();
   Transfer done;
   for (std::size_t got = kFullRecord; got == kFullRecord && done.bytes < into.size();) {
     if (SSL_read_ex(ssl_.get(), &into[done.bytes], into.size() - done.bytes, &got) != 1) {
@@ -121,6 +129,7 @@ Transfer TlsStream::read(std::span<char> into) {
 }
 
 Transfer TlsStream::write(std::string_view bytes) {
+  clear_stale_tls_errors();
   Transfer done;
   for (std::size_t sent = 0; done.bytes < bytes.size(); done.bytes += sent) {
     if (SSL_write_ex(ssl_.get(), &bytes[done.bytes], bytes.size() - done.bytes, &sent) != 1) {
@@ -147,7 +156,7 @@ bool TlsStream::has_buffered_input() const { return SSL_pending(ssl_.get()) > 0;
 
 bool TlsStream::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 
-void TlsStream::say_goodbye() {
+void TlsStream::shut_down() noexcept {
   if (!failed_ && established()) SSL_shutdown(ssl_.get());
   ERR_clear_error();
 }

@@ -1,6 +1,7 @@
 // TLS through OpenSSL, on non-blocking sockets.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -12,6 +13,7 @@ namespace dewar::server {
 
 struct Settings;
 
+// How many bytes a read or a write moved, and why it moved no more.
 struct Transfer {
   enum class Stop : std::uint8_t {
     None,
@@ -42,10 +44,11 @@ class TlsStream {
   [[nodiscard]] Transfer read(std::span<char> into);
   // What it leaves unwritten must start the next write.
   [[nodiscard]] Transfer write(std::string_view bytes);
-  // Bytes have left the socket that read() has yet to return.
+  // Whether OpenSSL has taken bytes from the socket that read() has yet to return.
   [[nodiscard]] bool has_buffered_input() const;
   [[nodiscard]] bool established() const;
-  void say_goodbye();
+  // Sends close_notify, if the socket takes it at once.
+  void shut_down() noexcept;
 
  private:
   Transfer::Stop why_stopped();

@@ -1,0 +1,31 @@
+#include "server/net/byte_queue.h"
+
+#include "storage/no_fail.h"
+
+namespace dewar::server {
+
+void ByteQueue::take(proto::Buffer& from, std::size_t skip) {
+  if (empty() && skip < from.size() && from.size() - skip >= from.capacity() / 2) {
+    bytes_.swap(from);
+    head_ = skip;
+  } else {
+    bytes_.append(from.view().substr(skip));
+  }
+  from.clear();
+}
+
+void ByteQueue::consume(std::size_t count) noexcept {
+  head_ += count;
+  // The rest is moved only when it is no larger than what was consumed, so the cost is linear.
+  if (head_ < size()) return;
+  if (size() == 0) {
+    bytes_.release();
+  } else {
+    proto::Buffer smaller;
+    const bool copied = best_effort([&] { smaller.append(view()); });
+    copied ? bytes_.swap(smaller) : bytes_.drop_front(head_);
+  }
+  head_ = 0;
+}
+
+}  // namespace dewar::server

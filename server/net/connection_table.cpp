@@ -1,0 +1,38 @@
+#include "server/net/connection_table.h"
+
+namespace dewar::server {
+
+void ConnectionTable::open(Connection& connection) {
+  open_.push_back(connection);
+  connection.open(loop_);
+}
+
+void ConnectionTable::close(Connection& connection) noexcept {
+  if (connection.closed()) return;
+  dispatcher_.disconnect(connection);
+  if (connection.postponed) dispatcher_.desk().tally.postponed_clients -= 1;
+  connection.close();
+  closed_.push_back(connection);
+  --size_;
+}
+
+void ConnectionTable::drop(Connection& connection, OutputLoss why) noexcept {
+  if (connection.closed()) return;
+  const bool over_limit = why == OutputLoss::OverLimit;
+  if (over_limit) dispatcher_.desk().tally.output_buffer_disconnections += 1;
+  log::warning(
+      "Closing client {} at {}: {}", connection.id, connection.origin.address,
+      over_limit ? "it is over client-output-buffer-limit" : "there is no memory for its buffers");
+  close(connection);
+}
+
+void ConnectionTable::close_all() noexcept {
+  for_each([this](Connection& connection) { close(connection); });
+  free_closed();
+}
+
+void ConnectionTable::free_closed() noexcept {
+  while (Connection* const connection = closed_.pop_front()) connection->release();
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,55 @@
+// Gives a connection its turn: reads its input, runs the requests in it, and passes the replies on.
+//
+// The usual turn is one read into the runner's buffer, one batch, and one write from the runner's
+// other buffer. Only what is left over is copied to the connection. All connections share these
+// buffers, so a turn leaves nothing in them, however it ends.
+#pragma once
+
+#include "server/net/mail_delivery.h"
+#include "server/net/request_window.h"
+#include "server/net/timeouts.h"
+
+namespace dewar::server {
+
+class RequestRunner {
+ public:
+  RequestRunner(Dispatcher& dispatcher, MailDelivery& mail, Timeouts& timeouts, ReplySender& sender)
+      : dispatcher_(dispatcher),
+        tally_(dispatcher.desk().tally),
+        mail_(mail),
+        timeouts_(timeouts),
+        sender_(sender) {}
+
+  // Reads from the socket only if it is `readable`. Returns whether any request was run. If this
+  // throws, requests or replies have been lost, and the caller must close the connection.
+  bool run_turn(Connection& connection, bool readable);
+
+ private:
+  struct Executed {
+    std::size_t bytes = 0;
+    std::size_t requests = 0;
+    bool needs_input = false;  // The bytes that are left are only the start of a request.
+  };
+
+  [[nodiscard]] bool read_and_execute(Connection& connection, bool readable);
+  [[nodiscard]] std::size_t read(Connection& connection, std::span<char> into);
+  [[nodiscard]] Executed execute(Connection& connection, std::string_view input);
+  [[nodiscard]] std::size_t execute_window(Connection& connection, proto::Writer& reply);
+  [[nodiscard]] bool execute_one(Connection& connection, const Request& request,
+                                 proto::Writer& reply);
+  [[nodiscard]] proto::ParseLimits parse_limits(const Connection& connection) const;
+  void enforce_input_limit(Connection& connection);
+  void reject_input(Connection& connection, std::string_view error);
+
+  Dispatcher& dispatcher_;
+  Tally& tally_;
+  MailDelivery& mail_;
+  Timeouts& timeouts_;
+  ReplySender& sender_;
+
+  proto::Buffer input_;
+  proto::Buffer replies_;
+  RequestWindow window_;
+};
+
+}  // namespace dewar::server

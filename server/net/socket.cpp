@@ -1,0 +1,36 @@
+#include "server/net/socket.h"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+
+namespace dewar::server {
+
+Socket::Socket(Descriptor fd, const TlsContext* tls)
+    : fd_(std::move(fd)),
+      tls_(tls != nullptr ? std::make_unique<TlsStream>(*tls, fd_.get()) : nullptr) {}
+
+Transfer Socket::read(std::span<char> into) {
+  if (tls_) return tls_->read(into);
+  const ssize_t got = ::recv(fd_.get(), into.data(), into.size(), 0);
+  if (got > 0) return {static_cast<std::size_t>(got)};
+  if (got == 0) return {0, Transfer::Stop::Ended};
+  const bool retry = errno == EAGAIN || errno == EINTR;
+  return {0, retry ? Transfer::Stop::WantsRead : Transfer::Stop::Failed};
+}
+
+Transfer Socket::write(std::string_view bytes) {
+  if (tls_) return tls_->write(bytes);
+  const ssize_t sent = ::send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent >= 0) return {static_cast<std::size_t>(sent)};
+  const bool retry = errno == EAGAIN || errno == EINTR;
+  return {0, retry ? Transfer::Stop::WantsWrite : Transfer::Stop::Failed};
+}
+
+void Socket::close() noexcept {
+  if (tls_) tls_->shut_down();
+  tls_.reset();
+  fd_.reset();
+}
+
+}  // namespace dewar::server

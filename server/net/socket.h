@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "server/net/tls.h"
+#include "storage/descriptor.h"
+
+namespace dewar::server {
+
+// A connected, non-blocking socket, with or without TLS.
+class Socket {
+ public:
+  // `tls` is null for a plain socket.
+  Socket(Descriptor fd, const TlsContext* tls);
+
+  [[nodiscard]] Transfer read(std::span<char> into);
+  // What it leaves unwritten must start the next write.
+  [[nodiscard]] Transfer write(std::string_view bytes);
+  void close() noexcept;
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] bool is_open() const { return static_cast<bool>(fd_); }
+  [[nodiscard]] bool uses_tls() const { return tls_ != nullptr; }
+  [[nodiscard]] bool in_handshake() const { return tls_ && !tls_->established(); }
+  // Whether read() has bytes to return that the kernel no longer has, and so will not announce.
+  [[nodiscard]] bool has_buffered_input() const { return tls_ && tls_->has_buffered_input(); }
+
+ private:
+  Descriptor fd_;
+  std::unique_ptr<TlsStream> tls_;
+};
+
+}  // namespace dewar::server
