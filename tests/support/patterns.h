@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace dewar::test {
 
@@ -15,6 +16,12 @@ inline std::string pattern(std::size_t size, std::uint64_t seed) {
                                  std::min<std::size_t>(8, size - at));
   }
   return bytes;
+}
+
+inline std::string times_over(std::string_view text, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += text;
+  return all;
 }
 
 }  // namespace dewar::test

@@ -1,4 +1,4 @@
-// A client whose replies back up in the kernel is read less often. It must not be able to tell.
+// A client whose replies back up in the kernel is still served, and loses none of them.
 #include <sys/socket.h>
 
 #include "tests/support/catch.h"
@@ -11,7 +11,7 @@ namespace {
 struct SlowReader {
   static constexpr int kRequests = 40;
 
-  // One request a turn, from a connection that has pipelined, until its window has long been shut.
+  // Asks for pages one at a time without reading them, until its TCP window is full.
   SlowReader() {
     const int small = 16 << 10;
     REQUIRE(setsockopt(slow.fd(), SOL_SOCKET, SO_RCVBUF, &small, sizeof small) == 0);
