@@ -12,8 +12,8 @@ from harness import HOST, Server, cpus
 
 
 class Result(NamedTuple):
-    per_cpu_second: float
     per_second: float
+    per_cpu_second: float
     # Milliseconds.
     p50: float
     p99: float
@@ -22,7 +22,7 @@ class Result(NamedTuple):
 
 
 def median(results: Iterable[Result]) -> Result:
-    """Of each figure by itself."""
+    """Takes the median of each figure separately."""
     return Result(*map(statistics.median, zip(*results, strict=True)))
 
 
@@ -44,7 +44,7 @@ def run(program: str, server: Server, *flags: str, all_hits: bool = True) -> Res
         raise SystemExit(f"{server.kind} answered with errors or misses:\n{done.stderr[-500:]}")
     latency = totals["Percentile Latencies"]
     p50, p99, p999 = (latency[name] for name in ("p50.00", "p99.00", "p99.90"))
-    return Result(totals["Count"] / spent, totals["Ops/sec"], p50, p99, p999, totals["Max Latency"])
+    return Result(totals["Ops/sec"], totals["Count"] / spent, p50, p99, p999, totals["Max Latency"])
 
 
 def load(program: str, server: Server, keys: int, size: int) -> None:

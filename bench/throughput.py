@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Operations per server CPU-second under memtier_benchmark, for Dewar and the peers found.
+"""Operations a second under memtier_benchmark, for Dewar and the peers found.
 
 The server has one core and one worker, and memtier_benchmark another core, with 50 connections and
-keys that all exist. Servers take turns, and each figure is the median of the rounds.
+keys that all exist. Servers take turns, and each figure is the median of the rounds. The load
+generator is often the limit, so operations per second of the server's CPU time are given as well.
 """
 
 import argparse
@@ -32,14 +33,12 @@ CONTENDERS: dict[str, tuple[str, list[str], dict[str, str]]] = {
     "memcached": ("memcached", [], {}),
 }
 DEFAULT = "dewar,valkey,redis,valkey-aof,redis-aof,kvrocks,memcached"
-COLUMNS = ["ops/CPU-s", "ops/s", "p50 ms", "p99 ms", "p99.9 ms"]
-
 
 Results = dict[Workload, dict[str, Result]]
 
 
 def measure(args: argparse.Namespace, names: list[str], workloads: list[Workload]) -> Results:
-    """For workloads that share their data. A server is stopped while it is not its turn."""
+    """The workloads must share their data. Each server is stopped while another is measured."""
     rounds: dict[tuple[Workload, str], list[Result]] = {}
     with ExitStack() as stack:
         servers = {}
@@ -57,7 +56,7 @@ def measure(args: argparse.Namespace, names: list[str], workloads: list[Workload
                     result = memtier.run(args.memtier, server, *flags)
                     os.kill(server.process.pid, signal.SIGSTOP)
                     rounds.setdefault((work, name), []).append(result)
-                    print(f"{work.title}: {name} {result.per_cpu_second:,.0f}", file=sys.stderr)
+                    print(f"{work.title}: {name} {result.per_second:,.0f}", file=sys.stderr)
     return {
         work: {name: memtier.median(rounds[work, name]) for name in names} for work in workloads
     }
@@ -65,21 +64,24 @@ def measure(args: argparse.Namespace, names: list[str], workloads: list[Workload
 
 def report(work: Workload, results: dict[str, Result]) -> None:
     first, ours = next(iter(results.items()))
+    rates = ["ops/s", f"{first} is", "ops/CPU-s", f"{first} is"]
     rows = [
-        [name, f"{row.per_cpu_second:,.0f}", f"{row.per_second:,.0f}", row.p50, row.p99, row.p999]
-        + [f"{ours.per_cpu_second / row.per_cpu_second:.2f}x"]
+        [name, f"{row.per_second:,.0f}", f"{ours.per_second / row.per_second:.2f}x"]
+        + [f"{row.per_cpu_second:,.0f}", f"{ours.per_cpu_second / row.per_cpu_second:.2f}x"]
+        + [str(row.p50), str(row.p99), str(row.p999)]
         for name, row in results.items()
     ]
-    print_table([work.title, *COLUMNS, f"{first} is"], rows)
+    print_table([work.title, *rates, "p50 ms", "p99 ms", "p99.9 ms"], rows)
 
 
 def chart(results: Results) -> None:
+    """The bars show operations a second by the wall clock."""
     for work, rows in results.items():
-        print(f"\n{work.title}")
-        most = max(row.per_cpu_second for row in rows.values())
+        print(f"\n{work.title:<71} {'ops/s':>11} {'ops/CPU-s':>11}")
+        most = max(row.per_second for row in rows.values())
         for name, row in rows.items():
-            bar = "█" * round(50 * row.per_cpu_second / most)
-            print(f"  {name:<18} {bar:<50} {row.per_cpu_second:>11,.0f}")
+            bar = "█" * round(50 * row.per_second / most)
+            print(f"  {name:<18} {bar:<50} {row.per_second:>11,.0f} {row.per_cpu_second:>11,.0f}")
 
 
 def main() -> None:
