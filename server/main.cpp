@@ -1,14 +1,15 @@
 #include <cstdio>
 #include <exception>
 
+#include "server/startup/allocator_options.h"
 #include "server/startup/command_line.h"
 #include "server/startup/run.h"
-#include "storage/dram.h"
 
 int main(int argc, char** argv) {
-  dewar::storage::dram::restart_to_configure(argv);
   using namespace dewar::server;
   try {
+    if (action_of({argv + 1, argv + argc}) == Invocation::Action::Serve)
+      apply_allocator_options(argv);
     const Invocation invocation = parse_command_line({argv + 1, argv + argc});
     hide_secrets({argv + 1, argv + argc});
     switch (invocation.action) {

@@ -9,6 +9,7 @@
 #include "storage/lanes.h"
 #include "storage/pool.h"
 #include "storage/survey.h"
+#include "storage/types/object.h"
 
 namespace dewar::storage {
 namespace {
@@ -71,8 +72,8 @@ class Checker {
         ++report_.records;
         if (being_changed_.contains(at)) return;
         const auto extents = extents_.find(slot);
-        if (!is_sound(pool_.base, pool_.map, hasher, slot,
-                      extents != extents_.end() ? &extents->second : nullptr)) {
+        const Extents* own = extents != extents_.end() ? &extents->second : nullptr;
+        if (!is_sound(pool_.base, pool_.map, hasher, slot, own) || !replays(slot, own)) {
           found(fmt::format("the record at offset {} in database {} is bad",
                             raw(pool_.map.offset(slot)), pool_.survey.db_of[id]));
         }
@@ -85,6 +86,17 @@ class Checker {
  private:
   void found(const std::string& finding) {
     if (++report_.damaged <= kFindingsKept) report_.findings.push_back(finding);
+  }
+
+  // For a record whose checksums are right.
+  [[nodiscard]] bool replays(SlotRef head, const Extents* extents) const {
+    const Record record(pool_.base + raw(pool_.map.offset(head)));
+    if (!record.logged()) return true;
+    const Word length = load_word(record.bytes() + kLengthOffset) & low_bits(55);
+    std::string changes;
+    return Body(pool_.map, head, record.body_offset(), extents)
+               .read_frames(pool_.base, length, record.header().checksum, &changes) &&
+           replay_object(record.header().type, changes) != nullptr;
   }
 
   void check_header() {

@@ -1,5 +1,7 @@
 #include "storage/allocator.h"
 
+#include "storage/no_fail.h"
+
 namespace dewar::storage {
 namespace {
 
@@ -51,6 +53,7 @@ void Allocator::open_heap(Heap& heap, KeyspaceId keyspace) {
   heap.keyspace = keyspace;
   heap.bins.resize(map_.class_count());
   const std::lock_guard guard(lock_);
+  reserve_more(heaps_);
   heap.number =
       static_cast<std::uint32_t>(std::find(heaps_.begin(), heaps_.end(), nullptr) - heaps_.begin());
   if (heap.number == heaps_.size()) heaps_.emplace_back();
@@ -70,21 +73,17 @@ void Allocator::close_heap(Heap& heap, Persister& out) {
       const bool run = map_.class_of(id) == kRunClass;
       taken_bytes_ -=
           run ? capacity : capacity * (map_.size_class(map_.class_of(id)).slots - chunk.free_slots);
-      unlist(id);
-      chunk = {};
-      emptied.push_back(id);
+      retire(id, emptied);
     }
     heaps_[heap.number] = nullptr;
   }
   release(emptied, out);
 }
 
-inline SlotCache::Shelf& Allocator::shelf_for(SlotCache& cache, const Heap& heap,
-                                              ClassId size_class) const {
-  if (heap.first_shelf >= cache.shelves_.size()) [[unlikely]] {
+void Allocator::prepare_shelf(SlotCache& cache, const Heap& heap, ClassId size_class) const {
+  if (heap.first_shelf >= cache.shelves_.size())
     cache.shelves_.resize(heap.first_shelf + map_.class_count());
-  }
-  return cache.shelves_[heap.first_shelf + size_class];
+  cache.shelves_[heap.first_shelf + size_class].reserve(2 * shelf_slots_[size_class] + 1);
 }
 
 SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class,
@@ -93,7 +92,8 @@ SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId si
   const std::uint32_t slot_bytes = map_.size_class(size_class).slot_bytes;
   do {
     const std::lock_guard guard(cache.lock_);
-    SlotCache::Shelf& shelf = shelf_for(cache, heap, size_class);
+    if (!has_shelf(cache, heap, size_class)) prepare_shelf(cache, heap, size_class);
+    SlotCache::Shelf& shelf = cache.shelves_[heap.first_shelf + size_class];
     if (shelf.empty() && refill(shelf, heap, size_class)) cache.bytes_ += shelf.size() * slot_bytes;
     if (!shelf.empty()) {
       const SlotRef slot = shelf.back();
@@ -123,6 +123,8 @@ SlotRef Allocator::take_spare(Heap& heap, ClassId size_class) {
 // What was value bytes is about to be commit words: they are zero before the table says so.
 bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve) {
   if (room(reserve) == 0) return false;
+  const SizeClass& shape = map_.size_class(size_class);
+  std::vector<std::uint64_t> bits = all_free(shape.slots);
   ChunkId id = 0;
   {
     const std::lock_guard guard(lock_);
@@ -130,7 +132,6 @@ bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserv
     if (id == 0 || room(reserve) == 0) return false;
     claim(id, 1);
   }
-  const SizeClass& shape = map_.size_class(size_class);
   pool_.medium().read_ahead(geometry_.chunk(id), geometry_.chunk_bytes());
   out.zero(geometry_.chunk(id), shape.first_slot);
   out.barrier(Barrier::ChunkZero);
@@ -139,7 +140,6 @@ bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserv
             ChunkFormat{ChunkFormat::Kind::Slots, shape.slot_bytes, heap.keyspace}.encode(entry));
   out.barrier(Barrier::ChunkPublish);
 
-  std::vector<std::uint64_t> bits = all_free(shape.slots);
   const std::lock_guard guard(lock_);
   map_.set_class(id, size_class);
   install(id, heap, std::move(bits));
@@ -159,7 +159,7 @@ SlotRef Allocator::take_run(Heap& heap, ChunkId chunks, Reserve reserve) {
   return geometry_.slot(id, 0);
 }
 
-void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap) {
+void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap) noexcept {
   const ChunkId id = geometry_.chunk_of(slot);
   const ClassId size_class = map_.class_of(id);
   if (size_class == kRunClass) {
@@ -171,19 +171,25 @@ void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap*
     return;
   }
   Emptied emptied;
+  bool shelved = false;
   if (reuse_at_once_) {
+    const Heap& owner = heap != nullptr ? *heap : *chunks_[id].heap;
     const std::lock_guard guard(cache.lock_);
-    SlotCache::Shelf& shelf =
-        shelf_for(cache, heap != nullptr ? *heap : *chunks_[id].heap, size_class);
-    shelf.push_back(slot);
-    cache.bytes_ += map_.size_class(size_class).slot_bytes;
-    if (shelf.size() > 2 * std::size_t{shelf_slots_[size_class]})
-      unshelve(cache, shelf, shelf_slots_[size_class], emptied);
-  } else {
+    shelved = has_shelf(cache, owner, size_class) ||
+              best_effort([&] { prepare_shelf(cache, owner, size_class); });
+    if (shelved) {
+      SlotCache::Shelf& shelf = cache.shelves_[owner.first_shelf + size_class];
+      shelf.push_back(slot);
+      cache.bytes_ += map_.size_class(size_class).slot_bytes;
+      if (shelf.size() > 2 * std::size_t{shelf_slots_[size_class]})
+        unshelve(cache, shelf, shelf_slots_[size_class], emptied);
+    }
+  }
+  if (!shelved) {
     const std::lock_guard guard(lock_);
     push(slot, emptied);
   }
-  if (!emptied.empty()) release(emptied, out);
+  if (emptied.first != 0) release(emptied, out);
 }
 
 // The oldest go, so that no slot sits on a shelf for ever and keeps its chunk from emptying.
@@ -217,15 +223,15 @@ bool Allocator::drain(Persister& out) {
 }
 
 // The table calls a chunk free before anything else is written in it.
-void Allocator::release(std::span<const ChunkId> chunks, Persister& out) {
-  if (chunks.empty()) return;
-  for (const ChunkId id : chunks) {
+void Allocator::release(Emptied emptied, Persister& out) {
+  if (emptied.first == 0) return;
+  for (ChunkId id = emptied.first; id != 0; id = chunks_[id].next) {
     out.store(geometry_.format_word(id), 0);
     if (map_.class_of(id) == kRunClass) out.store(geometry_.run_word(id), 0);
   }
   out.barrier(Barrier::ChunkFree);
   const std::lock_guard guard(lock_);
-  for (const ChunkId id : chunks) {
+  for (ChunkId id = emptied.first; id != 0; id = std::exchange(chunks_[id].next, 0)) {
     unclaim(id, map_.class_of(id) == kRunClass ? map_.run_chunks(id) : 1);
     map_.set_class(id, kNoClass);
   }
@@ -262,7 +268,7 @@ bool Allocator::unpin(ChunkId chunk, Persister& out) {
     retire_if_empty(chunk, emptied);
   }
   release(emptied, out);
-  return !emptied.empty();
+  return emptied.first != 0;
 }
 
 ChunkId Allocator::pin_to_evacuate(std::span<const ChunkId> except) {
@@ -376,9 +382,13 @@ void Allocator::install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_
 void Allocator::retire_if_empty(ChunkId id, Emptied& emptied) {
   if (chunks_[id].pins > 0 || chunks_[id].free_slots < map_.size_class(map_.class_of(id)).slots)
     return;
+  retire(id, emptied);
+}
+
+void Allocator::retire(ChunkId id, Emptied& emptied) {
   unlist(id);
   chunks_[id] = {};
-  emptied.push_back(id);
+  chunks_[id].next = std::exchange(emptied.first, id);
 }
 
 void Allocator::list(ChunkId id) {

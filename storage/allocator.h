@@ -3,6 +3,8 @@
 // A slot is in one of three places: in use, on a session's shelf, or in its chunk's free bitmap.
 // It is given back only once its zeroed word is durable. Sessions take from and give to their own
 // shelves, and come to the shared lock only to trade a shelf's worth.
+//
+// Taking may throw std::bad_alloc, and then has taken nothing. Giving back never throws.
 #pragma once
 
 #include <mutex>
@@ -61,7 +63,7 @@ class Allocator {
   // As much of `chunks` as lies in one run. The caller writes the run's table entry.
   SlotRef take_run(Heap& heap, ChunkId chunks, Reserve reserve);
   // Naming the slot's heap saves a cache miss.
-  void give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap = nullptr);
+  void give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap = nullptr) noexcept;
   // Empties every session's shelves. False if they were empty.
   bool drain(Persister& out);
 
@@ -109,20 +111,29 @@ class Allocator {
     bool listed = false;
     bool evacuating = false;
   };
-  using Emptied = std::vector<ChunkId>;
+  // Chunks that have become empty and wait for release(), linked through Chunk::next.
+  struct Emptied {
+    ChunkId first = 0;
+  };
 
   bool refill(SlotCache::Shelf& shelf, Heap& heap, ClassId size_class);
   bool add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
   void unshelve(SlotCache& cache, SlotCache::Shelf& shelf, std::size_t keep, Emptied& emptied);
   bool drain(SlotCache& cache, Emptied& emptied);
-  void release(std::span<const ChunkId> chunks, Persister& out);
-  inline SlotCache::Shelf& shelf_for(SlotCache& cache, const Heap& heap, ClassId size_class) const;
+  void release(Emptied emptied, Persister& out);
+  void prepare_shelf(SlotCache& cache, const Heap& heap, ClassId size_class) const;
+  // Whether prepare_shelf() has given the shelf all the room that it will ever need.
+  static bool has_shelf(const SlotCache& cache, const Heap& heap, ClassId size_class) {
+    return heap.first_shelf < cache.shelves_.size() &&
+           cache.shelves_[heap.first_shelf + size_class].capacity() != 0;
+  }
 
   // These need lock_.
   [[nodiscard]] bool scattered(const Heap& heap, ClassId size_class) const;
   SlotRef pop(Heap& heap, ClassId size_class);
   void push(SlotRef slot, Emptied& emptied);
   void install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits);
+  void retire(ChunkId id, Emptied& emptied);
   void retire_if_empty(ChunkId id, Emptied& emptied);
   void list(ChunkId id);
   void list_first(ChunkId id);

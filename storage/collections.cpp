@@ -23,9 +23,7 @@ bool Collections::read_changes(const Item& item, std::string& changes) {
   const Body body(engine.map, head, record.body_offset(), at.shard.extents_of(head));
   body.read_ahead(txn_.engine.pool.medium(), 0, length);
   if (body.read_frames(engine.base, length, record.header().checksum, &changes)) return true;
-  // The next use will verify it, and drop it.
-  txn_.worker.entry_for(at.shard, at.tag, head)->set(Entry::kUnverified);
-  txn_.fail(Status::Damaged);
+  txn_.fail_as_damaged(at, item.key_.hash, head);
   return false;
 }
 
@@ -36,11 +34,12 @@ Live& Collections::live_for(const Item& item) {
   Live* live = shard.live_at(SlotRef{item.slot_});
   if (live == nullptr) {
     const std::int64_t before = dram::thread_balance();
-    std::unique_ptr<Object> object = make_object(item.type);
     std::string changes;
-    const bool read = read_changes(item, changes);
-    if (ChangeReader reader(changes); !read || !object->replay(reader) || object->empty()) {
-      txn_.fail(Status::Damaged);
+    std::unique_ptr<Object> object =
+        read_changes(item, changes) ? replay_object(item.type, changes) : nullptr;
+    if (!object) {
+      txn_.fail_as_damaged(txn_.place(item.db_, item.key_.hash), item.key_.hash,
+                           SlotRef{item.slot_});
       return stand_ins_.emplace_back(Live{make_object(item.type)});
     }
     const std::int64_t bytes = dram::thread_balance() - before;
@@ -57,9 +56,10 @@ const Object& Collections::load(const Item& item) { return *live_for(item).objec
 Collections::Edit& Collections::add_edit(Db db, const Key& key) {
   in_use_ = true;
   if (open_edits_ == edits_.size()) edits_.emplace_back();
-  Edit& edit = edits_[open_edits_++];
-  edit.db = db;
+  Edit& edit = edits_[open_edits_];
   edit.name = key.name;
+  ++open_edits_;
+  edit.db = db;
   edit.hash = key.hash;
   edit.head = SlotRef::None;
   edit.balance = dram::thread_balance();
@@ -71,11 +71,11 @@ Object& Collections::open(const Item& item) {
   for (std::size_t i = 0; i < open_edits_; ++i) {
     if (edits_[i].object == &object) return object;
   }
+  txn_.before_logging(txn_.place(item.db_, item.key_.hash), SlotRef{item.slot_});
   Edit& edit = add_edit(item.db_, item.key_);
   edit.head = SlotRef{item.slot_};
   edit.object = &object;
   object.set_log(&edit.log);
-  txn_.before_logging(txn_.place(item.db_, item.key_.hash), edit.head);
   return object;
 }
 
@@ -104,6 +104,11 @@ void Collections::settle_key(Db db, const Key& key) {
 void Collections::store(Edit& edit) {
   if (edit.object == nullptr) return;
   edit.object->set_log(nullptr);
+  const ScopeExit close([&] {
+    txn_.worker.discard(Live{std::move(edit.fresh)});
+    edit.object = nullptr;
+    edit.log.clear();
+  });
   if (txn_.ok()) {
     const Key key{edit.name, edit.hash};
     const Place at = txn_.place(edit.db, edit.hash);
@@ -117,20 +122,16 @@ void Collections::store(Edit& edit) {
       store_changes(edit, key, at);
     }
   }
-  txn_.worker.discard(Live{std::move(edit.fresh)});
-  edit.object = nullptr;
-  edit.log.clear();
 }
 
 Status Collections::write_snapshot(Db db, const Key& key, const Object& object, Millis expiry,
                                    Draft& draft) {
   if (const Status fit = txn_.could_fit(object.snapshot_bytes() / 2); fit != Status::Ok) return fit;
+  const ScopeExit clear([this] { snapshot_.clear(); });
   object.snapshot(snapshot_);
   const std::uint64_t size = snapshot_.bytes().size();
-  const Status status = txn_.write_logged(db, key, object.type(), snapshot_.bytes(),
-                                          size < kMovedBytes ? size / 4 + 16 : 0, expiry, draft);
-  snapshot_.clear();
-  return status;
+  return txn_.write_logged(db, key, object.type(), snapshot_.bytes(),
+                           size < kMovedBytes ? size / 4 + 16 : 0, expiry, draft);
 }
 
 void Collections::store_fresh(Edit& edit, const Key& key) {
@@ -192,6 +193,7 @@ void Collections::store_changes(Edit& edit, const Key& key, const Place& at) {
       status = txn_.extend(at, edit.head, end - capacity);
     if (status != Status::Ok) return txn_.fail(status);
   }
+  commit.reserve(1);
   body().write_frame(txn_.worker.out, length, record.header().checksum, edit.log.bytes());
   commit.count_step();
   commit.set_in_place(length_word, seal_marked(end, kLengthSalt));

@@ -30,21 +30,27 @@ std::unique_ptr<Keyspace> Commit::unretire_keyspace() {
   return keyspace;
 }
 
-Word Commit::load_pending(Offset at) {
-  if (changes_.size() <= kLinearLookups) {
-    for (auto change = changes_.rbegin(); change != changes_.rend(); ++change) {
-      if (change->at == at) return change->word;
-    }
-  } else {
-    for (; indexed_ < changes_.size(); ++indexed_)
-      latest_[changes_[indexed_].at] = changes_[indexed_].word;
+Word Commit::load_pending(Offset at) noexcept {
+  if (changes_.size() > kLinearLookups) {
+    best_effort([this] {
+      for (; indexed_ < changes_.size(); ++indexed_)
+        latest_[changes_[indexed_].at] = changes_[indexed_].word;
+    });
+  }
+  for (std::size_t i = changes_.size(); i-- > indexed_;) {
+    if (changes_[i].at == at) return changes_[i].word;
+  }
+  if (indexed_ != 0) {
     if (const auto found = latest_.find(at); found != latest_.end()) return found->second;
   }
   return load_word(base_ + raw(at));
 }
 
 bool Commit::borrow_overflow() {
+  lane_words_.clear();
+  reserve_more(lane_words_, 2 * changes_.size());
   while (overflow_.size() < engine_.lanes.overflow_chunks(changes_.size(), zeros_)) {
+    reserve_more(overflow_);
     const ChunkId chunk = engine_.allocator.borrow();
     if (chunk == 0) return false;
     overflow_.push_back(chunk);
@@ -52,23 +58,26 @@ bool Commit::borrow_overflow() {
   return true;
 }
 
-void Commit::recycle(const Mark& end) {
+void Commit::recycle(const Mark& end) noexcept {
   if (end.deadlines != 0) fence_.fetch_add(1);
   for (const auto& [head, deadline] : std::span(deadlines_).first(end.deadlines)) {
     engine_.deadlines.note(engine_.geometry.chunk_of(head), deadline);
   }
 
   const auto retired = std::span(retired_).first(end.retired);
-  for (const Retired& record : retired) {
-    const Extents* extents =
-        record.shard != nullptr ? record.shard->extents_of(record.slot) : nullptr;
-    if (extents == nullptr) continue;
-    for (const Extent& extent : *extents) extents_.push_back(extent.slot);
-    record.shard->spread->erase(record.slot);
-  }
-  if (!extents_.empty()) {
-    release(extents_);
-    drop_front(extents_, extents_.size());
+  const auto extents_of = [](const Retired& record) {
+    return record.shard != nullptr ? record.shard->extents_of(record.slot) : nullptr;
+  };
+  if (std::any_of(retired.begin(), retired.end(), extents_of)) {
+    release([&](Visitor<void(SlotRef)> visit) {
+      for (const Retired& record : retired) {
+        if (const Extents* extents = extents_of(record))
+          for (const Extent& extent : *extents) visit(extent.slot);
+      }
+    });
+    for (const Retired& record : retired) {
+      if (extents_of(record) != nullptr) record.shard->spread->erase(record.slot);
+    }
   }
   for (const Retired& record : retired) engine_.allocator.give(cache_, out_, record.slot);
   for (auto& keyspace : std::span(keyspaces_).first(end.keyspaces))
@@ -77,8 +86,11 @@ void Commit::recycle(const Mark& end) {
 }
 
 void Commit::abandon(const Mark& from, std::span<const SlotRef> heads,
-                     std::span<const SlotRef> extents) {
-  if (!extents.empty()) release(extents);
+                     std::span<const SlotRef> extents) noexcept {
+  if (!extents.empty())
+    release([&](Visitor<void(SlotRef)> visit) {
+      std::for_each(extents.begin(), extents.end(), visit);
+    });
   for (const SlotRef head : heads) engine_.allocator.give(cache_, out_, head);
   changes_.resize(from.changes);
   zeros_ = from.zeros;

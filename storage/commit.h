@@ -2,12 +2,16 @@
 //
 // Records are written to free slots at once, since nothing leads to them. Only words wait. Until
 // they are stored, load() is the one way to read a word that may be among them.
+//
+// Only reserve() and reserve_lane() can throw. They set aside the memory that the rest needs.
 #pragma once
 
 #include <unordered_map>
 
 #include "storage/keyspace.h"
 #include "storage/lanes.h"
+#include "storage/no_fail.h"
+#include "storage/types/visitor.h"
 
 namespace dewar::storage {
 
@@ -31,6 +35,14 @@ class Commit {
   [[nodiscard]] Mark mark() const {
     return {changes_.size(), zeros_, steps_, retired_.size(), deadlines_.size(), keyspaces_.size()};
   }
+
+  // Makes room for that many word changes. One of them may retire a slot, and one set a deadline.
+  void reserve(std::size_t changes) {
+    reserve_more(changes_, changes);
+    reserve_more(retired_);
+    reserve_more(deadlines_);
+  }
+  void reserve_keyspace() { reserve_more(keyspaces_); }
 
   // One step is a new word, perhaps with the old word of the same key: a crash may keep either.
   // Two or more steps must land together, and take a lane. What may land on its own, such as an
@@ -56,19 +68,20 @@ class Commit {
   [[nodiscard]] Word load(Offset at) {
     return in_place_ ? load_pending(at) : load_word(base_ + raw(at));
   }
-  [[nodiscard]] Word load_pending(Offset at);
+  [[nodiscard]] Word load_pending(Offset at) noexcept;
 
   // Sets aside what a lane for all that is pending would need. False if there is no room.
   [[nodiscard]] bool reserve_lane() { return steps_ < 2 || borrow_overflow(); }
   // Makes the work up to `end` durable. Its slots can still be read until recycle().
-  void persist(const Mark& end);
-  void recycle(const Mark& end);
+  void persist(const Mark& end) noexcept;
+  void recycle(const Mark& end) noexcept;
   // A whole write of one slot, with nothing else pending. `old` is the slot that it replaces, if
   // any, which has no extents.
   void persist_one(const Heap& heap, SlotRef head, Offset at, Word word, Millis deadline,
                    SlotRef old);
   // Drops the work after `from`. `heads` and `extents` were written for it.
-  void abandon(const Mark& from, std::span<const SlotRef> heads, std::span<const SlotRef> extents);
+  void abandon(const Mark& from, std::span<const SlotRef> heads,
+               std::span<const SlotRef> extents) noexcept;
 
   [[nodiscard]] std::uint64_t retired_bytes() const;
 
@@ -80,7 +93,8 @@ class Commit {
 
   [[gnu::always_inline]] inline void persist_directly(std::span<const WordChange> changes);
   void persist_through_lane(std::span<const WordChange> changes);
-  void release(std::span<const SlotRef> extents);
+  // Calls for_each(visit), twice, to have it name the extents.
+  void release(Visitor<void(Visitor<void(SlotRef)>)> for_each);
   bool borrow_overflow();
   void forget(const Mark& end);
   void reset_lookups();
@@ -103,7 +117,6 @@ class Commit {
   std::size_t indexed_ = 0;
   std::vector<ChunkId> overflow_;
   std::vector<Word> lane_words_;
-  std::vector<SlotRef> extents_;
   std::atomic<unsigned> fence_{0};
 };
 

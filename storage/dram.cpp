@@ -6,10 +6,6 @@
 
 #ifdef DEWAR_HAVE_MEMKIND
 #include <memkind.h>
-#include <unistd.h>
-#include <array>
-#include <climits>
-#include <cstdlib>
 #else
 #include <malloc.h>
 #include <cstdlib>
@@ -39,6 +35,8 @@ void raw_release(void* block) { std::free(block); }
 #endif
 
 }  // namespace
+
+void attach_thread() noexcept { raw_release(raw_allocate(1)); }
 
 void* allocate(std::size_t bytes) {
   void* block = raw_allocate(std::max<std::size_t>(bytes, 1));
@@ -70,15 +68,6 @@ std::size_t fragmented_bytes() noexcept {
 
 void trim() noexcept {}
 
-void restart_to_configure(char** argv) noexcept {
-  constexpr const char* kVariable = "JEMK_MALLOC_CONF";
-  std::array<char, PATH_MAX> program{};
-  if (std::getenv(kVariable) != nullptr ||
-      readlink("/proc/self/exe", program.data(), program.size() - 1) <= 0)
-    return;
-  if (setenv(kVariable, "dirty_decay_ms:0", 0) == 0) execv(program.data(), argv);
-}
-
 std::string_view allocator_name() noexcept { return "memkind"; }
 
 void* allocate_pages(Kind kind, std::size_t bytes) noexcept {
@@ -95,8 +84,6 @@ void release_pages(void* block) noexcept { memkind_free(nullptr, block); }
 std::size_t fragmented_bytes() noexcept { return 0; }
 
 void trim() noexcept { malloc_trim(0); }
-
-void restart_to_configure(char** /*argv*/) noexcept {}
 
 std::string_view allocator_name() noexcept { return "libc"; }
 

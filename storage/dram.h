@@ -8,6 +8,10 @@
 
 namespace dewar::storage::dram {
 
+// Every thread that will use storage calls this as it starts. memkind sets up a thread's state at
+// its first call of any kind, even a free, and crashes if there is no memory for that.
+void attach_thread() noexcept;
+
 // Throws std::bad_alloc. Zero bytes is allowed.
 void* allocate(std::size_t bytes);
 void release(void* block) noexcept;
@@ -21,11 +25,6 @@ std::size_t fragmented_bytes() noexcept;
 
 // Hands freed memory back to the system.
 void trim() noexcept;
-
-// memkind keeps freed pages for ten seconds, which under churn is half of dram-size again. Only its
-// environment can change that, and it reads it before main(). So unless the variable is set
-// already, this sets it and executes the program anew. Call it first of all.
-void restart_to_configure(char** argv) noexcept;
 
 std::string_view allocator_name() noexcept;
 

@@ -57,7 +57,7 @@ void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
                    [](const Shard& shard) { return shard.live != nullptr; }))
     return;
   for (Shard& shard : shards) shard.index.clear(arena);
-  hot.bury(std::move(keyspace));
+  best_effort([&] { hot.bury(std::move(keyspace)); });
 }
 
 void Engine::count_keys(std::int64_t change) {
@@ -142,7 +142,8 @@ void Engine::log(Severity severity, std::string_view message) const {
 void Engine::report_damage(std::string_view what) {
   const std::uint64_t count = damaged_.fetch_add(1) + 1;
   if (count <= kDamageLogged || std::has_single_bit(count)) {
-    log(Severity::Warning, fmt::format("pool damage ({} so far): {}", count, what));
+    best_effort(
+        [&] { log(Severity::Warning, fmt::format("pool damage ({} so far): {}", count, what)); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include "storage/deadlines.h"
 #include "storage/hot_tier.h"
 #include "storage/lanes.h"
+#include "storage/no_fail.h"
 
 namespace dewar::storage {
 
@@ -32,7 +33,10 @@ class Engine {
 
   // These need the gate, and changing the databases needs it alone.
   [[nodiscard]] Keyspace& keyspace(Db db) const { return *keyspaces_[db]; }
-  [[nodiscard]] Place place(Db db, KeyHash hash) const { return {keyspace(db), hash}; }
+  [[nodiscard]] Place place(Db db, KeyHash hash) const {
+    Keyspace& in = keyspace(db);
+    return {in, in.shard(hash), in.tag(hash), db};
+  }
   // Nothing if its database has been flushed.
   [[nodiscard]] std::optional<Db> db_of(Ticket ticket) const {
     for (Db db = 0; db <= kSystemDb; ++db) {

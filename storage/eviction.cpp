@@ -94,6 +94,7 @@ bool Reclaimer::evict_by_clock(Quota quota, Policy policy) {
   std::uint64_t keys = 0;
   std::uint64_t bytes = 0;
   std::uint64_t waiting = engine_.probation.size() + leaving_.size();
+  const auto commit = finish_on_exit();
   while (keys < quota.keys && bytes < quota.bytes) {
     const bool forced = hand_debt_ > 0 && passed_over < kPatience;
     std::uint64_t freed = 0;
@@ -113,7 +114,6 @@ bool Reclaimer::evict_by_clock(Quota quota, Policy policy) {
     if (probation && wanted_share_ < kForcedBelowShare)
       hand_debt_ += static_cast<std::int64_t>(freed);
   }
-  finish();
   return keys > 0;
 }
 
@@ -124,8 +124,12 @@ std::uint64_t Reclaimer::judge_probationer(bool may_evict) {
     if (leaving_.empty()) return 0;
   }
   const Ticket ticket = leaving_.back();
-  leaving_.pop_back();
+  // A ticket that was lost would leave its key on probation for good, so nothing throws later.
+  reserve_more(joining_);
+  commit_.reserve(1);
+  reserve_more(notices_);
   Claim claim(*this, ticket, SlotRef::None);
+  leaving_.pop_back();
   if (claim.busy) joining_.push_back(ticket);
   if (!claim) return 0;
   const bool wanted = claim.entry->frequency() > 0;

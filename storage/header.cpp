@@ -62,7 +62,7 @@ bool is_blank(const Medium& medium) {
   return all_zero(bytes.first(kEnd)) && all_zero(bytes.last(kEnd));
 }
 
-Header::Header(const Medium& medium, Log reading) {
+Header::Header(const Medium& medium, Log reading, Word known_features) {
   const std::span<const char> bytes = medium.bytes();
   bool signed_by_us = false;
   bool found = false;
@@ -96,16 +96,17 @@ Header::Header(const Medium& medium, Log reading) {
   if (!found || !plausible(super)) {
     refuse(medium, "both superblocks are damaged; `dewar pool format` makes it an empty pool");
   }
-  const std::optional<Word> features = read_state(bytes.data(), State::Features);
-  if (!features) {
+  const std::optional<Word> recorded_features = read_state(bytes.data(), State::Features);
+  if (!recorded_features) {
     refuse(
         medium,
         "both copies of its feature word are damaged, so it may hold a newer format; `dewar pool "
         "format` makes it an empty pool");
   }
-  if (*features != 0) {
+  features = *recorded_features;
+  if ((features & ~known_features) != 0) {
     refuse(medium, fmt::format("it holds records of a newer format (features {:#x}); upgrade Dewar",
-                               *features));
+                               features & ~known_features));
   }
 
   const Word log_bytes = read_state(bytes.data(), State::LogBytes).value_or(0);

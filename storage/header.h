@@ -26,7 +26,8 @@ struct Header {
   enum class Log : bool { Skip, Read };
 
   // Throws OpenError for anything but a whole pool in a format that this release knows.
-  explicit Header(const Medium& medium, Log reading = Log::Read);
+  explicit Header(const Medium& medium, Log reading = Log::Read,
+                  Word known_features = kKnownFeatures);
 
   // Why the keys must not be served; empty if they may be.
   [[nodiscard]] std::string distrust(const Medium& medium) const;
@@ -36,6 +37,7 @@ struct Header {
   Superblock super{};
   std::optional<Offset> damaged_superblock;
   std::uint64_t size = 0;
+  Word features = 0;
   std::optional<PoolStatus> status;
   std::optional<LogRing> log;        // if the last run had one, and did not stop cleanly
   LogRing::Condition log_condition;  // also damaged if that log is missing

@@ -106,15 +106,20 @@ HotTier::Segment* HotTier::open_segment(unsigned seat) {
   }
   auto* base = static_cast<char*>(dram::allocate_pages(dram::Kind::Default, size));
   if (base == nullptr) return nullptr;
+  ScopeExit give_back([base] { dram::release_pages(base); });
   if (size == kLargestSegment) madvise(base, size, MADV_HUGEPAGE);
   const std::lock_guard guard(lock_);
-  if (free_ids_.empty() && next_id_ < kMaxSegments) free_ids_.push_back(next_id_++);
-  if (free_ids_.empty() || spare_bytes() < size) {
-    dram::release_pages(base);
-    return nullptr;
-  }
+  if (spare_bytes() < size || (free_ids_.empty() && next_id_ == kMaxSegments)) return nullptr;
+  const bool recorded = best_effort([&] {
+    if (free_ids_.empty()) {
+      reserve_more(free_ids_, next_id_ + 1);  // so that dropping a segment needs no memory
+      free_ids_.push_back(next_id_++);
+    }
+    segments_.push_back(std::make_unique<Segment>(Segment{base, free_ids_.back(), size, seat}));
+  });
+  if (!recorded) return nullptr;
+  give_back.cancel();
   bases_[free_ids_.back()] = base;
-  segments_.push_back(std::make_unique<Segment>(Segment{base, free_ids_.back(), size, seat}));
   free_ids_.pop_back();
   segment_bytes_ += size;
   return segments_.back().get();
@@ -157,8 +162,9 @@ bool HotTier::drop_oldest_segment() {
 
 Live& HotTier::keep(Shard& shard, SlotRef head, Live live) {
   if (!shard.live) shard.live = std::make_unique<LiveMap>();
+  Live& kept = shard.live->emplace(head, std::move(live)).first->second;
   shard.objects += 1;
-  return shard.live->emplace(head, std::move(live)).first->second;
+  return kept;
 }
 
 Live HotTier::take(Shard& shard, SlotRef head) {

@@ -73,18 +73,27 @@ class IndexArena {
 
   // `bytes` is a multiple of a cache line. Throws std::bad_alloc.
   void* allocate(std::size_t bytes);
-  void release(void* block, std::size_t bytes);
+  void release(void* block, std::size_t bytes) noexcept;
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
  private:
+  using Holes = std::map<char*, std::size_t>;
+  using HolesBySize = std::set<std::pair<std::size_t, char*>>;
+  // A hole that is in neither table. Putting it back allocates nothing.
+  struct Detached {
+    Holes::node_type by_address;
+    HolesBySize::node_type by_size;
+  };
+
   void add_region(std::size_t bytes);
-  std::span<char> add_hole(char* begin, std::size_t bytes);
-  void remove_hole(std::map<char*, std::size_t>::iterator hole);
+  [[nodiscard]] static Detached make_nodes();
+  Detached detach(Holes::iterator hole) noexcept;
+  void attach(Detached nodes, char* begin, std::size_t bytes) noexcept;
 
   SpinLock lock_;  // guards all
   std::vector<std::span<char>> regions_;
-  std::map<char*, std::size_t> holes_;
-  std::set<std::pair<std::size_t, char*>> holes_by_size_;
+  Holes holes_;
+  HolesBySize holes_by_size_;
   Relaxed<std::uint64_t> bytes_;
 };
 
@@ -131,11 +140,18 @@ class Index {
     return first == nullptr ? std::span<Entry>() : std::span<Entry>(seek(tag), first + length_);
   }
 
+  // Throws std::bad_alloc, and then has changed nothing.
   void insert(Entry entry, IndexArena& arena);
-  void erase(Entry* entry, IndexArena& arena);
+  void erase(Entry* entry) noexcept;
+  // Undoes an erase, once later inserts have been undone. There is always room for that, provided
+  // that shrink_if_sparse() has not been called in between.
+  void restore(Entry entry) noexcept;
+  void shrink_if_sparse(IndexArena& arena) noexcept {
+    if (size_ < homes_ / 3) shrink(arena);
+  }
   // Replaces the contents. `sorted` is in order of tags, and may have empty cells.
   void assign(std::span<const Entry> sorted, std::uint32_t count, double load, IndexArena& arena);
-  void clear(IndexArena& arena);
+  void clear(IndexArena& arena) noexcept;
 
   static constexpr double kMaxLoad = 0.86;
   static constexpr double kLoadAfterGrowth = kMaxLoad / 1.25;
@@ -147,6 +163,10 @@ class Index {
   [[nodiscard]] std::uint64_t home(Tag tag) const {
     return std::uint64_t{tag} * homes_ >> kTagBits;
   }
+
+  void shrink(IndexArena& arena) noexcept;
+  void rebuild(std::span<const Entry> sorted, std::uint32_t count, std::uint32_t homes,
+               std::uint32_t least_overflow, IndexArena& arena);
 
   Relaxed<Entry*> cells_;
   Relaxed<std::uint32_t> homes_;  // cells past these take the overflow; the last stays empty

@@ -71,30 +71,45 @@ class Keyspace {
     return static_cast<Tag>(raw(hash) << shard_bits_ >> (64 - kTagBits));
   }
 
+  // Includes the changes of open transactions, so it is exact only under the exclusive lock.
   [[nodiscard]] std::uint64_t size() const {
     std::uint64_t keys = 0;
     for (const Shard& shard : used ? shards() : std::span<Shard>()) keys += shard.index.size();
     return keys;
   }
 
+  // Includes each transaction whole or not at all, and needs no shard's lock.
+  [[nodiscard]] std::uint64_t committed_size() const {
+    std::int64_t keys = 0;
+    for (const Stripe& stripe : committed_) keys += stripe.keys.load(std::memory_order_relaxed);
+    return std::max<std::int64_t>(keys, 0);
+  }
+  void count_committed(unsigned seat, std::int64_t change) {
+    committed_[seat % committed_.size()].keys.fetch_add(change, std::memory_order_relaxed);
+  }
+
   Heap heap;
   Relaxed<bool> used;  // false until it first holds a key
 
  private:
+  struct alignas(kCacheLine) Stripe {
+    std::atomic<std::int64_t> keys{0};
+  };
+
   unsigned shard_bits_;
   std::unique_ptr<Shard[]> shards_;
   IndexArena& arena_;
+  std::array<Stripe, 64> committed_;  // sessions count apart, so that they share no cache line
 };
 
 // Where a key belongs.
 struct Place {
-  Place(Keyspace& in, KeyHash hash) : keyspace(in), shard(in.shard(hash)), tag(in.tag(hash)) {}
-  Place(Keyspace& in, Shard& part, Tag at) : keyspace(in), shard(part), tag(at) {}
   [[nodiscard]] Index::Lines lines() const { return shard.index.lines_of(tag); }
 
   Keyspace& keyspace;
   Shard& shard;
   Tag tag;
+  Db db;
 };
 
 }  // namespace dewar::storage

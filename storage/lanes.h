@@ -21,7 +21,8 @@ class Lanes {
   [[nodiscard]] std::uint32_t acquire(unsigned seat);
   void release(std::uint32_t lane) { locks_[lane].lock.unlock(); }
 
-  // Writes the list, and returns the word that commits it. `scratch` is the caller's to reuse.
+  // Writes the list, and returns the word that commits it. `scratch` must have the capacity
+  // for two words a change.
   Word write(Persister& out, std::uint32_t lane, std::span<const WordChange> changes,
              std::span<const ChunkId> overflow, std::vector<Word>& scratch) const;
 

@@ -79,6 +79,11 @@ inline constexpr Word kUnfinishedSignature = 0x3F3F'5241'5745'4489;  // "\x89DEW
 inline constexpr std::uint32_t kFormatVersion = 1;
 inline constexpr std::uint32_t kHashXxh3 = 1;
 
+// The incompatible features that this release can read, as bits of State::Features. Whatever adds a
+// kind of word, record, type or opcode takes the next bit, adds it here and to docs/pool-format.md,
+// and calls Pool::use_features() before it first writes one.
+inline constexpr Word kKnownFeatures = 0;
+
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {
   Word signature;
@@ -108,7 +113,7 @@ inline constexpr Offset kLanesOffset{4 * kPageBytes};
 enum class State : unsigned {
   Status = 0,
   Size = 1,
-  Features = 2,  // incompatible features that a later release has begun to use
+  Features = 2,  // the incompatible features that the pool has begun to use
   BootId = 3,
   FileId = 4,
   Starts = 5,

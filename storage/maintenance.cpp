@@ -33,9 +33,12 @@ std::chrono::milliseconds Maintenance::step() {
     engine_.pool.heartbeat(last_heartbeat_);
   }
   worker_.balance = dram::thread_balance();
-  bool busy = expire();
-  busy |= keep_to_limits();
-  bool unhurried = rested_ >= kQuietStart && scrub();
+  // A job that runs out of memory goes on from the same place in a later slice.
+  bool busy = false;
+  bool unhurried = false;
+  best_effort([&] { busy = expire(); });
+  best_effort([&] { busy |= keep_to_limits(); });
+  best_effort([&] { unhurried = rested_ >= kQuietStart && scrub(); });
   worker_.free_discarded();
   worker_.publish_keys();
   worker_.publish_dram(true);

@@ -45,6 +45,7 @@ enum class Barrier : std::uint8_t {
   GrowTables,
   RunIdentity,
   RunStatus,
+  Feature,
   Clean,
   Heartbeat,
   Quarantine,

@@ -5,7 +5,7 @@
 
 namespace dewar::storage {
 
-void Commit::persist(const Mark& end) {
+void Commit::persist(const Mark& end) noexcept {
   const std::span<const WordChange> changes(changes_.data(), end.changes);
   if (out_.commit_through_log(changes)) return;
   if (end.steps < 2) {
@@ -61,15 +61,15 @@ void Commit::persist_through_lane(std::span<const WordChange> changes) {
 
 // Extents go after their head, so that a live head never lacks one, and before its slot is
 // reused, so that they never name a stranger.
-void Commit::release(std::span<const SlotRef> extents) {
-  for (const SlotRef extent : extents) {
+void Commit::release(Visitor<void(Visitor<void(SlotRef)>)> for_each) {
+  for_each([this](SlotRef extent) {
     out_.store(engine_.map.word_offset(extent), 0);
     if (engine_.map.class_of(extent) == kRunClass) {
       out_.store(engine_.geometry.format_word(engine_.geometry.chunk_of(extent)), 0);
     }
-  }
+  });
   out_.barrier(Barrier::Release);
-  for (const SlotRef extent : extents) engine_.allocator.give(cache_, out_, extent);
+  for_each([this](SlotRef extent) { engine_.allocator.give(cache_, out_, extent); });
 }
 
 }  // namespace dewar::storage

@@ -50,7 +50,8 @@ Durability strongest_on(const Medium& medium) {
 
 }  // namespace
 
-Pool::Pool(std::unique_ptr<Medium> medium, const Options& options) : medium_(std::move(medium)) {
+Pool::Pool(std::unique_ptr<Medium> medium, const Options& options)
+    : medium_(std::move(medium)), known_features_(kKnownFeatures | options.extra_features) {
   base_ = medium_->bytes().data();
   durability_ =
       strongest() == Durability::Msync && !options.sync_always ? Durability::Ordered : strongest();
@@ -148,7 +149,7 @@ void Pool::format(const Options& options) {
 }
 
 void Pool::reopen(const Options& options) {
-  const std::uint64_t own_size = Header(*medium_, Header::Log::Skip).size;
+  const std::uint64_t own_size = Header(*medium_, Header::Log::Skip, known_features_).size;
   if (options.size != 0 && options.size < own_size) {
     refuse(*medium_,
            fmt::format("it has {} bytes and cannot shrink to pool-size {}; leave pool-size out "
@@ -158,8 +159,10 @@ void Pool::reopen(const Options& options) {
   medium_->extend(options.size);
   if (medium_->traits().is_device) claim_ = std::make_unique<DeviceClaim>(*medium_);
 
-  const Header header(*medium_);  // again, now that nobody else can change it
+  // It is read again, now that nobody else can change it.
+  const Header header(*medium_, Header::Log::Read, known_features_);
   super_ = header.super;
+  features_ = header.features;
   adopt_size(header.size);
   const Millis now = options.clock->now();
   discard_reason_ = header.distrust(*medium_);
@@ -314,6 +317,21 @@ void Pool::begin_run(const Options& options, bool resumes_log) {
   out.barrier(Barrier::RunStatus);
   if (const std::optional<LogRing> ring = LogRing::of(*medium_, super_, size_))
     log_ = std::make_unique<RedoLog>(*medium_, failed_, *ring);
+}
+
+// The barrier syncs the header itself, whatever pool-sync says, because an older release judges the
+// pool by that alone. features_ changes last, so no other thread goes ahead of the barrier.
+bool Pool::record_features(Word features) {
+  if ((features & ~known_features_) != 0) throw std::logic_error("no such pool feature");
+  const std::lock_guard guard(features_mutex_);
+  const Word all = features_.load() | features;
+  if (all == features_.load()) return true;
+  Persister out = durable();
+  write_state(out, State::Features, all);
+  out.barrier(Barrier::Feature);
+  if (failed()) return false;
+  features_.store(all);
+  return true;
 }
 
 void Pool::heartbeat(Millis now) {

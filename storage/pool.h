@@ -69,6 +69,14 @@ class Pool {
     return start_ == Start::Recovered && durability_ == Durability::Flush;
   }
 
+  // Durably marks the pool as using these incompatible features, so that a release that lacks them
+  // refuses it. Call it before each write of something new: after the first, it costs one load.
+  // False if the medium failed to sync, and then that must not be written.
+  [[nodiscard]] bool use_features(Word features) {
+    return (features & ~features_.load(std::memory_order_acquire)) == 0 ||
+           record_features(features);
+  }
+
   // Records that the server was alive at `now`, for pool-max-downtime.
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
@@ -82,6 +90,7 @@ class Pool {
   void redo(const LogRing& log, std::uint64_t end);
   void sync_last_run(const Header& header);
   void discard();
+  [[nodiscard]] bool record_features(Word features);
   void grow(std::uint64_t size);
   void rewrite_every_page();
   [[nodiscard]] std::uint64_t wanted_log_bytes(const Options& options) const;
@@ -94,6 +103,9 @@ class Pool {
   [[nodiscard]] Persister durable() { return {*medium_, strongest(), failed_}; }
 
   std::unique_ptr<Medium> medium_;
+  const Word known_features_;
+  std::atomic<Word> features_{0};  // those that are durably in the header
+  std::mutex features_mutex_;
   std::unique_ptr<DeviceClaim> claim_;
   std::unique_ptr<RedoLog> log_;
   const char* base_ = nullptr;

@@ -14,6 +14,7 @@ Reclaimer::Claim::Claim(Reclaimer& reclaimer, Ticket ticket, SlotRef head) : rec
   Worker& worker = reclaimer.worker_;
   const std::optional<Db> found = worker.engine.db_of(ticket);
   if (!found) return;
+  reserve_more(reclaimer.locks_);
   db = *found;
   const Place place = worker.engine.place(db, ticket.hash());
   shard = &place.shard;
@@ -41,7 +42,7 @@ Reclaimer::Claim::~Claim() {
   if (locked_) shard->lock.unlock();
 }
 
-void Reclaimer::Claim::keep() {
+void Reclaimer::Claim::keep() noexcept {
   if (std::exchange(locked_, false)) reclaimer_.locks_.push_back(shard);
 }
 
@@ -50,31 +51,42 @@ Reclaimer::Reclaimer(Worker& worker)
       engine_(worker.engine),
       commit_(engine_, worker.out, worker.cache, worker.seat) {}
 
-std::uint64_t Reclaimer::remove(Claim& claim, Removal why) {
-  Shard& shard = *claim.shard;
-  const SlotRef head = engine_.hot.slot_of(*claim.entry);
-  if (worker_.expires(*claim.entry)) shard.expiring -= 1;
-  worker_.cool(shard, *claim.entry);
-  shard.index.erase(claim.entry, engine_.arena);
+void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
+  commit_.reserve(1);
+  reserve_more(notices_);
+  const SlotRef head = engine_.hot.slot_of(entry);
+  if (worker_.expires(entry)) shard.expiring -= 1;
+  worker_.cool(shard, entry);
+  shard.index.erase(&entry);
   worker_.count_keys(-1);
+  engine_.keyspace(db).count_committed(worker_.seat, -1);
   commit_.retire(head, &shard);
-  notices_.push_back({claim.db, head, why});
+  notices_.push_back({db, head, why});
+}
+
+std::uint64_t Reclaimer::remove(Claim& claim, Removal why) {
+  const std::uint64_t bytes = engine_.footprint(*claim.shard, engine_.hot.slot_of(*claim.entry));
+  remove(claim.db, *claim.shard, *claim.entry, why);
   claim.keep();
-  return engine_.footprint(shard, head);
+  return bytes;
 }
 
 // The locks are held to the last persist, or a DEL could find nothing and be acknowledged for a key
 // that a crash then brings back.
-void Reclaimer::finish() {
+void Reclaimer::finish() noexcept {
   if (!commit_.empty()) {
     const Commit::Mark end = commit_.mark();
     commit_.persist(end);
     for (const Notice& notice : notices_)
-      worker_.report(notice.db, unverified_key(engine_.base, engine_.map, notice.head), notice.why);
+      worker_.report(notice.db, unverified_key(engine_.base, engine_.map, notice.head), notice.why,
+                     Worker::Finality::Durable);
     notices_.clear();
     commit_.recycle(end);
   }
-  for (Shard* shard : locks_) shard->lock.unlock();
+  for (Shard* shard : locks_) {
+    if (!worker_.may_roll_back()) shard->index.shrink_if_sparse(engine_.arena);
+    shard->lock.unlock();
+  }
   locks_.clear();
 }
 
@@ -142,6 +154,8 @@ Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t m
   Sweep result;
   Millis next = Deadlines::kNone;
   engine_.deadlines.forget(chunk);
+  ScopeExit unfinished([&] { engine_.deadlines.note(chunk, Deadlines::kUnknown); });
+  const auto commit = finish_on_exit();
   walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
     if (!word.is_head() || !word.expires()) return true;
     ++result.examined;
@@ -161,7 +175,7 @@ Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t m
     next = std::min(next, deadline());
     return true;
   });
-  finish();
+  unfinished.cancel();
   if (next != Deadlines::kNone) engine_.deadlines.note(chunk, next);
   return result;
 }
@@ -190,6 +204,7 @@ bool Reclaimer::expire_before_evicting(bool insist) {
 }
 
 bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget) {
+  const auto commit = finish_on_exit();
   index = walk(chunk, index, [&](const Heap& heap, SlotRef slot, CommitWord word) {
     if (!word.is_head()) return true;
     Claim claim(*this, Ticket(word.hash(), heap.number), slot);
@@ -201,7 +216,6 @@ bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget
     budget -= std::min(budget, cost);
     return budget > 0;
   });
-  finish();
   return index == 0;
 }
 

@@ -3,6 +3,8 @@
 // It runs inside another key's transaction, so it only ever tries a shard's lock, leaves that
 // transaction's keys alone, and commits on its own: what it frees must be durable before reuse,
 // whatever becomes of the transaction. All of it needs the gate.
+//
+// A call that runs out of memory first commits what it has done, and unlocks.
 #pragma once
 
 #include "storage/worker.h"
@@ -40,6 +42,11 @@ class Reclaimer {
   // Verifies a chunk's records from `index` until about `budget` bytes are read. True at its end.
   bool scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget);
 
+  // Removes a key whose shard the caller has locked, and to which no change is pending. The lock
+  // must be kept until finish() has made the removal durable.
+  void remove(Db db, Shard& shard, Entry& entry, Removal why);
+  void finish() noexcept;
+
   // Eviction's view of a new key (eviction.cpp): whether it starts on probation.
   bool admit(const Keyspace& keyspace, KeyHash hash) {
     return under_pressure() && admit_under_pressure(keyspace, hash);
@@ -56,7 +63,7 @@ class Reclaimer {
     Claim(const Claim&) = delete;
     ~Claim();
     explicit operator bool() const { return entry != nullptr; }
-    void keep();
+    void keep() noexcept;
 
     Db db = 0;
     Shard* shard = nullptr;
@@ -86,7 +93,9 @@ class Reclaimer {
   template <class Visit>
   std::uint32_t walk(ChunkId chunk, std::uint32_t from, Visit visit);
   std::uint64_t remove(Claim& claim, Removal why);
-  void finish();
+  [[nodiscard]] auto finish_on_exit() {
+    return ScopeExit([this] { finish(); });
+  }
   void finish_if_large();
   Sweep sweep(ChunkId chunk, Millis horizon, std::uint64_t most);
   bool expire_before_evicting(bool insist);
@@ -142,6 +151,7 @@ template <class Visit>
 std::uint32_t Reclaimer::walk(ChunkId chunk, std::uint32_t from, Visit visit) {
   Heap* heap = engine_.allocator.pin(chunk);
   if (heap == nullptr) return 0;
+  const ScopeExit unpin([&] { engine_.allocator.unpin(chunk, worker_.out); });
   const std::uint32_t slots = engine_.map.size_class(engine_.map.class_of(chunk)).slots;
   const char* words = engine_.base + raw(engine_.geometry.chunk(chunk));
   std::uint32_t index = from;
@@ -149,7 +159,6 @@ std::uint32_t Reclaimer::walk(ChunkId chunk, std::uint32_t from, Visit visit) {
     const Word word = load_word(words + index * sizeof(Word));
     if (word != 0) more = visit(*heap, engine_.geometry.slot(chunk, index), CommitWord(word));
   }
-  engine_.allocator.unpin(chunk, worker_.out);
   return index < slots ? index : 0;
 }
 

@@ -314,6 +314,10 @@ class Recovery {
 
   std::uint64_t count_keys() {
     std::uint64_t keys = 0;
+    for (Db db = 0; db <= kSystemDb; ++db) {
+      Keyspace& keyspace = engine_.keyspace(db);
+      keyspace.count_committed(0, static_cast<std::int64_t>(keyspace.size()));
+    }
     for (Db db = 0; db < kDatabases; ++db) keys += engine_.keyspace(db).size();
     engine_.count_keys(static_cast<std::int64_t>(keys + engine_.keyspace(kSystemDb).size()));
     return keys;

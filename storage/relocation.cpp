@@ -14,12 +14,17 @@ bool Reclaimer::evacuate(Attempt& attempt) {
   while (attempt.stuck.size() < kMostStuckChunks) {
     const ChunkId chunk = allocator.pin_to_evacuate(attempt.stuck);
     if (chunk == 0) return false;
+    ScopeExit on_failure([&] {
+      finish();
+      allocator.unpin(chunk, worker_.out);
+    });
     walk(chunk, 0, [&](Heap& heap, SlotRef slot, CommitWord word) {
       const bool moved =
           word.is_head() ? move_head(heap, slot, word) : move_extent(heap, slot, word);
       finish_if_large();
       return moved;
     });
+    on_failure.cancel();
     finish();
     allocator.drain(worker_.out);
     if (allocator.unpin(chunk, worker_.out)) return true;
@@ -52,6 +57,7 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
   Shard& shard = *claim.shard;
   const Extents* extents = shard.extents_of(from);
   if ((extents != nullptr) != spread) return false;
+  commit_.reserve(2 + (spread ? extents->size() : 0));
   const SlotRef to = copy_slot(heap, from);
   if (to == SlotRef::None) return false;
 
@@ -62,7 +68,9 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
       commit_.count_step();
     }
     commit_.count_step();
-    if (!commit_.reserve_lane()) {
+    bool has_lane = false;
+    best_effort([&] { has_lane = commit_.reserve_lane(); });
+    if (!has_lane) {
       commit_.abandon({}, {&to, 1}, {});
       return false;
     }
@@ -99,6 +107,7 @@ bool Reclaimer::move_extent(Heap& heap, SlotRef from, CommitWord word) {
   if (extents == nullptr || word.sequence() >= extents->size() ||
       (*extents)[word.sequence()].slot != from)
     return false;
+  commit_.reserve(2);
   const SlotRef to = copy_slot(heap, from);
   if (to == SlotRef::None) return false;
   (*extents)[word.sequence()].slot = to;

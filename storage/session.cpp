@@ -17,7 +17,7 @@ Millis Session::now() const { return worker_->engine.clock.now(); }
 
 void Session::begin_batch() { worker_->in_batch = true; }
 
-Status Session::end_batch() {
+Status Session::end_batch() noexcept {
   Worker& worker = *worker_;
   if (worker.settled.changes != 0) {
     worker.balance = dram::thread_balance();
@@ -35,9 +35,6 @@ void Session::prefetch(std::span<const Lookup> lookups) {
   if (!worker_->in_batch) worker_->leave();
 }
 
-std::chrono::milliseconds Session::maintain() {
-  if (!worker_->maintenance) worker_->maintenance = std::make_unique<Maintenance>(*worker_);
-  return worker_->maintenance->step();
-}
+std::chrono::milliseconds Session::maintain() noexcept { return worker_->maintenance->step(); }
 
 }  // namespace dewar::storage

@@ -47,7 +47,7 @@ class Session {
   // always`, one commit: what they did or read may be revealed only once end_batch() says Ok.
   // An open batch can hold up other threads, so never wait for anything inside one.
   void begin_batch();
-  [[nodiscard]] Status end_batch();
+  [[nodiscard]] Status end_batch() noexcept;
 
   // Starts loading the index lines and records of keys that are about to be used. Call it inside
   // a batch and outside a transaction; 16 or more keys at a time work best.
@@ -69,7 +69,7 @@ class Session {
 
   // One short slice of background work: expiry, scrubbing, prefaulting, keeping to the limits.
   // Returns how long to rest before the next. Give it a thread and a Session of its own.
-  std::chrono::milliseconds maintain();
+  std::chrono::milliseconds maintain() noexcept;
 
  private:
   friend class Txn;

@@ -117,7 +117,7 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     worker.repoint(at.shard, *seen.entry, head);
   } else {
     try {
-      worker.add_key(db, at, key.hash, head);
+      worker.add_key(at, key.hash, head);
     } catch (const std::bad_alloc&) {
       return decline();
     }
@@ -126,6 +126,7 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     at.shard.expiring += expiring;
   worker.commit.persist_one(at.keyspace.heap, head, spot.word,
                             CommitWord::head(spot.word, key.hash, expiry), expiry, old);
+  if (old == SlotRef::None) at.keyspace.count_committed(worker.seat, 1);
   before_unlock(old == SlotRef::None);
   return true;
 }

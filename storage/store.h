@@ -52,6 +52,9 @@ struct Options {
   std::function<void(Severity, std::string_view)>
       log;  // called from any thread; holds no user text
 
+  // Feature bits to accept besides this release's own. Tests play a later release with it.
+  std::uint64_t extra_features = 0;
+
   // Tests shrink these to reach rare paths in a few operations. They apply to a new pool.
   struct Shape {
     std::uint32_t chunk_bytes = 0;  // 0 chooses by the pool's size

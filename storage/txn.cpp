@@ -1,6 +1,7 @@
 // The public transaction, in terms of TxnCore.
 #include "storage/txn.h"
 
+#include "storage/key_scanner.h"
 #include "storage/txn_core.h"
 #include "storage/types/blob.h"
 
@@ -31,6 +32,7 @@ void Txn::expect(std::uint64_t bytes) {
 }
 
 Status Txn::commit(const std::function<void()>& before_unlock) {
+  core_.prepare();
   open_ = false;
   return core_.commit(before_unlock);
 }
@@ -167,61 +169,14 @@ Object& Txn::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis
   return core_.collections.adopt(db, key, std::move(object), expiry);
 }
 
-std::uint64_t Txn::size(Db db) { return core_.engine.keyspace(db).size(); }
+std::uint64_t Txn::size(Db db) { return KeyScanner(core_, db).size(); }
 
-// A cursor is a shard's number and a tag. Keys that share a tag are visited in the same call.
 std::uint64_t Txn::scan(Db db, std::uint64_t cursor, std::size_t count,
                         const std::function<void(std::string_view, Type)>& visit) {
-  Keyspace& keyspace = core_.engine.keyspace(db);
-  std::vector<Entry> batch;
-  auto tag = static_cast<Tag>(cursor & low_bits(kTagBits));
-  count = std::max<std::size_t>(count, 1);
-  for (std::uint64_t number = cursor >> kTagBits; number < keyspace.shards().size();
-       ++number, tag = 0) {
-    Shard& shard = keyspace.shards()[number];
-    if (shard.index.size() == 0) continue;
-    std::optional<Tag> next;
-    batch.clear();
-    for (const Entry entry : shard.index.cells_from(tag)) {
-      if (entry.empty()) continue;
-      if (batch.size() >= count && (batch.empty() || entry.tag() != batch.back().tag())) {
-        next = entry.tag();
-        break;
-      }
-      prefetch_line(core_.worker.record_of(entry));
-      batch.push_back(entry);
-    }
-    for (const Entry seen : batch) {
-      const Place at(keyspace, shard, seen.tag());
-      Entry& entry = *core_.worker.entry_for(shard, at.tag, core_.engine.hot.slot_of(seen));
-      if (core_.remove_if_dead(db, at, entry)) continue;
-      const Record record(core_.worker.record_of(entry));
-      visit(record.key(), record.header().type);
-    }
-    if (next) return number << kTagBits | *next;
-    count -= std::min(count, batch.size());
-  }
-  return 0;
+  return KeyScanner(core_, db).scan(cursor, count, visit);
 }
 
-std::optional<std::string> Txn::random_key(Db db) {
-  Keyspace& keyspace = core_.engine.keyspace(db);
-  Random& random = core_.worker.random;
-  for (std::uint64_t keys = keyspace.size(); keys > 0; --keys) {
-    Shard* shard = keyspace.shards().data();
-    for (std::uint64_t rank = random.below(keys); rank >= shard->index.size(); ++shard)
-      rank -= shard->index.size();
-    const std::span<Entry> cells = shard->index.cells();
-    Entry* entry = nullptr;
-    do {
-      entry = &cells[random.below(cells.size())];
-    } while (entry->empty());
-    if (!core_.remove_if_dead(db, Place(keyspace, *shard, entry->tag()), *entry)) {
-      return std::string(Record(core_.worker.record_of(*entry)).key());
-    }
-  }
-  return std::nullopt;
-}
+std::optional<std::string> Txn::random_key(Db db) { return KeyScanner(core_, db).random_key(); }
 
 void Txn::flush(Db db) {
   core_.collections.settle();

@@ -3,6 +3,9 @@
 //
 // Failure is sticky. After a write fails, later ones do nothing, status() says why, and commit()
 // undoes everything. So a caller need not check each write.
+//
+// Any call, and any change to a collection, may throw std::bad_alloc. The transaction must then be
+// destroyed, which rolls it back. A rollback needs no memory.
 #pragma once
 
 #include <functional>
@@ -75,7 +78,7 @@ class Txn {
   // Ends one command of several: stores edited collections and removes those left empty.
   void end_command();
   // Ends the command, makes everything durable and unlocks; or undoes everything and says why.
-  // `before_unlock` runs on success only, and must not call into storage.
+  // `before_unlock` runs on success only, and must not throw or call into storage.
   [[nodiscard]] Status commit(const std::function<void()>& before_unlock = {});
 
   // Any key. A deadline must be positive; erase a key rather than give it one in the past.
@@ -117,13 +120,17 @@ class Txn {
     return static_cast<T&>(adopt(db, key, std::make_unique<T>(), expiry));
   }
 
-  // Whole databases; these need declare_all().
+  // Reading a whole database. After declare_all() these see the transaction's own writes. A
+  // transaction that declares nothing at all may call them too, and then stops no other thread:
+  // size() takes no lock, and the others lock one shard at a time.
   [[nodiscard]] std::uint64_t size(Db db);
   // Visits about `count` keys from `cursor` and returns the next cursor, or 0 at the end. A key
   // that is there throughout is visited once. `visit` must not call into storage.
   std::uint64_t scan(Db db, std::uint64_t cursor, std::size_t count,
                      const std::function<void(std::string_view key, Type type)>& visit);
   [[nodiscard]] std::optional<std::string> random_key(Db db);
+
+  // These need declare_all().
   void flush(Db db);
   void flush_all();
   void swap(Db a, Db b);

@@ -34,6 +34,12 @@ void TxnCore::declare(Db db, KeyHash hash) {
   shards_.push_back(&engine.keyspace(db).shard(hash));
 }
 
+void TxnCore::enter_to_scan() {
+  if (worker.alone()) return;
+  if (!shards_.empty()) undeclared();
+  if (!std::exchange(entered_, true)) worker.enter_shared();
+}
+
 void TxnCore::declare_all() {
   if (locked_ && !worker.alone()) undeclared();
   worker.enter_alone();
@@ -57,12 +63,20 @@ void TxnCore::settle() {
   trim_hot_tier(true);
 }
 
-Status TxnCore::commit(const std::function<void()>& before_unlock) {
+void TxnCore::prepare() {
   if (collections.in_use()) collections.settle();
   if (ok() && !worker.commit.reserve_lane()) secure_lane();
+}
+
+Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
   if (!ok()) {
     roll_back();
   } else if (!worker.commit.empty()) {
+    for (const Undo& step : undo_) {
+      if (step.kind == Undo::Kind::Entry && step.head == SlotRef::None)
+        step.shard->index.shrink_if_sparse(engine.arena);
+    }
+    publish_key_counts();
     worker.settled = worker.commit.mark();
     if (!worker.grouping() || worker.settled.changes > kGroupChanges) worker.commit_settled();
   }
@@ -72,11 +86,17 @@ Status TxnCore::commit(const std::function<void()>& before_unlock) {
   return status_;
 }
 
-void TxnCore::abort() {
+void TxnCore::abort() noexcept {
   fail(Status::NoRoom);
-  if (collections.in_use()) collections.settle();
+  if (collections.in_use()) collections.settle();  // which now only forgets the edits
   roll_back();
   end();
+}
+
+void TxnCore::publish_key_counts() {
+  for (Db db = 0; db < key_counts_end_; ++db) {
+    if (key_counts_[db] != 0) engine.keyspace(db).count_committed(worker.seat, key_counts_[db]);
+  }
 }
 
 void TxnCore::secure_lane() {
@@ -86,16 +106,37 @@ void TxnCore::secure_lane() {
 }
 
 void TxnCore::roll_back() {
-  std::vector<std::unique_ptr<Keyspace>> abandoned;
-  for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step, abandoned);
+  for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
   worker.commit.abandon(worker.settled, new_heads_, new_extents_);
-  for (auto& keyspace : abandoned) engine.destroy(std::move(keyspace), worker.out);
+  for (auto& keyspace : abandoned_) engine.destroy(std::move(keyspace), worker.out);
+  abandoned_.clear();
+  if (damaged_) best_effort([this] { drop_damaged(); });
+  damaged_.reset();
 }
 
-void TxnCore::undo(const Undo& step, std::vector<std::unique_ptr<Keyspace>>& abandoned) {
+void TxnCore::fail_as_damaged(const Place& at, KeyHash hash, SlotRef head) {
+  if (ok()) damaged_.emplace(Ticket(hash, at.keyspace.heap.number), head);
+  fail(Status::Damaged);
+}
+
+// The rollback has taken the record with it if it was the transaction's own copy of another.
+void TxnCore::drop_damaged() {
+  const auto [ticket, head] = *damaged_;
+  const std::optional<Db> db = engine.db_of(ticket);
+  if (!db) return;
+  const Place at = engine.place(*db, ticket.hash());
+  Entry* entry = worker.entry_for(at.shard, at.tag, head);
+  if (entry == nullptr) return;
+  worker.report_bad_record(head);
+  worker.commit_settled();
+  worker.reclaimer->remove(*db, at.shard, *entry, Removal::Damaged);
+  worker.reclaimer->finish();
+}
+
+void TxnCore::undo(const Undo& step) {
   if (step.kind == Undo::Kind::Swap) return engine.swap(step.tag, step.count);
   if (step.kind == Undo::Kind::Flush) {
-    abandoned.push_back(engine.replace(step.tag, worker.commit.unretire_keyspace()));
+    abandoned_.push_back(engine.replace(step.tag, worker.commit.unretire_keyspace()));
     return;
   }
   Shard& shard = *step.shard;
@@ -109,12 +150,12 @@ void TxnCore::undo(const Undo& step, std::vector<std::unique_ptr<Keyspace>>& aba
       if (extents->empty()) shard.spread->erase(step.head);
     }
     if (step.kind == Undo::Kind::Entry) {
-      shard.index.erase(entry, engine.arena);
+      shard.index.erase(entry);
       worker.count_keys(-1);
     }
   }
   if (!step.removed.empty()) {
-    shard.index.insert(step.removed, engine.arena);
+    shard.index.restore(step.removed);
     worker.count_keys(1);
   }
 }
@@ -126,8 +167,10 @@ void TxnCore::end() {
   shards_.clear();
   entered_ = locked_ = false;
   worker.pins.clear();
-  if (!undo_.empty() || !new_heads_.empty()) {
+  if (!undo_.empty() || !new_heads_.empty() || !ok()) {
     undo_.clear();
+    flushes_ = 0;
+    std::fill_n(key_counts_.begin(), std::exchange(key_counts_end_, 0), 0);
     new_heads_.clear();
     new_extents_.clear();
     shrink_if_idle(shards_);

@@ -2,6 +2,8 @@
 //
 // DRAM changes at once and can be undone; the pool's words wait in the worker's Commit. Making room
 // moves index entries, so no Entry* is kept across an allocation.
+//
+// Each change first reserves all the memory that it and its undoing need, and only then begins.
 #pragma once
 
 #include "storage/collections.h"
@@ -24,6 +26,8 @@ class TxnCore {
   void begin(Intent intent);
   void declare(Db db, KeyHash hash);
   void declare_all();
+  // For reading a whole database without the exclusive lock. No key may be declared.
+  void enter_to_scan();
   void lock() {
     if (!locked_) take_locks();
   }
@@ -31,14 +35,18 @@ class TxnCore {
     reserve_ = intent == Intent::Grow ? Reserve::Keep : Reserve::Use;
   }
   void settle();
-  Status commit(const std::function<void()>& before_unlock);
-  void abort();
+  // Does the part of a commit that can throw. The transaction is still open afterwards.
+  void prepare();
+  Status commit(const std::function<void()>& before_unlock) noexcept;
+  void abort() noexcept;
 
   [[nodiscard]] Status status() const { return status_; }
   [[nodiscard]] bool ok() const { return status_ == Status::Ok; }
   void fail(Status why) {
     if (ok()) status_ = why;
   }
+  // Fails the transaction because of this record, which is dropped after the rollback.
+  void fail_as_damaged(const Place& at, KeyHash hash, SlotRef head);
   // A buffer that lasts to the end of the command.
   std::string& buffer() { return buffers_.emplace_back(); }
 
@@ -53,10 +61,10 @@ class TxnCore {
   // The key's entry, if it is sound and has not expired; if not, the key is removed.
   Entry* locate(Db db, const Key& key, const Place& at);
   // Removes the key if it is damaged or expired. Entries after it may then have moved.
-  bool remove_if_dead(Db db, const Place& at, Entry& entry);
+  bool remove_if_dead(const Place& at, Entry& entry);
   void erase(const Place& at, Entry& entry) {
-    worker.commit.count_step();
     remove(at, entry);
+    worker.commit.count_step();
   }
   void set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry);
   // Makes the draft the key's value. True if that replaced another.
@@ -95,7 +103,17 @@ class TxnCore {
   void take_locks();
   void secure_lane();
   void roll_back();
-  void undo(const Undo& step, std::vector<std::unique_ptr<Keyspace>>& abandoned);
+  void undo(const Undo& step);
+  void drop_damaged();
+  [[nodiscard]] std::int64_t& key_count(Db db) {
+    key_counts_end_ = std::max(key_counts_end_, db + 1);
+    return key_counts_[db];
+  }
+  void publish_key_counts();
+  void reserve_change(std::size_t words) {
+    reserve_more(undo_);
+    worker.commit.reserve(words);
+  }
   void end();
   void trim_hot_tier(bool objects_only);
 
@@ -119,6 +137,11 @@ class TxnCore {
   bool locked_ = false;
   std::vector<Shard*> shards_;
   std::vector<Undo> undo_;
+  std::vector<std::unique_ptr<Keyspace>> abandoned_;  // has room for one for each flush
+  std::size_t flushes_ = 0;
+  std::array<std::int64_t, kSystemDb + 1> key_counts_{};  // keys added, less keys removed
+  Db key_counts_end_ = 0;                                 // those from here on are zero
+  std::optional<std::pair<Ticket, SlotRef>> damaged_;
   std::vector<SlotRef> new_heads_;
   std::vector<SlotRef> new_extents_;
   std::deque<std::string> buffers_;

@@ -3,16 +3,14 @@
 
 namespace dewar::storage {
 
-bool TxnCore::remove_if_dead(Db db, const Place& at, Entry& entry) {
-  Removal why = Removal::Damaged;
-  if (!entry.has(Entry::kUnverified) || worker.verify(at.shard, entry)) {
-    const Word expiry = worker.expiry_word_of(entry);
-    if (expiry == 0 || expiry_of(expiry) >= worker.now()) return false;
-    why = Removal::Expired;
-  }
+bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
+  const std::optional<Removal> why = worker.reason_to_remove(at.shard, entry);
+  if (!why) return false;
   // Its word is zeroed before anyone is told, so a clock that steps back cannot revive it.
-  worker.report(db, unverified_key(engine.base, engine.map, engine.hot.slot_of(entry)), why);
+  const SlotRef head = engine.hot.slot_of(entry);
   remove(at, entry);
+  worker.report(at.db, unverified_key(engine.base, engine.map, head), *why,
+                Worker::Finality::InTxn);
   return true;
 }
 
@@ -22,11 +20,11 @@ Entry* TxnCore::locate(Db db, const Key& key, const Place& at) {
     const bool found =
         (unverified ? unverified_key(engine.base, engine.map, SlotRef{entry->target()})
                     : Record(worker.record_of(*entry)).key()) == key.name;
-    if (found) return remove_if_dead(db, at, *entry) ? nullptr : entry;
+    if (found) return remove_if_dead(at, *entry) ? nullptr : entry;
     // A record whose key is damaged looks like another key's.
     if (unverified && !worker.verify(at.shard, *entry)) {
-      worker.report(db, key.name, Removal::Damaged);
       remove(at, *entry);
+      worker.report(db, key.name, Removal::Damaged, Worker::Finality::InTxn);
       entry = at.shard.index.seek(at.tag);
     } else {
       ++entry;
@@ -47,14 +45,16 @@ Entry* TxnCore::locate_to_replace(Db db, const Key& key, const Place& at) {
 }
 
 void TxnCore::remove(const Place& at, Entry& entry) {
+  reserve_change(1);
   const std::int8_t expiring = worker.expires(entry) ? -1 : 0;
   worker.cool(at.shard, entry);
   undo_.push_back(
       {.kind = Undo::Kind::Entry, .expiring = expiring, .shard = &at.shard, .removed = entry});
   worker.commit.retire(SlotRef{entry.target()}, &at.shard);
   at.shard.expiring += expiring;
-  at.shard.index.erase(&entry, engine.arena);
+  at.shard.index.erase(&entry);
   worker.count_keys(-1);
+  key_count(at.db) -= 1;
 }
 
 bool TxnCore::install(Db db, const Key& key, Draft draft, Millis expiry) {
@@ -63,15 +63,23 @@ bool TxnCore::install(Db db, const Key& key, Draft draft, Millis expiry) {
   int expiring = expiry != kNoExpiry ? 1 : 0;
   Entry removed;
 
+  reserve_change(2);
+  const bool spread = !draft.extents.empty();
+  if (spread) at.shard.add_extents(draft.head) = std::move(draft.extents);
+  if (old == nullptr) {
+    ScopeExit on_failure([&] {
+      if (spread) at.shard.spread->erase(draft.head);
+    });
+    worker.add_key(at, key.hash, draft.head);
+    key_count(db) += 1;
+    on_failure.cancel();
+  }
+
   const Offset word = engine.map.word_offset(draft.head);
   worker.commit.count_step();
   worker.commit.set(word, CommitWord::head(word, key.hash, expiry));
   worker.commit.note_deadline(draft.head, expiry);
-  if (!draft.extents.empty()) at.shard.add_extents(draft.head) = std::move(draft.extents);
-
-  if (old == nullptr) {
-    worker.add_key(db, at, key.hash, draft.head);
-  } else {
+  if (old != nullptr) {
     const SlotRef replaced = engine.hot.slot_of(*old);
     expiring -= worker.expires(*old) ? 1 : 0;
     removed = *old;
@@ -93,6 +101,7 @@ bool TxnCore::install(Db db, const Key& key, Draft draft, Millis expiry) {
 void TxnCore::set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry) {
   const Millis before = expiry_of(worker.expiry_word_of(entry));
   if (before == expiry) return;
+  reserve_change(2);
   const SlotRef head = engine.hot.slot_of(entry);
   const Offset word = engine.map.word_offset(head);
   worker.commit.count_step();
@@ -131,14 +140,20 @@ void TxnCore::publish_database(Db db) {
 void TxnCore::flush(Db db) {
   if (!worker.alone()) undeclared();
   if (engine.keyspace(db).size() == 0) return;
+  reserve_change(kStatePages.size());
+  worker.commit.reserve_keyspace();
+  reserve_more(abandoned_, ++flushes_);
   worker.commit.retire(engine.replace(db, engine.make_keyspace()));
+  key_count(db) = 0;
   undo_.push_back({.kind = Undo::Kind::Flush, .tag = db});
   publish_database(db);
 }
 
 void TxnCore::swap(Db a, Db b) {
   if (!worker.alone()) undeclared();
+  reserve_change(2 * kStatePages.size());
   engine.swap(a, b);
+  std::swap(key_count(a), key_count(b));
   undo_.push_back({.kind = Undo::Kind::Swap, .tag = a, .count = b});
   publish_database(a);
   publish_database(b);

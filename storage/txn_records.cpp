@@ -66,14 +66,15 @@ Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std:
     in_head = prefix + (prefix + remainder <= map.piece_bytes() ? remainder : 0);
   }
 
+  reserve_more(new_heads_);
   draft.head = allocate_slot(heap, in_head);
   if (draft.head == SlotRef::None) return Status::NoRoom;
   if (!whole && map.capacity(draft.head) < prefix + body) {
+    ScopeExit on_failure([&] { engine.allocator.give(worker.cache, worker.out, draft.head); });
     if (const Status room = allocate_extents(heap, prefix + body - in_head, draft.extents);
-        room != Status::Ok) {
-      engine.allocator.give(worker.cache, worker.out, draft.head);
+        room != Status::Ok)
       return room;
-    }
+    on_failure.cancel();
     own_extents(heap, draft.head, draft.extents, 0);
   }
   new_heads_.push_back(draft.head);
@@ -140,7 +141,12 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
   const std::uint64_t chunk_bytes = engine.geometry.chunk_bytes();
   Reclaimer::Attempt attempt;
   attempt.bytes = bytes;
+  ScopeExit on_failure([&] {
+    give_back(extents);
+    extents.clear();
+  });
   for (std::uint64_t have = 0; have < bytes; have = extents.back().end) {
+    reserve_more(extents);
     SlotRef slot = SlotRef::None;
     if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
       // All the room first: freed chunks then have a chance to join into long runs.
@@ -156,12 +162,10 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
       slot = allocate_slot(heap, std::min<std::uint64_t>(bytes - have, engine.map.piece_bytes()));
     }
     if (slot != SlotRef::None) append_extent(extents, slot, engine.map);
-    if (slot == SlotRef::None || extents.size() > CommitWord::kMaxExtents) {
-      give_back(extents);
-      extents.clear();
-      return Status::NoRoom;
-    }
+    if (slot == SlotRef::None || extents.size() > CommitWord::kMaxExtents) return Status::NoRoom;
   }
+  reserve_more(new_extents_, extents.size());  // for own_extents()
+  on_failure.cancel();
   return Status::Ok;
 }
 

@@ -45,6 +45,7 @@ Worker::Worker(Engine& shared, Listener* events)
       commit(engine, out, cache, seat),
       reclaimer(std::make_unique<Reclaimer>(*this)),
       txn(std::make_unique<TxnCore>(*this)),
+      maintenance(std::make_unique<Maintenance>(*this)),
       listener_(events) {
   engine.allocator.attach(cache);
 }
@@ -52,7 +53,7 @@ Worker::Worker(Engine& shared, Listener* events)
 Worker::~Worker() {
   commit_settled();
   enter_shared();
-  reclaimer->hand_over();
+  best_effort([this] { reclaimer->hand_over(); });
   engine.allocator.detach(cache, out);
   leave();
   publish_keys();
@@ -106,8 +107,7 @@ bool Worker::verify(const Shard& shard, Entry& entry) {
   const Body whole(engine.map, head, 0, shard.extents_of(head));
   whole.read_ahead(engine.pool.medium(), 0, whole.capacity());
   if (!is_sound(engine.base, engine.map, engine.hasher, head, shard.extents_of(head))) {
-    engine.report_damage(fmt::format("the record at offset {} is bad, and its key is dropped",
-                                     raw(engine.map.offset(head))));
+    report_bad_record(head);
     return false;
   }
   // A killed process may have stored its deadline or length and not flushed it.
@@ -119,8 +119,13 @@ bool Worker::verify(const Shard& shard, Entry& entry) {
   return true;
 }
 
-void Worker::add_key(Db db, const Place& at, KeyHash hash, SlotRef head) {
-  const bool on_probation = db != kSystemDb && reclaimer->admit(at.keyspace, hash);
+void Worker::report_bad_record(SlotRef head) {
+  engine.report_damage(fmt::format("the record at offset {} is bad, and its key is dropped",
+                                   raw(engine.map.offset(head))));
+}
+
+void Worker::add_key(const Place& at, KeyHash hash, SlotRef head) {
+  const bool on_probation = at.db != kSystemDb && reclaimer->admit(at.keyspace, hash);
   at.shard.index.insert(Entry(at.tag, head, on_probation ? Entry::kProbation : 0), engine.arena);
   if (!at.keyspace.used) at.keyspace.used = true;
   count_keys(1);
@@ -149,20 +154,23 @@ void Worker::cool(Shard& shard, Entry& entry) {
 }
 
 void Worker::discard(Live live) {
-  if (live.object) discarded_.push_back(std::move(live));
+  if (live.object) best_effort([&] { discarded_.push_back(std::move(live)); });
 }
 
 void Worker::free_discarded() {
   for (Live& live : discarded_) {
-    if (live.bytes > kFreedInBackground) engine.hot.bury(std::move(live.object));
+    if (live.bytes > kFreedInBackground)
+      best_effort([&] { engine.hot.bury(std::move(live.object)); });
   }
   discarded_.clear();
 }
 
-void Worker::report(Db db, std::optional<std::string_view> key, Removal why) {
+void Worker::report(Db db, std::optional<std::string_view> key, Removal why, Finality finality) {
   if (why == Removal::Expired) counters.expired += 1;
   if (why == Removal::Evicted) counters.evicted += 1;
-  if (listener_ != nullptr && key && db != kSystemDb) listener_->removed(db, *key, why);
+  if (listener_ == nullptr || !key || db == kSystemDb) return;
+  finality == Finality::Durable ? listener_->removed(db, *key, why)
+                                : listener_->removed_in_txn(db, *key, why);
 }
 
 void Worker::publish_dram(bool exactly) {

@@ -55,6 +55,9 @@ class Worker {
   // False if there was none.
   bool commit_settled();
 
+  // Whether the open transaction has changes to undo. No index may shrink meanwhile.
+  [[nodiscard]] bool may_roll_back() const { return commit.mark().changes != settled.changes; }
+
   [[nodiscard]] Millis now() {
     if (now_ == 0) now_ = engine.clock.now();
     return now_;
@@ -75,7 +78,16 @@ class Worker {
   [[nodiscard]] bool expires(Entry entry);
   // Checks a record from an earlier run, and marks it verified if it is sound.
   [[nodiscard]] bool verify(const Shard& shard, Entry& entry);
-  void add_key(Db db, const Place& at, KeyHash hash, SlotRef head);
+  // Whether the key is damaged or expired, and so must not be served.
+  [[nodiscard]] std::optional<Removal> reason_to_remove(const Shard& shard, Entry& entry) {
+    if (entry.has(Entry::kUnverified) && !verify(shard, entry)) return Removal::Damaged;
+    const Word expiry = expiry_word_of(entry);
+    if (expiry != 0 && expiry_of(expiry) < now()) return Removal::Expired;
+    return std::nullopt;
+  }
+  void report_bad_record(SlotRef head);
+  // Throws std::bad_alloc, and then has not added it.
+  void add_key(const Place& at, KeyHash hash, SlotRef head);
   // Has the entry lead to the key's next value, which is already written.
   [[gnu::always_inline]] void repoint(Shard& shard, Entry& entry, SlotRef head) {
     if (!entry.has(Entry::kHot) ||
@@ -103,7 +115,8 @@ class Worker {
   // Frees it once the locks are released.
   void discard(Live live);
   void free_discarded();
-  void report(Db db, std::optional<std::string_view> key, Removal why);
+  enum class Finality : bool { Durable, InTxn };
+  void report(Db db, std::optional<std::string_view> key, Removal why, Finality finality);
 
   void count_keys(std::int64_t change) {
     uncounted_keys_ += change;

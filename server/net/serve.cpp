@@ -5,10 +5,12 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "server/net/acceptor.h"
 #include "server/net/worker.h"
+#include "storage/dram.h"
 
 namespace dewar::server {
 namespace {
@@ -65,7 +67,16 @@ class ThreadGroup {
 
   template <class Job>
   void start(const std::string& name, Job job) {
-    ::pthread_setname_np(threads_.emplace_back(job).native_handle(), name.c_str());
+    // No client is served until every thread has what the allocator needs for it.
+    std::promise<void> attached;
+    const std::future<void> ready = attached.get_future();
+    std::thread& thread = threads_.emplace_back([job, attached = std::move(attached)]() mutable {
+      storage::dram::attach_thread();
+      attached.set_value();
+      job();
+    });
+    ready.wait();
+    ::pthread_setname_np(thread.native_handle(), name.c_str());
   }
 
  private:

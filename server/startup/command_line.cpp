@@ -39,15 +39,24 @@ void append_wrapped(std::string& out, std::string_view text) {
 
 }  // namespace
 
-Invocation parse_command_line(std::vector<std::string> arguments) {
+Invocation::Action action_of(const std::vector<std::string>& arguments) {
   using Action = Invocation::Action;
-  const auto take = [&arguments](const char* flag) { return std::erase(arguments, flag) != 0; };
+  const auto has = [&arguments](const char* flag) {
+    return std::find(arguments.begin(), arguments.end(), flag) != arguments.end();
+  };
   const auto starts_with = [&arguments](const char* flag) {
     return !arguments.empty() && arguments[0] == flag;
   };
-  if (take("--help") || starts_with("-h")) return {Action::Help, {}, {}};
-  if (take("--version") || starts_with("-v")) return {Action::Version, {}, {}};
-  const Action action = take("--check-config") ? Action::CheckConfig : Action::Serve;
+  if (has("--help") || starts_with("-h")) return Action::Help;
+  if (has("--version") || starts_with("-v")) return Action::Version;
+  return has("--check-config") ? Action::CheckConfig : Action::Serve;
+}
+
+Invocation parse_command_line(std::vector<std::string> arguments) {
+  using Action = Invocation::Action;
+  const Action action = action_of(arguments);
+  if (action == Action::Help || action == Action::Version) return {action, {}, {}};
+  std::erase(arguments, "--check-config");
 
   const config::Files files;
   config::Reader reader(files);

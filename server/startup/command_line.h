@@ -16,6 +16,9 @@ struct Invocation {
   std::string warning;  // about directives with no effect
 };
 
+// What the arguments after the program's name ask for. It reads no file.
+[[nodiscard]] Invocation::Action action_of(const std::vector<std::string>& arguments);
+
 // Reads the arguments after the program's name, and the file that they name. Throws config::Error.
 [[nodiscard]] Invocation parse_command_line(std::vector<std::string> arguments);
 

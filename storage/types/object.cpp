@@ -20,4 +20,11 @@ std::unique_ptr<Object> make_object(Type type) {
   return nullptr;
 }
 
+std::unique_ptr<Object> replay_object(Type type, std::string_view changes) {
+  std::unique_ptr<Object> object = make_object(type);
+  ChangeReader reader(changes);
+  if (!object || !object->replay(reader) || object->empty()) return nullptr;
+  return object;
+}
+
 }  // namespace dewar::storage

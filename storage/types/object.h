@@ -44,4 +44,7 @@ class Object : public dram::Allocated {
 // An empty object, or null for a type that this release does not know.
 std::unique_ptr<Object> make_object(Type type);
 
+// The value that these changes build. Null if they make no sense, or leave a collection empty.
+std::unique_ptr<Object> replay_object(Type type, std::string_view changes);
+
 }  // namespace dewar::storage

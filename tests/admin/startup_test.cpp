@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,6 +9,32 @@
 
 namespace dewar::test {
 namespace {
+
+TEST_CASE("memkind gets the option that the server needs beside the user's own") {
+  using Options = std::pair<std::string, std::string>;
+  const auto [own, wanted] = GENERATE(Options{"narenas:3", "narenas:3,dirty_decay_ms:0"},
+                                      Options{"dirty_decay_ms:7", "dirty_decay_ms:7"});
+  TestServer server(TestServer::NotStarted{});
+  server.set_environment({"JEMK_MALLOC_CONF=" + own});
+  server.start();
+  const bool memkind = Connection(server.port()).info("mem_allocator") == "memkind";
+  CHECK_THAT(read_file("/proc/" + std::to_string(server.pid()) + "/environ"),
+             Has("JEMK_MALLOC_CONF=" + (memkind ? wanted : own) + '\0'));
+}
+
+TEST_CASE("a thread's first use of memkind cannot crash a server that is out of address space") {
+  TestServer server({"--pool-size", "256mb"});
+  Connection c(server.port());
+  if (c.info("mem_allocator") != "memkind") return;  // and sanitizers cannot run under the limit
+  const rlim_t pages = std::stoull(read_file("/proc/" + std::to_string(server.pid()) + "/statm"));
+  const rlimit tight{pages * sysconf(_SC_PAGESIZE) + (1 << 20), RLIM_INFINITY};
+  REQUIRE(prlimit(server.pid(), RLIMIT_AS, &tight, nullptr) == 0);
+  for (int i = 0; i < 2000; ++i) c({"HSET", "hash", std::to_string(i), std::string(1000, 'v')});
+  // The background thread uses memkind in the slice that expires this key, if not before.
+  REQUIRE(c("SET brief v PX 1") == "OK");
+  CHECK(eventually([&] { return c.info("expired_keys") == "1"; }));
+  CHECK(server.stop() == 0);
+}
 
 TEST_CASE("--help, --version and --check-config answer without starting") {
   const std::string program = build_path("dewar-server");

@@ -14,6 +14,14 @@ using Recovered = std::set<Contents>;
 // Enough to find the one harmful subset of a few stores.
 constexpr unsigned kManyCuts = 160;
 
+struct Omitter final : Observer {
+  explicit Omitter(std::optional<Barrier> left_out) : barrier(left_out) {}
+  Verdict before_barrier(const Persister* /*writer*/, std::optional<Barrier> why) override {
+    return why == barrier ? Verdict::LeaveOut : Verdict::Hold;
+  }
+  std::optional<Barrier> barrier;
+};
+
 void check_needed(Barrier barrier, Disk::Kind kind, const Recovered& allowed, const Contents& harm,
                   const std::function<Recovered(Scenario&)>& scenario) {
   Scenario sound(kind);
@@ -122,15 +130,29 @@ TEST_CASE("downtime after a power cut counts from the last heartbeat", "[teeth]"
   }
 }
 
+TEST_CASE("a feature bit survives a power cut, whatever pool-sync says", "[teeth]") {
+  constexpr Word kFeature = Word{1} << 54;
+  const auto refused = [](Disk::Kind kind, bool sync_always, std::optional<Barrier> left_out) {
+    Omitter omitter(left_out);
+    Scenario rig(kind);
+    rig.options.sync_always = sync_always;
+    Options later = rig.options;
+    later.extra_features = kFeature;
+    Pool pool(std::make_unique<SimulatedMedium>(rig.disk, &omitter), later);
+    REQUIRE(pool.use_features(kFeature));
+    return rig.recover(rig.disk.after_losing_all_pending()).contains("!refused");
+  };
+  for (const Disk::Kind kind : {Disk::Kind::Pmem, Disk::Kind::File}) {
+    for (const bool sync_always : {false, true}) {
+      CHECK(refused(kind, sync_always, {}));
+      CHECK_FALSE(refused(kind, sync_always, Barrier::Feature));
+    }
+  }
+}
+
 TEST_CASE("a quarantine survives a power cut", "[teeth]") {
   const auto remembered = [](Disk::Kind kind, std::optional<Barrier> left_out) {
-    struct Omitter final : Observer {
-      Verdict before_barrier(const Persister* /*writer*/, std::optional<Barrier> why) override {
-        return why == barrier ? Verdict::LeaveOut : Verdict::Hold;
-      }
-      std::optional<Barrier> barrier;
-    } omitter;
-    omitter.barrier = left_out;
+    Omitter omitter(left_out);
     Scenario rig(kind);
     Pool pool(std::make_unique<SimulatedMedium>(rig.disk, &omitter), rig.options);
     REQUIRE(pool.quarantine(Offset{8 * kPageBytes}, 12));

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "storage/header.h"
+#include "storage/pool.h"
 #include "tests/golden/contents.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
@@ -57,6 +57,17 @@ void edit_pool(const TestServer& server, Edit edit) {
   std::atomic<bool> failed{false};
   storage::Persister out(*medium, storage::Durability::Ordered, failed);
   edit(*medium, out);
+}
+
+// A copy of a pool that was not stopped is otherwise never trusted.
+void trust_as_the_original(const TestServer& server) {
+  edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
+    storage::write_state(out, storage::State::FileId, medium.traits().file_id);
+  });
+}
+
+std::optional<storage::Word> features_of(const TestServer& server) {
+  return storage::read_state(read_file(server.pool_path()).data(), storage::State::Features);
 }
 
 void check_contents(const TestServer& server, const std::vector<Entry>& wanted) {
@@ -126,13 +137,48 @@ TEST_CASE("the golden pool's values take further changes, which survive kill -9"
 TEST_CASE("the golden redo log gives back every key, value, deadline and function") {
   TestServer server(TestServer::NotStarted{}, kLogFlags);
   unpack_golden_pool(server, "-log");
-  // A copy of a pool that was not stopped is never trusted.
-  edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
-    storage::write_state(out, storage::State::FileId, medium.traits().file_id);
-  });
+  trust_as_the_original(server);
   server.start();
   CHECK(Connection(server.port()).info("pool_start") == "recovered");
   check_contents(server, entries());
+}
+
+TEST_CASE("a golden pool with a later release's feature is refused untouched, and loses nothing") {
+  constexpr storage::Word kFeature = storage::Word{1} << 54;
+  const bool logged = GENERATE(false, true);
+  TestServer server(TestServer::NotStarted{}, logged ? kLogFlags : kFlags);
+  unpack_golden_pool(server, logged ? "-log" : "");
+  trust_as_the_original(server);
+  storage::Options later;
+  later.extra_features = kFeature;
+  const auto open_as_later_release = [&] {
+    return storage::Pool(storage::open_medium(server.pool_path(), storage::Access::Modify, 0),
+                         later);
+  };
+  CHECK(open_as_later_release().use_features(kFeature));
+
+  const std::string marked = read_file(server.pool_path());
+  REQUIRE_FALSE(server.try_start());
+  CHECK(server.wait() == 1);
+  CHECK_THAT(server.log(), Has("newer format (features 0x40000000000000)"));
+  CHECK((read_file(server.pool_path()) == marked));
+  CHECK(open_as_later_release().start() == storage::Start::Recovered);
+  CHECK(features_of(server) == kFeature);
+
+  edit_pool(server, [](const storage::Medium& /*medium*/, storage::Persister& out) {
+    storage::write_state(out, storage::State::Features, 0);
+  });
+  server.start();
+  check_contents(server, entries());
+}
+
+TEST_CASE("reading the golden pool sets no feature bit, so the first release can still open it") {
+  TestServer server(TestServer::NotStarted{}, kFlags);
+  unpack_golden_pool(server);
+  server.start();
+  check_contents(server, entries());
+  REQUIRE(server.stop() == 0);
+  CHECK(features_of(server) == 0);
 }
 
 TEST_CASE("a pool that is written today holds what the golden pool does") {

@@ -206,6 +206,25 @@ TEST_CASE_METHOD(DamagedPool, "A committed lane is not damage, and a damaged one
   }
 }
 
+TEST_CASE_METHOD(DamagedPool, "A collection with right checksums that makes no sense is dropped") {
+  edit([&](std::string& image) {
+    StringMedium medium(image);
+    std::atomic<bool> failed{false};
+    Persister out(medium, Durability::Ordered, failed);
+    SlotMap map(atlas.geometry);
+    const Survey survey(image.data(), std::vector<bool>(atlas.geometry.chunks()), map);
+    const Atlas::Slot& head = atlas.head("set");
+    const SlotRef slot = atlas.geometry.slot(
+        head.chunk, (raw(head.word) - raw(atlas.geometry.chunk(head.chunk))) / sizeof(Word));
+    const Record set(&image[raw(head.begin)]);
+    const std::string unknown_opcode = "\x7f";
+    Body(map, slot, set.body_offset(), nullptr)
+        .write_frame(out, 0, set.header().checksum, unknown_opcode);
+    out.store(head.begin + kLengthOffset, seal_marked(Body::frame_bytes(1), kLengthSalt));
+  });
+  expect_loss_of("set");
+}
+
 TEST_CASE_METHOD(DamagedPool, "The scrub finds a damaged key that nobody reads") {
   flip(run_of_large().begin + 100);
   Store store(options);

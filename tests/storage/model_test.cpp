@@ -200,6 +200,8 @@ class ModelRun {
     }
     REQUIRE(txn.commit() == Status::Ok);
     const Stats stats = fixture_.store->stats();
+    for (Db db = 0; db < kModelDbs; ++db)
+      REQUIRE(Txn(session(), Intent::Read).size(db) == stats.databases[db].keys);
     for (Db db = 0; db < kModelDbs; ++db) REQUIRE(stats.databases[db].expiring == expiring[db]);
     REQUIRE(stats.corrupt_records == 0);
   }

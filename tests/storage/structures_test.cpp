@@ -45,7 +45,8 @@ TEST_CASE("the index holds what a multiset holds, in order, as it grows and shri
       Entry* entry = index.seek(victim->first);
       while (entry->matches(victim->first) && entry->target() != victim->second) ++entry;
       REQUIRE(entry->matches(victim->first));
-      index.erase(entry, arena);
+      index.erase(entry);
+      index.shrink_if_sparse(arena);
       model.erase(victim);
     }
     if (step % 200 != 0) continue;
