@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -8,13 +9,15 @@ namespace dewar::test {
 // Long enough for a sanitizer build on a busy machine. Only a failing test waits it out.
 inline constexpr std::chrono::seconds kPatience{60};
 
-// Polls until the condition holds. False if it never did.
+// Polls, quickly at first, until the condition holds. False if it never did.
 template <class Condition>
 [[nodiscard]] bool eventually(Condition condition) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  std::chrono::microseconds pause{20};
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    std::this_thread::sleep_for(pause);
+    pause = std::min(2 * pause, std::chrono::microseconds{2000});
   }
   return true;
 }

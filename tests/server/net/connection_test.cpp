@@ -43,6 +43,14 @@ TEST_CASE("a protocol error closes that connection alone, after its earlier repl
   CHECK(other("GET k") == "v");
 }
 
+TEST_CASE("pipeline-pause is still accepted, as a flag and by CONFIG") {
+  TestServer server({"--pipeline-pause", "0"});
+  Connection c(server.port());
+  CHECK(mismatches(c, {{"CONFIG GET pipeline-pause", "[pipeline-pause, 0]"},
+                       {"CONFIG SET pipeline-pause 500", "OK"},
+                       {"CONFIG GET pipeline-pause", "[pipeline-pause, 500]"}}) == "");
+}
+
 TEST_CASE("the server listens on IPv6 beside IPv4, where the machine has it") {
   TestServer server({"--bind", "127.0.0.1 -::1"});
   CHECK(Connection(server.port())("SET k v") == "OK");
