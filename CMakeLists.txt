@@ -46,7 +46,7 @@ find_package(fmt REQUIRED)
 #   dewar_layer(storage/space USES storage/pool LINKS fmt::fmt)
 #
 # is the target dewar_storage_space. Its files may include those of the layers that it USES, and of
-# the layers that those use. scripts/check-layers reads these calls, and refuses any other include.
+# the layers that those use. scripts/check_layers.py reads these calls, and refuses any other include.
 function(dewar_layer folder)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
   string(REPLACE / _ target dewar_${folder})

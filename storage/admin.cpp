@@ -6,9 +6,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "storage/lanes.h"
-#include "storage/pool.h"
-#include "storage/survey.h"
+#include "storage/pool/pool.h"
+#include "storage/space/lanes.h"
+#include "storage/space/table_scan.h"
 #include "storage/types/object.h"
 
 namespace dewar::storage {
@@ -27,7 +27,7 @@ struct PoolView {
         geometry(header.super, header.size),
         quarantined(quarantined_chunks(base, geometry)),
         map(geometry),
-        survey(redo_in_a_copy(), quarantined, map) {}
+        tables(redo_in_a_copy(), quarantined, map) {}
 
   // What the next start would see. The file stays as it is.
   [[nodiscard]] const char* redo_in_a_copy() const {
@@ -43,7 +43,7 @@ struct PoolView {
 
   template <class Visit>
   void for_each_live_word(ChunkId chunk, Visit visit) const {
-    if (survey.db_of[chunk] != Survey::kNoDb) for_each_word(base, map, chunk, visit);
+    if (tables.db_of[chunk] != TableScan::kNoDb) for_each_word(base, map, chunk, visit);
   }
 
   std::unique_ptr<Medium> medium;
@@ -52,7 +52,7 @@ struct PoolView {
   Geometry geometry;
   std::vector<bool> quarantined;
   SlotMap map;
-  Survey survey;
+  TableScan tables;
 };
 
 class Checker {
@@ -62,7 +62,7 @@ class Checker {
   CheckReport run(const std::function<void(std::uint64_t, std::uint64_t)>& progress) {
     check_header();
     check_lanes();
-    for (const std::string& finding : pool_.survey.damage) found(finding);
+    for (const std::string& finding : pool_.tables.damage) found(finding);
     collect_extents();
     const KeyHasher hasher(pool_.header.super);
     for (ChunkId id = 0; id < pool_.geometry.chunks(); ++id) {
@@ -75,7 +75,7 @@ class Checker {
         const Extents* own = extents != extents_.end() ? &extents->second : nullptr;
         if (!is_sound(pool_.base, pool_.map, hasher, slot, own) || !replays(slot, own)) {
           found(fmt::format("the record at offset {} in database {} is bad",
-                            raw(pool_.map.offset(slot)), pool_.survey.db_of[id]));
+                            raw(pool_.map.offset(slot)), pool_.tables.db_of[id]));
         }
       });
     }
@@ -214,9 +214,9 @@ PoolInfo inspect_pool(const std::string& path) {
   info.starts = read_state(pool.base, State::Starts).value_or(0);
   info.chunks = pool.geometry.chunks();
   for (ChunkId id = 0; id < pool.geometry.chunks(); ++id) {
-    const Db db = pool.survey.db_of[id];
+    const Db db = pool.tables.db_of[id];
     info.quarantined_chunks += pool.quarantined[id] ? 1 : 0;
-    if (db != Survey::kNoDb)
+    if (db != TableScan::kNoDb)
       info.used_chunks += pool.map.class_of(id) == kRunClass ? pool.map.run_chunks(id) : 1;
     pool.for_each_live_word(id, [&](SlotRef /*slot*/, Offset at, CommitWord word) {
       if (db < kDatabases && word.intact(at) && word.is_head()) ++info.keys[db];

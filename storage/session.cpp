@@ -1,40 +1,35 @@
 #include "storage/session.h"
 
-#include "storage/maintenance.h"
-#include "storage/prefetch.h"
-#include "storage/worker.h"
+#include "storage/engine/prefetch.h"
+#include "storage/session_parts.h"
+#include "storage/store.h"
 
 namespace dewar::storage {
 
 Session::Session(Store& store, Listener* listener)
-    : worker_(std::make_unique<Worker>(*store.engine_, listener)) {}
+    : parts_(std::make_unique<Parts>(*store.engine_, listener)) {}
 
 Session::~Session() = default;
 
-KeyHash Session::hash(std::string_view name) const { return worker_->engine.hasher(name); }
+TxnCore& Session::txn_core() const { return parts_->txn; }
 
-Millis Session::now() const { return worker_->engine.clock.now(); }
+KeyHash Session::hash(std::string_view name) const { return parts_->state.engine().hasher()(name); }
 
-void Session::begin_batch() { worker_->in_batch = true; }
+Millis Session::now() const { return parts_->state.engine().clock().now(); }
+
+void Session::begin_batch() { parts_->state.begin_batch(); }
 
 Status Session::end_batch() noexcept {
-  Worker& worker = *worker_;
-  if (worker.settled.changes != 0) {
-    worker.balance = dram::thread_balance();
-    worker.commit_settled();
-    worker.publish_dram(false);
-  }
-  worker.in_batch = false;
-  worker.leave();
-  return worker.out.failed() ? Status::SyncFailed : Status::Ok;
+  parts_->state.end_batch();
+  return parts_->state.persister().failed() ? Status::SyncFailed : Status::Ok;
 }
 
 void Session::prefetch(std::span<const Lookup> lookups) {
-  worker_->enter_shared();
-  prefetch_keys(*worker_, lookups);
-  if (!worker_->in_batch) worker_->leave();
+  parts_->state.lock_shared();
+  prefetch_keys(parts_->state, lookups);
+  parts_->state.unlock_unless_batching();
 }
 
-std::chrono::milliseconds Session::maintain() noexcept { return worker_->maintenance->step(); }
+std::chrono::milliseconds Session::maintain() noexcept { return parts_->maintenance.step(); }
 
 }  // namespace dewar::storage

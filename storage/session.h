@@ -5,33 +5,13 @@
 #include <memory>
 #include <span>
 
-#include "storage/basics.h"
-#include "storage/types/visitor.h"
+#include "storage/base/listener.h"
+#include "storage/base/visitor.h"
 
 namespace dewar::storage {
 
 class Store;
-class Worker;
-
-// Hears of the keys that storage removes unasked. It is called on the session's thread with the
-// key's shard locked, and must not call into storage.
-class Listener {
- public:
-  virtual ~Listener() = default;
-  // The removal is durable, whatever becomes of the open transaction.
-  virtual void removed(Db db, std::string_view key, Removal why) noexcept = 0;
-  // The open transaction has found the key expired or damaged, and the removal is part of it. After
-  // a rollback the key is back, and the call will come again.
-  virtual void removed_in_txn(Db db, std::string_view key, Removal why) noexcept {
-    removed(db, key, why);
-  }
-};
-
-struct Lookup {
-  KeyHash hash{};
-  Db db = 0;
-  bool writes = false;
-};
+class TxnCore;
 
 // Used by one thread at a time, for one Txn at a time.
 class Session {
@@ -51,7 +31,7 @@ class Session {
 
   // Starts loading the index lines and records of keys that are about to be used. Call it inside
   // a batch and outside a transaction; 16 or more keys at a time work best.
-  static constexpr std::size_t kMostPrefetched = 64;
+  static constexpr std::size_t kMostPrefetched = kMostLookups;
   void prefetch(std::span<const Lookup> lookups);
 
   // Shortcuts for the commonest case: one plain string that fits in one slot, and nothing to
@@ -75,7 +55,10 @@ class Session {
   friend class Txn;
   [[nodiscard]] KeyHash hash(std::string_view name) const;
 
-  std::unique_ptr<Worker> worker_;
+  [[nodiscard]] TxnCore& txn_core() const;
+
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace dewar::storage

@@ -4,8 +4,8 @@
 
 #include <chrono>
 
-#include "storage/engine.h"
-#include "storage/survey.h"
+#include "storage/engine/engine.h"
+#include "storage/space/table_scan.h"
 
 namespace dewar::storage {
 namespace {
@@ -70,8 +70,7 @@ Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
   const std::vector<std::string> bad_words =
       medium->traits().is_new ? std::vector<std::string>() : damaged_state_words(medium->bytes());
   engine_ = std::make_unique<Engine>(options, std::move(medium));
-  const Pool& pool = engine_->pool;
-  StartReport& report = engine_->report;
+  const Pool& pool = engine_->pool();
   if (pool.repaired_superblock())
     engine_->report_damage("one superblock was bad, and is restored from the other");
   if (pool.start() != Start::Fresh) {
@@ -84,24 +83,25 @@ Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
             "{} bytes of the pool are quarantined as unreadable; keys that were there are lost",
             pool.quarantined_bytes()));
   }
-  report.recovered_keys = recover(*engine_, std::max(options.recovery_threads, 1U));
+  report_.recovered_keys = recover(*engine_, std::max(options.recovery_threads, 1U));
   if (pool.failed()) refuse(pool.medium(), "the medium failed to sync");
   engine_->set_limits(options.limits);
-  describe_medium(pool, report);
-  report.start = pool.start();
-  report.discard_reason = pool.discard_reason();
-  report.recovery_ms =
+  describe_medium(pool, report_);
+  report_.start = pool.start();
+  report_.discard_reason = pool.discard_reason();
+  report_.recovery_ms =
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began).count();
 }
 
 Store::~Store() = default;
 
-bool Store::close() { return engine_->pool.close(engine_->clock.now()); }
-bool Store::sync() { return engine_->pool.sync(); }
+void Store::quarantine_on_sigbus() { install_sigbus_handler(); }
+bool Store::close() { return engine_->pool().close(engine_->clock().now()); }
+bool Store::sync() { return engine_->pool().sync(); }
 void Store::set_limits(const Limits& limits) { engine_->set_limits(limits); }
-const StartReport& Store::report() const { return engine_->report; }
+const StartReport& Store::report() const { return report_; }
 Stats Store::stats() const { return engine_->stats(); }
 bool Store::over_limit() const { return engine_->over_limit(); }
-bool Store::commits_in_groups() const { return engine_->groups; }
+bool Store::commits_in_groups() const { return engine_->commits_in_groups(); }
 
 }  // namespace dewar::storage

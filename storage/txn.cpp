@@ -1,8 +1,9 @@
 // The public transaction, in terms of TxnCore.
 #include "storage/txn.h"
 
-#include "storage/key_scanner.h"
-#include "storage/txn_core.h"
+#include "storage/session.h"
+#include "storage/transactions/key_scanner.h"
+#include "storage/transactions/txn_core.h"
 #include "storage/types/blob.h"
 
 namespace dewar::storage {
@@ -13,7 +14,7 @@ constexpr std::size_t kRewrittenBytes = 512;
 
 }  // namespace
 
-Txn::Txn(Session& session, Intent intent) : core_(*session.worker_->txn) { core_.begin(intent); }
+Txn::Txn(Session& session, Intent intent) : core_(session.txn_core()) { core_.begin(intent); }
 
 Txn::~Txn() {
   if (open_) core_.abort();
@@ -23,9 +24,9 @@ void Txn::declare(Db db, const Key& key) { core_.declare(db, key.hash); }
 void Txn::declare_all() { core_.declare_all(); }
 void Txn::lock() { core_.lock(); }
 void Txn::set_intent(Intent intent) { core_.set_intent(intent); }
-Millis Txn::now() { return core_.worker.now(); }
+Millis Txn::now() { return core_.session().now(); }
 Status Txn::status() const { return core_.status(); }
-void Txn::end_command() { core_.settle(); }
+void Txn::end_command() { core_.end_command(); }
 
 void Txn::expect(std::uint64_t bytes) {
   if (core_.ok()) core_.fail(core_.could_fit(bytes));
@@ -38,30 +39,30 @@ Status Txn::commit(const std::function<void()>& before_unlock) {
 }
 
 Item Txn::find(Db db, const Key& key, Touch touch) {
-  Worker& worker = core_.worker;
+  SessionState& session = core_.session();
   const Place at = core_.place(db, key.hash);
   Entry* entry = core_.locate(db, key, at);
   Item item;
   if (entry == nullptr) {
-    if (touch == Touch::Read) worker.counters.misses += 1;
+    if (touch == Touch::Read) session.counters().misses += 1;
     return item;
   }
-  const Record record(worker.record_of(*entry));
-  const Word expiry = worker.expiry_word_of(*entry);
+  const Record record(core_.keys().record_of(*entry));
+  const Word expiry = core_.keys().expiry_word_of(*entry);
   item.type = record.header().type;
   item.expiry = expiry == 0 ? kNoExpiry : expiry_of(expiry);
   item.frequency = entry->frequency();
   item.db_ = db;
   item.key_ = key;
-  item.slot_ = raw(core_.engine.hot.slot_of(*entry));
+  item.slot_ = raw(core_.engine().hot().slot_of(*entry));
   item.record_ = record.bytes();
-  if (touch == Touch::Read) worker.count_read(at, key.hash, *entry, record, expiry);
+  if (touch == Touch::Read) core_.keys().count_read(at, key.hash, *entry, record, expiry);
   if (touch != Touch::None) entry->touch();
   return item;
 }
 
 bool Txn::erase(Db db, const Key& key) {
-  core_.collections.settle(db, key);
+  core_.collections().store_edits(db, key);
   const Place at = core_.place(db, key.hash);
   Entry* entry = core_.locate(db, key, at);
   if (entry != nullptr && core_.ok()) core_.erase(at, *entry);
@@ -69,7 +70,7 @@ bool Txn::erase(Db db, const Key& key) {
 }
 
 bool Txn::set_expiry(Db db, const Key& key, Millis expiry) {
-  core_.collections.settle(db, key);
+  core_.collections().store_edits(db, key);
   const Place at = core_.place(db, key.hash);
   Entry* entry = core_.locate(db, key, at);
   if (entry != nullptr && core_.ok()) core_.set_expiry(at, key.hash, *entry, expiry);
@@ -77,8 +78,8 @@ bool Txn::set_expiry(Db db, const Key& key, Millis expiry) {
 }
 
 bool Txn::copy(Db from_db, const Key& from, Db to_db, const Key& to) {
-  core_.collections.settle(from_db, from);
-  core_.collections.settle(to_db, to);
+  core_.collections().store_edits(from_db, from);
+  core_.collections().store_edits(to_db, to);
   const Item source = find(from_db, from, Touch::Write);
   if (!source || !core_.ok()) return static_cast<bool>(source);
   if (!Record(source.record_).logged()) {
@@ -86,16 +87,17 @@ bool Txn::copy(Db from_db, const Key& from, Db to_db, const Key& to) {
     return true;
   }
   std::string changes;
-  Draft draft;
-  if (core_.collections.read_changes(source, changes)) {
-    core_.fail(core_.write_logged(to_db, to, source.type, changes, 0, source.expiry, draft));
+  NewRecord record;
+  if (core_.collections().read_changes(source, changes)) {
+    core_.fail(core_.write_logged(to_db, to, source.type, changes, 0, source.expiry, record));
   }
-  if (core_.ok()) core_.install(to_db, to, std::move(draft), source.expiry);
+  if (core_.ok()) core_.install(to_db, to, std::move(record), source.expiry);
   return true;
 }
 
 std::uint64_t Txn::footprint(const Item& item) {
-  return core_.engine.footprint(core_.place(item.db_, item.key_.hash).shard, SlotRef{item.slot_}) +
+  return core_.engine().footprint(core_.place(item.db_, item.key_.hash).shard,
+                                  SlotRef{item.slot_}) +
          sizeof(Word);
 }
 
@@ -125,17 +127,17 @@ void Txn::read(const Item& item, std::size_t offset, std::span<char> out) {
   }
   const SlotRef head{item.slot_};
   const Extents* extents = core_.place(item.db_, item.key_.hash).shard.extents_of(head);
-  const Body body(core_.engine.map, head, record.body_offset(), extents);
-  body.read_ahead(core_.engine.pool.medium(), offset, out.size());
-  body.read(core_.engine.base, offset, out);
+  const Body body(core_.engine().map(), head, record.body_offset(), extents);
+  body.read_ahead(core_.engine().pool().medium(), offset, out.size());
+  body.read(core_.engine().base(), offset, out);
 }
 
 bool Txn::put(Db db, const Key& key, std::string_view value, Millis expiry) {
-  core_.collections.settle(db, key);
+  core_.collections().store_edits(db, key);
   if (!core_.ok()) return false;
-  Draft draft;
-  core_.fail(core_.write_string(db, key, value, expiry, draft));
-  return core_.ok() && core_.install(db, key, std::move(draft), expiry);
+  NewRecord record;
+  core_.fail(core_.write_string(db, key, value, expiry, record));
+  return core_.ok() && core_.install(db, key, std::move(record), expiry);
 }
 
 void Txn::write_at(Db db, const Key& key, std::size_t offset, std::string_view bytes) {
@@ -159,14 +161,14 @@ void Txn::write_at(Db db, const Key& key, std::size_t offset, std::string_view b
   auto& blob = create<Blob>(db, key, item.expiry);
   blob.write_at(0, before);
   blob.write_at(offset, bytes);
-  core_.collections.settle(db, key);
+  core_.collections().store_edits(db, key);
 }
 
-const Object& Txn::load(const Item& item) { return core_.collections.load(item); }
-Object& Txn::open(const Item& item) { return core_.collections.open(item); }
+const Object& Txn::load(const Item& item) { return core_.collections().load(item); }
+Object& Txn::open(const Item& item) { return core_.collections().open(item); }
 
 Object& Txn::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry) {
-  return core_.collections.adopt(db, key, std::move(object), expiry);
+  return core_.collections().adopt(db, key, std::move(object), expiry);
 }
 
 std::uint64_t Txn::size(Db db) { return KeyScanner(core_, db).size(); }
@@ -179,7 +181,7 @@ std::uint64_t Txn::scan(Db db, std::uint64_t cursor, std::size_t count,
 std::optional<std::string> Txn::random_key(Db db) { return KeyScanner(core_, db).random_key(); }
 
 void Txn::flush(Db db) {
-  core_.collections.settle();
+  core_.collections().store_edits();
   if (core_.ok()) core_.flush(db);
 }
 
@@ -188,7 +190,7 @@ void Txn::flush_all() {
 }
 
 void Txn::swap(Db a, Db b) {
-  core_.collections.settle();
+  core_.collections().store_edits();
   if (core_.ok() && a != b) core_.swap(a, b);
 }
 

@@ -14,44 +14,13 @@
 #include <span>
 #include <string>
 
-#include "storage/basics.h"
+#include "storage/base/item.h"
 #include "storage/types/object.h"
 
 namespace dewar::storage {
 
 class Session;
 class TxnCore;
-
-enum class Intent : std::uint8_t {
-  Read,    // changes nothing, except to drop a key that it finds expired
-  Shrink,  // writes, but adds no data to speak of: allowed the pool's reserve when it is full
-  Grow,
-};
-
-enum class Touch : std::uint8_t {
-  Read,   // a use of the key, and a hit or a miss in the statistics
-  Write,  // a use of the key
-  None,   // leaves no trace
-};
-
-// What find() saw. It, and any view of its value, lasts until that key is written or the command
-// ends with end_command() or commit().
-class Item {
- public:
-  explicit operator bool() const { return type != Type::None; }
-
-  Type type = Type::None;
-  Millis expiry = kNoExpiry;
-  unsigned frequency = 0;  // recent uses, 0 to 3
-
- private:
-  friend class Txn;
-  friend class Collections;
-  Db db_ = 0;
-  Key key_;
-  std::uint64_t slot_ = 0;
-  const char* record_ = nullptr;
-};
 
 class Txn {
  public:

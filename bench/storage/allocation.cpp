@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "bench/storage/bench.h"
-#include "storage/engine.h"
+#include "storage/engine/engine.h"
 
 #ifdef DEWAR_HAVE_libpmemobj
 #include <libpmemobj.h>
@@ -31,22 +31,22 @@ Figures allocate_runs(const std::string& path, std::uint32_t bytes) {
   Engine engine(options, open_medium(path, Access::Serve, kAllocationPool));
   recover(engine, 1);
   engine.set_limits(options.limits);
-  Persister out = engine.pool.persister();
-  Heap& heap = engine.keyspace(0).heap;
+  Persister out = engine.pool().persister();
+  Heap& heap = engine.databases().keyspace(0).heap;
   // What a large write does for its extents, and the persist that it would share with their bytes.
   return allocate_until_full([&] {
     for (ChunkId left = bytes / kAllocationChunk; left > 0;) {
-      const SlotRef run = engine.allocator.take_run(heap, left, Reserve::Keep);
+      const SlotRef run = engine.allocator().take_run(heap, left, Reserve::Keep);
       if (run == SlotRef::None) return false;
-      const ChunkId chunk = engine.geometry.chunk_of(run);
-      const Offset entry = engine.geometry.format_word(chunk);
+      const ChunkId chunk = engine.geometry().chunk_of(run);
+      const Offset entry = engine.geometry().format_word(chunk);
       out.store(
           entry,
-          ChunkFormat{ChunkFormat::Kind::Run, engine.map.run_chunks(chunk), heap.keyspace}.encode(
+          ChunkFormat{ChunkFormat::Kind::Run, engine.map().run_chunks(chunk), heap.keyspace}.encode(
               entry));
-      out.store(engine.map.word_offset(run),
-                CommitWord::extent(engine.map.word_offset(run), run, 0));
-      left -= engine.map.run_chunks(chunk);
+      out.store(engine.map().word_offset(run),
+                CommitWord::extent(engine.map().word_offset(run), run, 0));
+      left -= engine.map().run_chunks(chunk);
     }
     out.barrier(Barrier::Fill);
     return true;

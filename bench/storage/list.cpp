@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "bench/storage/bench.h"
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 
 namespace dewar::bench {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bench/storage/bench.h"
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 
 #ifdef DEWAR_HAVE_libpmemobj
 #include <libpmemobj.h>

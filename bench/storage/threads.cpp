@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bench/storage/bench.h"
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 
 namespace dewar::bench {
 namespace {

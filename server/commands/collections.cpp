@@ -8,9 +8,9 @@
 
 #include "proto/numbers.h"
 #include "server/commands/scan_options.h"
-#include "storage/types/chance.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
+#include "storage/types/member_hash.h"
 #include "storage/types/set.h"
 #include "storage/types/sorted_set.h"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "server/core/context.h"
-#include "storage/types/visitor.h"
+#include "storage/base/visitor.h"
 
 namespace dewar::server {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/commands/sorted_sets.h"
-#include "storage/types/chance.h"
+#include "storage/types/member_hash.h"
 #include "storage/types/set.h"
 
 namespace dewar::server {

@@ -13,7 +13,7 @@
 
 #include "server/config/foreign.h"
 #include "server/config/table.h"
-#include "storage/descriptor.h"
+#include "storage/base/descriptor.h"
 
 namespace dewar::server::config {
 namespace {

@@ -16,8 +16,8 @@
 
 #include "proto/writer.h"
 #include "server/core/command.h"
-#include "storage/descriptor.h"
-#include "storage/relaxed.h"
+#include "storage/base/descriptor.h"
+#include "storage/base/relaxed.h"
 
 namespace dewar::server {
 

@@ -8,7 +8,7 @@
 
 #include "server/core/command.h"
 #include "server/core/stats.h"
-#include "storage/relaxed.h"
+#include "storage/base/relaxed.h"
 
 namespace dewar::server {
 

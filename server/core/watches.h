@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/core/name_map.h"
-#include "storage/basics.h"
+#include "storage/base/basics.h"
 
 namespace dewar::server {
 

@@ -1,6 +1,6 @@
 #include "server/net/byte_queue.h"
 
-#include "storage/no_fail.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/descriptor.h"
+#include "storage/base/descriptor.h"
 
 namespace dewar::server {
 

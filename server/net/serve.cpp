@@ -10,7 +10,7 @@
 
 #include "server/net/acceptor.h"
 #include "server/net/worker.h"
-#include "storage/dram.h"
+#include "storage/base/dram.h"
 
 namespace dewar::server {
 namespace {

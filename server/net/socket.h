@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "server/net/tls.h"
-#include "storage/descriptor.h"
+#include "storage/base/descriptor.h"
 
 namespace dewar::server {
 

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "storage/dram.h"
+#include "storage/base/dram.h"
 
 namespace dewar::server {
 

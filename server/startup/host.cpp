@@ -12,7 +12,7 @@
 
 #include "proto/numbers.h"
 #include "server/config/reader.h"
-#include "storage/descriptor.h"
+#include "storage/base/descriptor.h"
 
 namespace dewar::server {
 namespace {

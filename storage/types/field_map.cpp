@@ -1,6 +1,6 @@
 #include "storage/types/field_map.h"
 
-#include "storage/types/chance.h"
+#include "storage/types/member_hash.h"
 #include "storage/types/table.h"
 
 namespace dewar::storage {

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <memory>
 
-#include "storage/basics.h"
-#include "storage/dram.h"
+#include "storage/base/basics.h"
+#include "storage/base/dram.h"
 #include "storage/types/changes.h"
 
 namespace dewar::storage {

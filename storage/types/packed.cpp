@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "storage/dram.h"
+#include "storage/base/dram.h"
 
 namespace dewar::storage {
 

@@ -12,7 +12,7 @@
 #include <optional>
 #include <string_view>
 
-#include "storage/types/visitor.h"
+#include "storage/base/visitor.h"
 
 namespace dewar::storage {
 

@@ -12,9 +12,9 @@
 #include <cstddef>
 #include <memory>
 
-#include "storage/dram.h"
+#include "storage/base/dram.h"
+#include "storage/base/visitor.h"
 #include "storage/types/packed.h"
-#include "storage/types/visitor.h"
 
 namespace dewar::storage {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "storage/types/chance.h"
+#include "storage/types/member_hash.h"
 #include "storage/types/rank_tree.h"
 #include "storage/types/record_change.h"
 #include "storage/types/table.h"

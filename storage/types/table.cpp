@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "storage/types/chance.h"
+#include "storage/types/member_hash.h"
 
 namespace dewar::storage {
 namespace {

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "storage/dram.h"
-#include "storage/types/visitor.h"
+#include "storage/base/dram.h"
+#include "storage/base/visitor.h"
 
 namespace dewar::storage {
 

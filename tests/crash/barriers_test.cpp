@@ -2,7 +2,7 @@
 // and then without it to show the harm.
 #include <utility>
 
-#include "storage/pool.h"
+#include "storage/pool/pool.h"
 #include "tests/crash/scenario.h"
 #include "tests/support/catch.h"
 
@@ -35,7 +35,7 @@ void check_needed(Barrier barrier, Disk::Kind kind, const Recovered& allowed, co
 
 }  // namespace
 
-TEST_CASE("a key's old word goes only once its new one is durable", "[teeth]") {
+TEST_CASE("a key's old word goes only once its new one is durable", "[barriers]") {
   check_needed(Barrier::Publish, Disk::Kind::Pmem, {{{"k", "old"}}, {{"k", "new"}}}, {},
                [](Scenario& pool) {
                  const auto left_out = std::exchange(pool.left_out, {});
@@ -45,7 +45,7 @@ TEST_CASE("a key's old word goes only once its new one is durable", "[teeth]") {
                });
 }
 
-TEST_CASE("a run of chunks is durably free before another worker takes it", "[teeth]") {
+TEST_CASE("a run of chunks is durably free before another worker takes it", "[barriers]") {
   const Contents wide{{"wide", std::string(4 * kTinyChunk, 'w')}};
   check_needed(Barrier::Release, Disk::Kind::Pmem, {wide}, {{"!damaged", ""}}, [&](Scenario& pool) {
     const std::string half(2 * kTinyChunk, 'h');
@@ -58,7 +58,7 @@ TEST_CASE("a run of chunks is durably free before another worker takes it", "[te
   });
 }
 
-TEST_CASE("a discard that is cut short is finished, even if its reason has gone", "[teeth]") {
+TEST_CASE("a discard that is cut short is finished, even if its reason has gone", "[barriers]") {
   const Contents keys{{"large", std::string(200, 'v')}, {"small", "v"}};
   check_needed(Barrier::DiscardBegin, Disk::Kind::Pmem, {keys, {}}, {{"small", "v"}},
                [&](Scenario& pool) {
@@ -76,7 +76,7 @@ TEST_CASE("a discard that is cut short is finished, even if its reason has gone"
                });
 }
 
-TEST_CASE("a lane that a killed process committed is flushed before it is redone", "[teeth]") {
+TEST_CASE("a lane that a killed process committed is flushed before it is redone", "[barriers]") {
   const Contents both{{"a", "1"}, {"b", "2"}};
   check_needed(Barrier::Inherit, Disk::Kind::Pmem, {both, {}}, {{"a", "1"}}, [&](Scenario& pool) {
     const Disk left = pool.killed_at(Barrier::LaneCommit, [&] { put_all(*pool.session, both); });
@@ -84,7 +84,7 @@ TEST_CASE("a lane that a killed process committed is flushed before it is redone
   });
 }
 
-TEST_CASE("a redo is durable before its lane is retired", "[teeth]") {
+TEST_CASE("a redo is durable before its lane is retired", "[barriers]") {
   const Contents both{{"a", "1"}, {"b", "2"}};
   check_needed(Barrier::LaneApply, Disk::Kind::Pmem, {both}, {{"a", "1"}}, [&](Scenario& pool) {
     const Disk left = pool.killed_at(Barrier::LaneApply, [&] { put_all(*pool.session, both); });
@@ -92,7 +92,7 @@ TEST_CASE("a redo is durable before its lane is retired", "[teeth]") {
   });
 }
 
-TEST_CASE("a word that a killed process stored is flushed before it is served", "[teeth]") {
+TEST_CASE("a word that a killed process stored is flushed before it is served", "[barriers]") {
   const Contents both{{"a", "1"}, {"b", "2"}};
   check_needed(Barrier::Inherit, Disk::Kind::Pmem, {both}, {{"a", "1"}}, [](Scenario& pool) {
     put_all(*pool.session, {{"a", "1"}});
@@ -101,7 +101,7 @@ TEST_CASE("a word that a killed process stored is flushed before it is served", 
   });
 }
 
-TEST_CASE("a deadline that a killed process stored is flushed before it is served", "[teeth]") {
+TEST_CASE("a deadline that a killed process stored is flushed before it is served", "[barriers]") {
   check_needed(Barrier::Inherit, Disk::Kind::Pmem, {{{"k", "v"}}}, {}, [](Scenario& pool) {
     put_all(*pool.session, {{"k", "v"}}, pool.clock.time + 10);
     pool.start(pool.killed_at(Barrier::Publish, [&] {
@@ -116,7 +116,7 @@ TEST_CASE("a deadline that a killed process stored is flushed before it is serve
   });
 }
 
-TEST_CASE("downtime after a power cut counts from the last heartbeat", "[teeth]") {
+TEST_CASE("downtime after a power cut counts from the last heartbeat", "[barriers]") {
   for (const Disk::Kind kind : {Disk::Kind::Pmem, Disk::Kind::File}) {
     check_needed(Barrier::Heartbeat, kind, {{{"k", "v"}}}, {}, [](Scenario& pool) {
       pool.options.max_downtime = 1000;
@@ -130,7 +130,7 @@ TEST_CASE("downtime after a power cut counts from the last heartbeat", "[teeth]"
   }
 }
 
-TEST_CASE("a feature bit survives a power cut, whatever pool-sync says", "[teeth]") {
+TEST_CASE("a feature bit survives a power cut, whatever pool-sync says", "[barriers]") {
   constexpr Word kFeature = Word{1} << 54;
   const auto refused = [](Disk::Kind kind, bool sync_always, std::optional<Barrier> left_out) {
     Omitter omitter(left_out);
@@ -150,7 +150,7 @@ TEST_CASE("a feature bit survives a power cut, whatever pool-sync says", "[teeth
   }
 }
 
-TEST_CASE("a quarantine survives a power cut", "[teeth]") {
+TEST_CASE("a quarantine survives a power cut", "[barriers]") {
   const auto remembered = [](Disk::Kind kind, std::optional<Barrier> left_out) {
     Omitter omitter(left_out);
     Scenario rig(kind);
@@ -165,7 +165,7 @@ TEST_CASE("a quarantine survives a power cut", "[teeth]") {
   }
 }
 
-TEST_CASE("a store that bypasses the persister is noticed", "[teeth]") {
+TEST_CASE("a store that bypasses the persister is noticed", "[barriers]") {
   Scenario pool(Disk::Kind::Pmem);
   pool.start();
   put_all(*pool.session, {{"k", "v"}});

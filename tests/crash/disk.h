@@ -19,8 +19,8 @@
 #include <optional>
 #include <vector>
 
-#include "storage/hashing.h"
-#include "storage/persister.h"
+#include "storage/base/hashing.h"
+#include "storage/pool/persister.h"
 
 namespace dewar::test::sim {
 

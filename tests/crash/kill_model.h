@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 #include "tests/support/connection.h"
 
 namespace dewar::test {

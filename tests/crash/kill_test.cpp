@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "storage/admin.h"
-#include "storage/persister.h"
+#include "storage/pool/persister.h"
 #include "tests/crash/kill_model.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"

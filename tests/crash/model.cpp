@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"

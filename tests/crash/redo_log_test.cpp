@@ -1,7 +1,7 @@
 // The redo log of pool-sync always, on the simulated disk.
 #include <algorithm>
 
-#include "storage/header.h"
+#include "storage/pool/header.h"
 #include "tests/crash/scenario.h"
 #include "tests/support/catch.h"
 
@@ -188,7 +188,7 @@ TEST_CASE("a log with an unreadable page is neither trusted nor used again", "[l
   CHECK(pool.after_power_cuts() == Possible{{{"b", "2"}}});
 }
 
-TEST_CASE("a log is durably dropped before the pool grows over it", "[log][teeth]") {
+TEST_CASE("a log is durably dropped before the pool grows over it", "[log][barriers]") {
   const auto growing = [](std::optional<Barrier> left_out) {
     // Growth adds a table chunk a kilobyte into the log.
     Scenario pool(Disk::Kind::File, tiny_pool_bytes(kTinyChunk / sizeof(ChunkEntry)) - kTinyChunk);

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "storage/locks.h"
+#include "storage/base/locks.h"
 
 namespace dewar::test::sim {
 

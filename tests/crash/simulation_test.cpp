@@ -86,16 +86,16 @@ TEST_CASE("a seed replays the same images, with two workers too", "[simulation][
 }
 
 // barriers_test.cpp and redo_log_test.cpp have the rest, which need a particular scenario.
-TEST_CASE("the simulation finds a violation when a barrier is left out", "[simulation][teeth]") {
+TEST_CASE("the simulation finds a violation when a barrier is left out", "[simulation][barriers]") {
   using enum Barrier;
   using enum Plan::Phase;
   using enum Disk::Kind;
-  struct Tooth {
+  struct Case {
     std::optional<Barrier> barrier;
     Plan::Phase phase;
     Disk::Kind kind;
   };
-  const std::vector<Tooth> teeth{
+  const std::vector<Case> cases{
       {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
       {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
       {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
@@ -104,12 +104,12 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
       {LogCommit, Serving, File},   {Checkpoint, Serving, File},   {LogStart, Serving, File},
       {LogInherit, Opening, File},  {Clean, Closing, File},        {std::nullopt, Opening, File},
       {std::nullopt, Closing, File}};
-  for (const Tooth& tooth : teeth) {
-    Plan plan{0, tooth.kind, Plan::Omission{tooth.barrier, tooth.phase}};
+  for (const Case& omitted : cases) {
+    Plan plan{0, omitted.kind, Plan::Omission{omitted.barrier, omitted.phase}};
     Outcome outcome;
     for (; outcome.violation.empty() && outcome.images < kMostImagesToSearch; ++plan.seed)
       simulate(plan, outcome);
-    INFO("tooth " << &tooth - teeth.data());
+    INFO("omitted " << &omitted - cases.data());
     CHECK(!outcome.violation.empty());
   }
 }

@@ -11,8 +11,8 @@
 #include <cstdlib>
 
 #include "storage/admin.h"
-#include "storage/lanes.h"
-#include "storage/log_ring.h"
+#include "storage/pool/log_ring.h"
+#include "storage/space/lanes.h"
 #include "tests/storage/sample_pool.h"
 
 namespace {

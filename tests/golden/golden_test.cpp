@@ -8,7 +8,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "storage/pool.h"
+#include "storage/pool/pool.h"
 #include "tests/golden/contents.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"

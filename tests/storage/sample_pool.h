@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "storage/header.h"
+#include "storage/pool/header.h"
 #include "storage/session.h"
+#include "storage/space/table_scan.h"
 #include "storage/store.h"
-#include "storage/survey.h"
 #include "storage/txn.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
@@ -178,10 +178,10 @@ struct Atlas {
     super = header.super;
     geometry = Geometry(super, header.size);
     SlotMap map(geometry);
-    const Survey survey(bytes.data(), std::vector<bool>(geometry.chunks()), map);
+    const TableScan tables(bytes.data(), std::vector<bool>(geometry.chunks()), map);
     for (const bool heads : {true, false}) {
       for (ChunkId id = 0; id < geometry.chunks(); ++id) {
-        if (survey.db_of[id] == Survey::kNoDb) continue;
+        if (tables.db_of[id] == TableScan::kNoDb) continue;
         for_each_word(bytes.data(), map, id, [&](SlotRef slot, Offset at, CommitWord word) {
           if (word.is_head() != heads) return;
           const Record head(&bytes[raw(map.offset(heads ? slot : word.owner()))]);

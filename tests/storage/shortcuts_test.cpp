@@ -1,4 +1,4 @@
-#include "storage/hashing.h"
+#include "storage/base/hashing.h"
 #include "tests/storage/fixture.h"
 #include "tests/support/catch.h"
 

@@ -1,7 +1,7 @@
 // Each operation runs once for each allocation that it makes, with that allocation failing. The
 // store must then hold what it held before or what a run without faults leaves, must take further
 // writes, and must be the same after reopening.
-#include "storage/no_fail.h"
+#include "storage/base/no_fail.h"
 #include "tests/storage/sample_pool.h"
 #include "tests/support/allocation_faults.h"
 #include "tests/support/catch.h"

@@ -1,0 +1,54 @@
+// What a store says about itself.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "storage/base/basics.h"
+
+namespace dewar::storage {
+
+enum class Start : std::uint8_t { Fresh, Clean, Recovered, Discarded };
+std::string_view name(Start start);
+
+// How the store came up.
+struct StartReport {
+  std::string medium;    // "devdax", "fsdax", "file", "tmpfs", "dram" or "kmem"
+  std::string survives;  // a phrase for the log: "a restart or kill -9, but not a power cut"
+  bool is_pmem = false;
+  bool survives_kill = false;
+  bool survives_power_loss = false;
+  Start start = Start::Fresh;
+  std::string discard_reason;
+  std::uint64_t recovered_keys = 0;
+  double recovery_ms = 0;
+};
+
+struct Stats {
+  struct Database {
+    std::uint64_t keys = 0;
+    std::uint64_t expiring = 0;
+  };
+  std::array<Database, kDatabases> databases{};
+  std::uint64_t pool_size = 0;
+  std::uint64_t pool_used = 0;  // bytes in slots that hold records
+  std::uint64_t quarantined_bytes = 0;
+  std::uint64_t dram_used = 0;
+  std::uint64_t dram_keys = 0;
+  std::uint64_t pending_frees = 0;  // large values and flushed databases, left to the background
+  std::uint64_t index_bytes = 0;
+  std::uint64_t max_keys = 0;
+  // Counted since the store opened.
+  std::uint64_t dram_hits = 0;
+  std::uint64_t pool_hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t expired = 0;
+  std::uint64_t evicted = 0;
+  std::uint64_t relocated = 0;
+  std::uint64_t corrupt_records = 0;
+  std::uint64_t verified_records = 0;  // records from an earlier run whose checksum has been read
+  std::uint64_t syncs = 0;
+};
+
+}  // namespace dewar::storage

@@ -1,0 +1,1 @@
+dewar_layer(storage/engine USES storage/index)

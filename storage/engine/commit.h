@@ -1,0 +1,123 @@
+// Word changes that wait to be made durable together, and the slots that they will free.
+//
+// Records are written to free slots at once, since nothing leads to them. Only words wait. Until
+// they are stored, load() is the one way to read a word that may be among them.
+//
+// Only reserve() and reserve_lane() can throw. They set aside the memory that the rest needs.
+#pragma once
+
+#include <unordered_map>
+
+#include "storage/base/no_fail.h"
+#include "storage/base/visitor.h"
+#include "storage/index/keyspace.h"
+#include "storage/space/lanes.h"
+
+namespace dewar::storage {
+
+class Engine;
+
+class Commit {
+ public:
+  // A point in the pending work.
+  struct Mark {
+    std::size_t changes = 0;
+    std::size_t zeros = 0;
+    std::size_t steps = 0;
+    std::size_t retired = 0;
+    std::size_t deadlines = 0;
+    std::size_t keyspaces = 0;
+  };
+
+  Commit(Engine& engine, Persister& out, SlotCache& cache, unsigned session_id);
+
+  [[nodiscard]] bool empty() const { return changes_.empty(); }
+  [[nodiscard]] Mark mark() const {
+    return {changes_.size(), zeros_, steps_, retired_.size(), deadlines_.size(), keyspaces_.size()};
+  }
+
+  // Makes room for that many word changes. One of them may retire a slot, and one set a deadline.
+  void reserve(std::size_t changes) {
+    reserve_more(changes_, changes);
+    reserve_more(retired_);
+    reserve_more(deadlines_);
+  }
+  void reserve_keyspace() { reserve_more(keyspaces_); }
+
+  // One step is a new word, perhaps with the old word of the same key: a crash may keep either.
+  // Two or more steps must land together, and take a lane. What may land on its own, such as an
+  // expiry or a relocation, counts no step.
+  void count_step() { ++steps_; }
+  void set(Offset at, Word word) {
+    changes_.push_back({at, word});
+    zeros_ += word == 0 ? 1 : 0;
+  }
+  // The same for a word that readers look at: an expiry or a length.
+  void set_in_place(Offset at, Word word) {
+    set(at, word);
+    in_place_ = true;
+  }
+  // Zeroes the slot's word. A head's extents, looked up in `shard` if given, follow it.
+  void retire(SlotRef slot, Shard* shard);
+  void retire(std::unique_ptr<Keyspace> keyspace) { keyspaces_.push_back(std::move(keyspace)); }
+  [[nodiscard]] std::unique_ptr<Keyspace> unretire_keyspace();
+  void note_deadline(SlotRef head, Millis deadline) {
+    if (deadline != kNoExpiry) deadlines_.emplace_back(head, deadline);
+  }
+
+  [[nodiscard]] Word load(Offset at) {
+    return in_place_ ? load_pending(at) : load_word(base_ + raw(at));
+  }
+  [[nodiscard]] Word load_pending(Offset at) noexcept;
+
+  // Sets aside what a lane for all that is pending would need. False if there is no room.
+  [[nodiscard]] bool reserve_lane() { return steps_ < 2 || borrow_overflow(); }
+  // Makes the work up to `end` durable. Its slots can still be read until recycle().
+  void persist(const Mark& end) noexcept;
+  void recycle(const Mark& end) noexcept;
+  // A whole write of one slot, with nothing else pending. `old` is the slot that it replaces, if
+  // any, which has no extents.
+  void persist_one(const Heap& heap, SlotRef head, Offset at, Word word, Millis deadline,
+                   SlotRef old);
+  // Drops the work after `from`. `heads` and `extents` were written for it.
+  void abandon(const Mark& from, std::span<const SlotRef> heads,
+               std::span<const SlotRef> extents) noexcept;
+
+  [[nodiscard]] std::uint64_t retired_bytes() const;
+
+ private:
+  struct Retired {
+    SlotRef slot;
+    Shard* shard;
+  };
+
+  [[gnu::always_inline]] inline void persist_directly(std::span<const WordChange> changes);
+  void persist_through_lane(std::span<const WordChange> changes);
+  // Calls for_each(visit), twice, to have it name the extents.
+  void release(Visitor<void(Visitor<void(SlotRef)>)> for_each);
+  bool borrow_overflow();
+  void forget(const Mark& end);
+  void reset_lookups();
+
+  Engine& engine_;
+  const char* base_;
+  Persister& out_;
+  SlotCache& cache_;
+  unsigned session_id_;
+
+  std::vector<WordChange> changes_;
+  std::size_t zeros_ = 0;
+  std::size_t steps_ = 0;
+  bool in_place_ = false;
+  std::vector<Retired> retired_;
+  std::vector<std::pair<SlotRef, Millis>> deadlines_;
+  std::vector<std::unique_ptr<Keyspace>> keyspaces_;
+
+  std::unordered_map<Offset, Word> latest_;  // of the first `indexed_` changes
+  std::size_t indexed_ = 0;
+  std::vector<ChunkId> overflow_;
+  std::vector<Word> lane_words_;
+  std::atomic<unsigned> fence_{0};
+};
+
+}  // namespace dewar::storage

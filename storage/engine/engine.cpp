@@ -1,0 +1,87 @@
+#include "storage/engine/engine.h"
+
+#include <fmt/core.h>
+
+namespace dewar::storage {
+namespace {
+
+// This covers an entry in a table that has just grown, its share of the probation queue, and a
+// ghost.
+constexpr std::uint64_t kIndexBytesPerKey = 16;
+constexpr std::uint64_t kLeastIndexBytes = std::uint64_t{16} << 20;
+constexpr std::uint64_t kDamageLogged = 20;
+
+bool is_slower_than_dram(const Medium& medium) {
+  return medium.traits().is_pmem || medium.traits().name == "kmem";
+}
+
+}  // namespace
+
+Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
+    : clock_(*options.clock),
+      log_(options.log),
+      pool_(std::move(medium), options),
+      base_(pool_.at(Offset{0})),
+      hasher_(pool_.super()),
+      map_(pool_.geometry()),
+      max_key_bytes_(std::min<std::size_t>(
+          kMaxKeyBytes, geometry().chunk_bytes() - kWordAreaAlignment - kLoggedKeyOffset)),
+      allocator_(pool_, map_),
+      lanes_(geometry()),
+      databases_(allocator_, options.shape.shard_bits),
+      deadlines_(geometry().chunks()),
+      ghosts_(pool_.size() / kMinSlotBytes),
+      hot_(databases_, clock_, is_slower_than_dram(pool_.medium())) {}
+
+void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
+  allocator_.close_heap(keyspace->heap, out);
+  const auto shards = keyspace->shards();
+  if (std::none_of(shards.begin(), shards.end(),
+                   [](const Shard& shard) { return shard.loaded != nullptr; }))
+    return;
+  for (Shard& shard : shards) shard.index.clear(databases_.arena());
+  best_effort([&] { hot_.free_later(std::move(keyspace)); });
+}
+
+void Engine::set_limits(const Limits& limits) {
+  policy_ = limits.policy;
+  max_bytes_ = limits.max_bytes;
+  const std::uint64_t index_bytes =
+      limits.index_bytes != 0 ? limits.index_bytes : std::max(pool_.size() / 8, kLeastIndexBytes);
+  databases_.set_max_keys(std::max<std::uint64_t>(index_bytes / kIndexBytesPerKey, 1));
+  allocator_.set_limit(limits.max_bytes);
+  hot_.set_limits(limits);
+}
+
+bool Engine::over_limit() const {
+  if (allocator_.limit() == 0) return true;
+  return allocator_.over_limit() && policy_ == Policy::NoEviction && max_bytes_ != 0U &&
+         allocator_.bytes_in_use() > max_bytes_;
+}
+
+Stats Engine::stats() const {
+  Stats stats;
+  stats.pool_size = pool_.size();
+  stats.pool_used = allocator_.bytes_in_use();
+  stats.quarantined_bytes = pool_.quarantined_bytes();
+  stats.dram_used = hot_.bytes();
+  stats.pending_frees = hot_.pending_frees();
+  stats.index_bytes = ghosts_.bytes() + probation_.size() * sizeof(KeyRef);
+  stats.corrupt_records = damaged_.load();
+  databases_.add_to(stats);
+  sessions_.add_to(stats);
+  return stats;
+}
+
+void Engine::log(Severity severity, std::string_view message) const {
+  if (log_) log_(severity, message);
+}
+
+void Engine::report_damage(std::string_view what) {
+  const std::uint64_t count = damaged_.fetch_add(1) + 1;
+  if (count > kDamageLogged && !std::has_single_bit(count)) return;
+  best_effort(
+      [&] { log(Severity::Warning, fmt::format("pool damage ({} so far): {}", count, what)); });
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,86 @@
+// Owns the parts that all the sessions of one store share. Each part guards its own state.
+#pragma once
+
+#include "storage/base/no_fail.h"
+#include "storage/engine/hot_tier.h"
+#include "storage/engine/session_registry.h"
+#include "storage/index/databases.h"
+#include "storage/index/deadlines.h"
+#include "storage/space/lanes.h"
+
+namespace dewar::storage {
+
+class Engine {
+ public:
+  Engine(const Options& options, std::unique_ptr<Medium> medium);
+
+  // These never change.
+  [[nodiscard]] const Clock& clock() const { return clock_; }
+  [[nodiscard]] const char* base() const { return base_; }
+  [[nodiscard]] const Geometry& geometry() const { return map_.geometry(); }
+  [[nodiscard]] const KeyHasher& hasher() const { return hasher_; }
+  [[nodiscard]] std::size_t max_key_bytes() const { return max_key_bytes_; }
+  // Whether the transactions of a batch share one commit, because each commit costs a sync.
+  [[nodiscard]] bool commits_in_groups() const { return pool_.durability() == Durability::Msync; }
+
+  [[nodiscard]] Pool& pool() { return pool_; }
+  [[nodiscard]] SlotMap& map() { return map_; }
+  [[nodiscard]] Allocator& allocator() { return allocator_; }
+  [[nodiscard]] Lanes& lanes() { return lanes_; }
+  [[nodiscard]] Databases& databases() { return databases_; }
+  [[nodiscard]] Deadlines& deadlines() { return deadlines_; }
+  [[nodiscard]] Probation& probation() { return probation_; }
+  [[nodiscard]] Ghosts& ghosts() { return ghosts_; }
+  [[nodiscard]] HotTier& hot() { return hot_; }
+  [[nodiscard]] StoreLock& store_lock() { return store_lock_; }
+  [[nodiscard]] SessionRegistry& sessions() { return sessions_; }
+
+  // Frees a keyspace that no database has any more. It needs the store lock exclusively.
+  void destroy(std::unique_ptr<Keyspace> keyspace, Persister& out);
+  // The bytes of a record's slots. It needs the shard's lock.
+  [[nodiscard]] std::uint64_t footprint(const Shard& shard, SlotRef head) const {
+    const Extents* extents = shard.extents_of(head);
+    return map_.capacity(head) + (extents != nullptr ? extents->back().end : 0);
+  }
+
+  void set_limits(const Limits& limits);
+  [[nodiscard]] Policy policy() const { return policy_; }
+  [[nodiscard]] bool over_limit() const;
+  // Moves eviction's CLOCK hand on by a chunk. Returns how many chunks it had passed before.
+  [[nodiscard]] std::uint64_t advance_clock_hand() {
+    return clock_hand_.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] Stats stats() const;
+  void log(Severity severity, std::string_view message) const;
+  // Counts a finding, and logs the first few.
+  void report_damage(std::string_view what);
+
+ private:
+  const Clock& clock_;
+  const std::function<void(Severity, std::string_view)> log_;
+  Pool pool_;
+  const char* const base_;
+  const KeyHasher hasher_;
+  SlotMap map_;
+  const std::size_t max_key_bytes_;
+  Relaxed<Policy> policy_;
+  Relaxed<std::uint64_t> max_bytes_;
+
+  Allocator allocator_;
+  Lanes lanes_;
+  Databases databases_;
+  Deadlines deadlines_;
+  Ghosts ghosts_;
+  HotTier hot_;
+  StoreLock store_lock_;
+  SessionRegistry sessions_;
+  alignas(kCacheLine) Probation probation_;
+  std::atomic<std::uint64_t> clock_hand_{0};
+  std::atomic<std::uint64_t> damaged_{0};
+};
+
+// Rebuilds the allocator and the indexes from the commit words. Returns the number of keys.
+std::uint64_t recover(Engine& engine, unsigned threads);
+
+}  // namespace dewar::storage

@@ -1,0 +1,101 @@
+#include "storage/engine/index_ops.h"
+
+#include <fmt/core.h>
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::uint64_t kCopyOneIn = 64;
+constexpr std::size_t kRecentLargeReads = 256;
+constexpr std::int64_t kFreedInBackground = std::int64_t{256} << 10;
+
+}  // namespace
+
+Entry* IndexOps::entry_for(const Shard& shard, Tag tag, SlotRef head) const {
+  for (Entry* entry = shard.index.seek(tag); entry->matches(tag); ++entry) {
+    if (engine_.hot().slot_of(*entry) == head) return entry;
+  }
+  return nullptr;
+}
+
+bool IndexOps::expires(Entry entry) {
+  if (!entry.has(Entry::kUnverified)) return expiry_word_of(entry) != 0;
+  return CommitWord(
+             session_.commit().load_pending(engine_.map().word_offset(SlotRef{entry.target()})))
+      .expires();
+}
+
+bool IndexOps::verify(const Shard& shard, Entry& entry) {
+  const SlotRef head{entry.target()};
+  session_.counters().verified += 1;
+  const Body whole(engine_.map(), head, 0, shard.extents_of(head));
+  whole.read_ahead(engine_.pool().medium(), 0, whole.capacity());
+  if (!is_sound(engine_.base(), engine_.map(), engine_.hasher(), head, shard.extents_of(head))) {
+    report_bad_record(head);
+    return false;
+  }
+  // A killed process may have stored its deadline or length and not flushed it.
+  if (session_.persister().durability() == Durability::Flush) {
+    session_.persister().include(engine_.map().offset(head), kLoggedKeyOffset);
+    session_.persister().barrier(Barrier::Inherit);
+  }
+  entry.clear(Entry::kUnverified);
+  return true;
+}
+
+void IndexOps::report_bad_record(SlotRef head) {
+  engine_.report_damage(fmt::format("the record at offset {} is bad, and its key is dropped",
+                                    raw(engine_.map().offset(head))));
+}
+
+void IndexOps::add_key(const Place& at, SlotRef head, bool on_probation) {
+  at.shard.index.insert(Entry(at.tag, head, on_probation ? Entry::kProbation : 0),
+                        engine_.databases().arena());
+  if (!at.keyspace.used) at.keyspace.used = true;
+  count_keys(1);
+}
+
+// A value earns a copy by coming up twice within a few thousand reads, or a large one within a few
+// hundred. While copies are cheap, a small value need only be read again. The lot is for hot keys
+// that keep pushing each other out of the table, and draws more often where the pool is slow.
+bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record) {
+  const bool small = record.header().value_bytes < engine_.hot().spill_threshold();
+  if (small && engine_.hot().copies_are_cheap()) return entry.frequency() > 0;
+  const std::size_t places = small ? recent_reads_.size() : kRecentLargeReads;
+  const auto print = static_cast<std::uint16_t>(raw(hash) >> 16);
+  const bool recent = std::exchange(recent_reads_[raw(hash) >> 32 & (places - 1)], print) == print;
+  const std::uint64_t one_in =
+      kCopyOneIn * (small ? 1 : 4) * (engine_.hot().pool_is_slow() ? 1 : 8);
+  if (!recent && (session_.random().next() & (one_in - 1)) != 0) return false;
+  return entry.frequency() >= (small ? 1U : 2U);
+}
+
+void IndexOps::drop_from_dram(Shard& shard, Entry& entry) {
+  if (entry.has(Entry::kHot)) {
+    engine_.hot().demote(shard, entry);
+  } else if (shard.objects != 0U) {
+    discard(engine_.hot().take(shard, SlotRef{entry.target()}));
+  }
+}
+
+void IndexOps::discard(Loaded loaded) {
+  if (loaded.object) best_effort([&] { discarded_.push_back(std::move(loaded)); });
+}
+
+void IndexOps::free_discarded() {
+  for (Loaded& loaded : discarded_) {
+    if (loaded.bytes > kFreedInBackground)
+      best_effort([&] { engine_.hot().free_later(std::move(loaded.object)); });
+  }
+  discarded_.clear();
+}
+
+void IndexOps::report(Db db, std::optional<std::string_view> key, Removal why, Finality finality) {
+  if (why == Removal::Expired) session_.counters().expired += 1;
+  if (why == Removal::Evicted) session_.counters().evicted += 1;
+  if (listener_ == nullptr || !key || db == kSystemDb) return;
+  finality == Finality::Durable ? listener_->removed(db, *key, why)
+                                : listener_->removed_in_txn(db, *key, why);
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,342 @@
+// Rebuilds DRAM from the commit words. It reads a record only to tell apart two keys with one hash.
+//
+// It may be killed anywhere. A redo can be repeated, and every repair zeroes a word that the next
+// attempt would judge the same way, so the repairs need no order among themselves.
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <numeric>
+
+#include "storage/engine/engine.h"
+#include "storage/space/table_scan.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr ChunkId kChunksPerTurn = 16;
+constexpr std::size_t kFewEntries = 512;
+
+// Returned to the system at once, which malloc does not promise.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t entries)
+      : bytes_(std::max<std::size_t>(entries * sizeof(Entry), 1)) {
+    address_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address_ == MAP_FAILED) throw std::bad_alloc();
+    madvise(address_, bytes_, MADV_HUGEPAGE);
+  }
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { munmap(address_, bytes_); }
+  [[nodiscard]] Entry* entries() const { return static_cast<Entry*>(address_); }
+
+ private:
+  std::size_t bytes_;
+  void* address_;
+};
+
+void sort_by_tag(std::span<Entry> entries, std::vector<Entry>& spare) {
+  if (entries.size() < kFewEntries) {
+    std::sort(entries.begin(), entries.end(), [](Entry a, Entry b) { return a.tag() < b.tag(); });
+    return;
+  }
+  constexpr unsigned kDigitBits = (kTagBits + 1) / 2;
+  spare.resize(entries.size());
+  std::span<Entry> from = entries;
+  std::span<Entry> to = spare;
+  for (const unsigned shift : {0U, kDigitBits}) {
+    std::array<std::uint32_t, 1U << kDigitBits> next{};
+    for (const Entry entry : from) ++next[entry.tag() >> shift & low_bits(kDigitBits)];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0U);
+    for (const Entry entry : from) to[next[entry.tag() >> shift & low_bits(kDigitBits)]++] = entry;
+    std::swap(from, to);
+  }
+}
+
+class Recovery {
+ public:
+  Recovery(Engine& engine, unsigned threads)
+      : engine_(engine),
+        map_(engine.map()),
+        geometry_(engine.geometry()),
+        out_(engine.pool().persister()),
+        parts_(std::min<std::size_t>(threads, geometry_.chunks() / kChunksPerTurn + 1)),
+        free_bits_(geometry_.chunks()) {}
+
+  std::uint64_t run() {
+    if (engine_.pool().inherits_unflushed()) inherit_lanes_and_tables();
+    redo_lanes();
+    TableScan tables(engine_.base(), engine_.pool().quarantined(), map_);
+    for (const std::string& finding : tables.damage) engine_.report_damage(finding);
+    db_of_ = std::move(tables.db_of);
+    open_keyspaces(tables);
+
+    in_parallel([this](Part& part) { count_words(part); });
+    const std::vector<std::uint64_t> starts = lay_out_entries();
+    {
+      const Scratch scratch(starts.back());
+      in_parallel([&](Part& part) { scatter_entries(part, scratch.entries()); });
+      in_parallel([&](Part& part) { build_indexes(part, starts, scratch.entries()); });
+    }
+
+    for (const Offset at : tables.stale) out_.store(at, 0);
+    for (const Part& part : parts_)
+      std::for_each(part.losers.begin(), part.losers.end(), [this](SlotRef slot) { drop(slot); });
+    attach_extents();
+    restore_chunks();
+    out_.barrier(Barrier::Repair);
+    return count_keys();
+  }
+
+ private:
+  // One thread's share.
+  struct Part {
+    std::vector<std::uint64_t> heads;  // by database and shard: a count, then where the next goes
+    std::vector<std::uint32_t> expiring;
+    std::vector<FoundExtent> extents;
+    std::vector<SlotRef> losers;
+  };
+
+  template <class Work>
+  void in_parallel(Work work) {
+    std::vector<std::jthread> helpers;
+    for (std::size_t i = 1; i < parts_.size(); ++i)
+      helpers.emplace_back([&, i] { work(parts_[i]); });
+    work(parts_[0]);
+  }
+
+  template <class Visit>
+  void for_each_chunk(const Part& part, Visit visit) const {
+    const std::size_t stride = parts_.size() * kChunksPerTurn;
+    for (std::size_t turn = (&part - parts_.data()) * kChunksPerTurn; turn < geometry_.chunks();
+         turn += stride) {
+      for (auto id = static_cast<ChunkId>(turn);
+           id < std::min<std::size_t>(turn + kChunksPerTurn, geometry_.chunks()); ++id) {
+        if (db_of_[id] != TableScan::kNoDb) visit(id, Db{db_of_[id]});
+      }
+    }
+  }
+
+  // What a killed process stored is visible, but may not be durable. Nothing may be built on it,
+  // not even a redo, until it is.
+  void inherit_lanes_and_tables() {
+    for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane)
+      out_.include(geometry_.lane(lane), sizeof(Word));
+    for (ChunkId table = 0; table < geometry_.chunks(); table += geometry_.chunks_per_table()) {
+      const ChunkId entries = std::min(geometry_.chunks_per_table(), geometry_.chunks() - table);
+      if (!engine_.pool().quarantined()[table])
+        out_.include(geometry_.chunk(table), entries * sizeof(ChunkEntry));
+    }
+    out_.barrier(Barrier::Inherit);
+  }
+
+  void redo_lanes() {
+    for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane) {
+      if (engine_.pool().word(geometry_.lane(lane)) == 0) continue;
+      if (const auto changes =
+              read_lane(engine_.base(), geometry_, engine_.pool().quarantined(), lane)) {
+        for (const WordChange& change : *changes) out_.store(change.at, change.word);
+      } else {
+        engine_.report_damage(fmt::format("lane {} is bad, and is not redone", lane));
+      }
+      out_.barrier(Barrier::LaneApply);
+      out_.store(geometry_.lane(lane), 0);  // durable with the repairs
+    }
+  }
+
+  void open_keyspaces(const TableScan& tables) {
+    engine_.databases().reserve_ids(tables.highest_keyspace);
+    for (Db db = 0; db <= kSystemDb; ++db) {
+      engine_.databases().replace(db, engine_.databases().make_keyspace(tables.keyspaces[db]));
+      if (tables.keyspaces[db] == 0)
+        write_state(out_, State::Databases + db, engine_.databases().keyspace(db).heap.keyspace);
+    }
+    shards_ = engine_.databases().keyspace(0).shards().size();
+  }
+
+  [[nodiscard]] bool is_free(SlotRef slot) const {
+    const std::uint32_t index = geometry_.index_of(slot);
+    return (free_bits_[geometry_.chunk_of(slot)][index / 64] >> index % 64 & 1) != 0;
+  }
+  void flip(SlotRef slot) {
+    const std::uint32_t index = geometry_.index_of(slot);
+    free_bits_[geometry_.chunk_of(slot)][index / 64] ^= std::uint64_t{1} << index % 64;
+  }
+  void drop(SlotRef slot) {
+    out_.store(map_.word_offset(slot), 0);
+    flip(slot);
+  }
+  [[nodiscard]] CommitWord word_of(SlotRef slot) const {
+    return CommitWord(engine_.pool().word(map_.word_offset(slot)));
+  }
+
+  void count_words(Part& part) {
+    part.heads.resize((kSystemDb + 1) * shards_);
+    part.expiring.resize(part.heads.size());
+    for_each_chunk(part, [this](ChunkId id, Db /*db*/) {
+      if (const ClassId size_class = map_.class_of(id); size_class < kRunClass)
+        engine_.pool().medium().read_ahead(geometry_.chunk(id),
+                                           map_.size_class(size_class).first_slot);
+    });
+    Persister out = engine_.pool().persister();
+    for_each_chunk(part, [&](ChunkId id, Db db) {
+      const bool run = map_.class_of(id) == kRunClass;
+      const std::uint32_t slots = run ? 1 : map_.size_class(map_.class_of(id)).slots;
+      free_bits_[id] = all_free(slots);
+      if (engine_.pool().inherits_unflushed() && !run)
+        out.include(geometry_.chunk(id), slots * sizeof(Word));
+      const Keyspace& keyspace = engine_.databases().keyspace(db);
+      std::uint32_t expiring = 0;
+      for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
+        flip(slot);
+        if (!word.intact(at) || (run && word.is_head())) {
+          engine_.report_damage(fmt::format("the commit word at offset {} is bad", raw(at)));
+          part.losers.push_back(slot);
+        } else if (word.is_extent()) {
+          part.extents.push_back({word.owner(), word.sequence(), slot});
+        } else {
+          const std::size_t shard = db * shards_ + keyspace.shard_number(word.hash());
+          ++part.heads[shard];
+          part.expiring[shard] += word.expires() ? 1 : 0;
+          expiring += word.expires() ? 1 : 0;
+        }
+      });
+      if (expiring != 0) engine_.deadlines().note(id, Deadlines::kUnknown);
+    });
+    out.barrier(Barrier::Inherit);
+  }
+
+  // Where each shard's entries start in one array, with each thread's share of them in turn.
+  std::vector<std::uint64_t> lay_out_entries() {
+    std::vector<std::uint64_t> starts;
+    std::uint64_t next = 0;
+    for (std::size_t shard = 0; shard < (kSystemDb + 1) * shards_; ++shard) {
+      starts.push_back(next);
+      for (Part& part : parts_) next += std::exchange(part.heads[shard], next);
+    }
+    starts.push_back(next);
+    return starts;
+  }
+
+  void scatter_entries(Part& part, Entry* entries) const {
+    for_each_chunk(part, [&](ChunkId id, Db db) {
+      if (map_.class_of(id) == kRunClass) return;
+      const Keyspace& keyspace = engine_.databases().keyspace(db);
+      for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
+        if (!word.is_head() || !word.intact(at)) return;
+        entries[part.heads[db * shards_ + keyspace.shard_number(word.hash())]++] =
+            Entry(keyspace.tag(word.hash()), slot, Entry::kUnverified);
+      });
+    });
+  }
+
+  void build_indexes(Part& part, const std::vector<std::uint64_t>& starts, Entry* entries) {
+    std::vector<Entry> spare;
+    for (std::size_t number = &part - parts_.data(); number + 1 < starts.size();
+         number += parts_.size()) {
+      const std::span<Entry> found(entries + starts[number], entries + starts[number + 1]);
+      if (found.empty()) continue;
+      Keyspace& keyspace = engine_.databases().keyspace(static_cast<Db>(number / shards_));
+      Shard& shard = keyspace.shards()[number % shards_];
+      keyspace.used = true;
+      for (const Part& counted : parts_) shard.expiring += counted.expiring[number];
+      sort_by_tag(found, spare);
+      const std::size_t losers = drop_duplicates(found, shard, part);
+      // Tables that differ in load do not all have to grow at once.
+      const double load = Index::kMaxLoad - 0.02 - 0.1 * static_cast<double>(number % 16) / 16;
+      shard.index.assign(found, static_cast<std::uint32_t>(found.size() - losers), load,
+                         engine_.databases().arena());
+    }
+  }
+
+  // Two words for one key are a write that was never acknowledged. The lower slot wins.
+  std::size_t drop_duplicates(std::span<Entry> sorted, Shard& shard, Part& part) const {
+    std::size_t losers = 0;
+    for (std::size_t first = 0, end = 1; first < sorted.size(); first = end++) {
+      while (end < sorted.size() && sorted[end].tag() == sorted[first].tag()) ++end;
+      if (end - first == 1) continue;
+      const std::span<Entry> same = sorted.subspan(first, end - first);
+      std::sort(same.begin(), same.end(), [](Entry a, Entry b) { return a.target() < b.target(); });
+      for (auto later = same.begin() + 1; later != same.end(); ++later) {
+        const SlotRef slot{later->target()};
+        if (std::none_of(same.begin(), later, [&](Entry e) {
+              return !e.empty() && same_key(SlotRef{e.target()}, slot);
+            }))
+          continue;
+        part.losers.push_back(slot);
+        shard.expiring -= word_of(slot).expires() ? 1 : 0;
+        *later = Entry();
+        ++losers;
+      }
+    }
+    return losers;
+  }
+
+  [[nodiscard]] bool same_key(SlotRef a, SlotRef b) const {
+    if (word_of(a).hash() != word_of(b).hash()) return false;
+    const std::optional<std::string_view> key = unverified_key(engine_.base(), map_, a);
+    return key && key == unverified_key(engine_.base(), map_, b);
+  }
+
+  void attach_extents() {
+    std::vector<FoundExtent>& all = parts_[0].extents;
+    for (std::size_t i = 1; i < parts_.size(); ++i)
+      all.insert(all.end(), parts_[i].extents.begin(), parts_[i].extents.end());
+    const auto db_of = [this](SlotRef slot) { return db_of_[geometry_.chunk_of(slot)]; };
+    link_extents(
+        all,
+        [&](const FoundExtent& extent) {
+          return map_.is_slot(extent.owner) && db_of(extent.owner) == db_of(extent.slot) &&
+                 !is_free(extent.owner) && word_of(extent.owner).is_head();
+        },
+        [&](const FoundExtent& extent) {
+          Shard& shard =
+              engine_.databases().keyspace(db_of(extent.owner)).shard(word_of(extent.owner).hash());
+          append_extent(shard.add_extents(extent.owner), extent.slot, map_);
+        },
+        [this](const FoundExtent& extent) { drop(extent.slot); });
+  }
+
+  void restore_chunks() {
+    for (ChunkId id = 0; id < geometry_.chunks(); ++id) {
+      if (db_of_[id] == TableScan::kNoDb) continue;
+      const bool run = map_.class_of(id) == kRunClass;
+      Heap& heap = engine_.databases().keyspace(db_of_[id]).heap;
+      if (free_bits_[id] == all_free(run ? 1 : map_.size_class(map_.class_of(id)).slots)) {
+        out_.store(geometry_.format_word(id), 0);
+        map_.set_class(id, kNoClass);
+      } else if (run) {
+        engine_.allocator().restore_run(id, heap);
+      } else {
+        engine_.allocator().restore_slots(id, heap, std::move(free_bits_[id]));
+      }
+    }
+    engine_.allocator().finish_restoring();
+  }
+
+  std::uint64_t count_keys() {
+    std::uint64_t keys = 0;
+    for (Db db = 0; db <= kSystemDb; ++db) {
+      Keyspace& keyspace = engine_.databases().keyspace(db);
+      keyspace.count_committed(0, static_cast<std::int64_t>(keyspace.size()));
+    }
+    for (Db db = 0; db < kDatabases; ++db) keys += engine_.databases().keyspace(db).size();
+    engine_.databases().count_keys(
+        static_cast<std::int64_t>(keys + engine_.databases().keyspace(kSystemDb).size()));
+    return keys;
+  }
+
+  Engine& engine_;
+  SlotMap& map_;
+  const Geometry geometry_;
+  Persister out_;
+  std::vector<Part> parts_;
+  std::vector<std::vector<std::uint64_t>> free_bits_;  // by chunk
+  std::vector<std::uint8_t> db_of_;
+  std::size_t shards_ = 0;
+};
+
+}  // namespace
+
+std::uint64_t recover(Engine& engine, unsigned threads) { return Recovery(engine, threads).run(); }
+
+}  // namespace dewar::storage

@@ -1,0 +1,90 @@
+// One session's hold on the store: its share of the store lock, its batch, and its way of writing.
+#pragma once
+
+#include "storage/engine/commit.h"
+#include "storage/engine/engine.h"
+#include "storage/engine/pins.h"
+
+namespace dewar::storage {
+
+class SessionState {
+ public:
+  explicit SessionState(Engine& engine);
+  ~SessionState();
+  SessionState(const SessionState&) = delete;
+  SessionState& operator=(const SessionState&) = delete;
+
+  [[nodiscard]] Engine& engine() const { return engine_; }
+  [[nodiscard]] unsigned id() const { return id_; }
+  // What a shard's lock holds while this session has it.
+  [[nodiscard]] std::uint32_t holder() const { return id_ + 1; }
+  [[nodiscard]] Counters& counters() const { return counters_; }
+  [[nodiscard]] Persister& persister() { return persister_; }
+  [[nodiscard]] SlotCache& slot_cache() { return slot_cache_; }
+  [[nodiscard]] Commit& commit() { return commit_; }
+  [[nodiscard]] Pins& pins() { return pins_; }
+  [[nodiscard]] Random& random() { return random_; }
+
+  // The store lock is taken on demand, and kept to the end of a batch. A session that has it shared
+  // lets a waiting exclusive session go first here, so it must hold no shard's lock.
+  void lock_shared() {
+    if (held_ == Held::No || (held_ == Held::Shared && engine_.store_lock().contended()))
+      relock_shared();
+  }
+  void lock_exclusive();
+  void unlock();
+  void unlock_unless_batching() {
+    if (!in_batch_ || (exclusive() && !engine_.commits_in_groups())) unlock();
+  }
+  [[nodiscard]] bool exclusive() const { return held_ == Held::Exclusive; }
+  [[nodiscard]] bool locked() const { return held_ != Held::No; }
+
+  void begin_batch() { in_batch_ = true; }
+  void end_batch() noexcept;
+  // Whether the transactions that write are to share one commit, at the end of the batch.
+  [[nodiscard]] bool in_group() const { return in_batch_ && engine_.commits_in_groups(); }
+
+  // commit() holds the changes of finished transactions that wait for their group, and after them
+  // those of the open one. This ends the open one, and commits unless it may wait.
+  void finish_txn() noexcept;
+  // Makes the finished transactions durable now. False if there were none.
+  bool commit_finished() noexcept;
+  [[nodiscard]] const Commit::Mark& finished() const { return finished_; }
+  // Whether the open transaction has changes to undo. No index may shrink meanwhile.
+  [[nodiscard]] bool may_roll_back() const { return commit_.mark().changes != finished_.changes; }
+
+  // The clock is read once, and again only after forget_time().
+  [[nodiscard]] Millis now() {
+    if (now_ == 0) now_ = engine_.clock().now();
+    return now_;
+  }
+  void forget_time() { now_ = 0; }
+
+  // What this thread allocates and frees through dram:: is charged to the hot tier. Unless
+  // `exactly`, a few kilobytes may be held back, so that the shared counter is seldom written.
+  void start_metering_dram() { metered_from_ = dram::thread_balance(); }
+  [[nodiscard]] bool has_dram_to_charge() const { return metered_from_ != dram::thread_balance(); }
+  void charge_dram(bool exactly);
+
+ private:
+  enum class Held : std::uint8_t { No, Shared, Exclusive };
+
+  void relock_shared();
+
+  Engine& engine_;
+  const unsigned id_;
+  Counters& counters_;
+  Persister persister_;
+  SlotCache slot_cache_;
+  Random random_;
+  Commit commit_;
+  Commit::Mark finished_;
+  Pins pins_;
+  Held held_ = Held::No;
+  bool in_batch_ = false;
+  Millis now_ = 0;
+  std::int64_t metered_from_ = 0;
+  std::int64_t uncharged_bytes_ = 0;
+};
+
+}  // namespace dewar::storage

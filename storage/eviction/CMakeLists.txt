@@ -1,0 +1,1 @@
+dewar_layer(storage/eviction USES storage/engine)

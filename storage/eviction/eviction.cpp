@@ -1,0 +1,213 @@
+// Which keys go when the pool is full: S3-FIFO's policy, at a fraction of its memory.
+//
+// A new key waits on probation, in a queue a tenth as long as the keyspace. If nobody reads it
+// there it is evicted and leaves a ghost; a key with a ghost skips probation next time. The rest
+// are judged by a CLOCK hand that walks the commit words in pool order, so that the room it frees
+// is contiguous and new keys land just behind it.
+//
+// When hardly any probationer is wanted, nothing would move the hand, and old keys would keep nine
+// tenths of the pool for ever. So then it is forced round, once for each pool's worth evicted.
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr double kForcedBelowShare = 0.02;
+constexpr double kShareMemory = 512;
+// A forced hand wears down a key that was read more than once only every so many turns, so that a
+// scan several times the pool's size leaves it in place.
+constexpr std::uint64_t kTurnsPerForcedAging = 4;
+// After this many survivors in a row the hand takes a key of one more use: a write must not wait
+// for a whole turn.
+constexpr std::uint64_t kPatience = 1024;
+constexpr std::size_t kHandLookahead = 32;
+
+bool is_volatile(Policy policy) {
+  return policy == Policy::Volatile || policy == Policy::VolatileRandom ||
+         policy == Policy::VolatileTtl;
+}
+
+}  // namespace
+
+std::uint64_t Reclaimer::batch_size() const {
+  return std::clamp<std::uint64_t>(engine_.databases().keys() / 2048, 1, 32);
+}
+
+void Reclaimer::note_outcome(bool was_wanted) {
+  wanted_share_ += ((was_wanted ? 1.0 : 0.0) - wanted_share_) / kShareMemory;
+}
+
+bool Reclaimer::admit_under_pressure(const Keyspace& keyspace, KeyHash hash) {
+  if (engine_.policy() != Policy::AllKeys) return false;
+  if (engine_.ghosts().take(hash)) {
+    note_outcome(true);
+    return false;
+  }
+  if (engine_.probation().size() * 6 > engine_.databases().keys()) return false;
+  joining_.emplace_back(hash, keyspace.heap.number);
+  if (joining_.size() >= batch_size()) {
+    engine_.probation().join(joining_);
+    joining_.clear();
+  }
+  return true;
+}
+
+// Other sessions take over the keys that this one had taken from the queue or not yet added to it.
+Reclaimer::~Reclaimer() {
+  best_effort([this] {
+    engine_.probation().join(leaving_);
+    engine_.probation().join(joining_);
+  });
+}
+
+// Later rounds of one attempt are larger, as are rounds that each cost a sync.
+bool Reclaimer::evict(unsigned round, std::uint64_t bytes) {
+  const Policy policy = engine_.policy();
+  if (policy == Policy::NoEviction) return false;
+  const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
+  Quota quota{std::min<std::uint64_t>(batch_size() << std::min(round, 8U), 256), chunk_bytes / 8};
+  if (engine_.commits_in_groups())
+    quota = {std::max(quota.keys, std::min<std::uint64_t>(engine_.databases().keys() / 128, 4096)),
+             std::max(chunk_bytes, bytes / 4)};
+  const std::uint64_t before = session_.counters().evicted;
+  const bool any =
+      (policy == Policy::VolatileTtl && evict_soonest(quota)) || evict_by_clock(quota, policy);
+  evictions_before_sweep_ -=
+      std::min(evictions_before_sweep_, session_.counters().evicted - before);
+  return any;
+}
+
+// A chunk's deadline is only a lower bound until it is swept, so this may take a few tries.
+bool Reclaimer::evict_soonest(Quota quota) {
+  for (unsigned tries = 0; tries < 64; ++tries) {
+    const Millis soonest = engine_.deadlines().soonest();
+    if (soonest >= Deadlines::kNone / 2) return false;
+    const Millis horizon =
+        soonest + std::max<Millis>(soonest - session_.now(), 0) / 64 * (1 + tries / 8);
+    const ChunkId chunk = engine_.deadlines().next_due(horizon);
+    if (chunk != 0 && sweep(chunk, horizon, quota.keys).removed > 0) return true;
+  }
+  return false;
+}
+
+bool Reclaimer::evict_by_clock(Quota quota, Policy policy) {
+  const bool probation = policy == Policy::AllKeys;
+  if (probation) engine_.ghosts().fit(engine_.databases().keys());
+  std::uint64_t chunks_left =
+      std::uint64_t{engine_.geometry().chunks()} * (Entry::kMaxFrequency + 3);
+  std::uint64_t passed_over = 0;
+  std::uint64_t keys = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t waiting = engine_.probation().size() + leaving_.size();
+  const auto commit = finish_on_exit();
+  while (keys < quota.keys && bytes < quota.bytes) {
+    const bool forced = hand_debt_ > 0 && passed_over < kPatience;
+    std::uint64_t freed = 0;
+    if (waiting > 0 && (!probation || waiting * (forced ? 8 : 10) >= engine_.databases().keys())) {
+      --waiting;
+      freed = judge_probationer(probation && !forced);
+    } else if (!under_hand_.empty() || advance_hand(is_volatile(policy), chunks_left)) {
+      const bool desperate = chunks_left < engine_.geometry().chunks();
+      freed = judge_under_hand(policy, forced, desperate ? ~std::uint64_t{0} : passed_over++);
+    } else {
+      break;
+    }
+    if (freed == 0) continue;
+    passed_over = 0;
+    ++keys;
+    bytes += freed;
+    if (probation && wanted_share_ < kForcedBelowShare)
+      hand_debt_ += static_cast<std::int64_t>(freed);
+  }
+  return keys > 0;
+}
+
+std::uint64_t Reclaimer::judge_probationer(bool may_evict) {
+  if (leaving_.empty()) {
+    engine_.probation().leave(batch_size(), leaving_);
+    for (const KeyRef ref : leaving_) prefetch(ref);
+    if (leaving_.empty()) return 0;
+  }
+  const KeyRef ref = leaving_.back();
+  // A ticket that was lost would leave its key on probation for good, so nothing throws later.
+  reserve_more(joining_);
+  commit_.reserve(1);
+  reserve_more(removed_);
+  LockedKey locked(*this, ref, SlotRef::None);
+  leaving_.pop_back();
+  if (locked.busy) joining_.push_back(ref);
+  if (!locked) return 0;
+  const bool wanted = locked.entry->frequency() > 0;
+  note_outcome(wanted);
+  if (wanted || !may_evict) {
+    locked.entry->clear(Entry::kProbation);
+    // A burst of use says little about the future, but enough not to lose the key to a scan.
+    if (locked.entry->frequency() > 1) locked.entry->set(Entry::kProven);
+    locked.entry->set_frequency(0);
+    return 0;
+  }
+  engine_.ghosts().add(ref.hash());
+  return remove(locked, Removal::Evicted);
+}
+
+std::uint64_t Reclaimer::judge_under_hand(Policy policy, bool forced, std::uint64_t passed_over) {
+  const Candidate candidate = under_hand_.back();
+  under_hand_.pop_back();
+  LockedKey locked(*this, candidate.ref, candidate.head);
+  if (!locked || locked.db == kSystemDb) return 0;
+  Entry& entry = *locked.entry;
+  if (is_volatile(policy) && !keys_.expires(entry)) return 0;
+  hand_debt_ = std::max<std::int64_t>(
+      hand_debt_ - static_cast<std::int64_t>(engine_.footprint(*locked.shard, candidate.head)), 0);
+
+  const std::uint64_t tolerated = passed_over / kPatience;
+  if (policy == Policy::AllKeys || policy == Policy::Volatile) {
+    if (entry.has(Entry::kProbation) && tolerated <= Entry::kMaxFrequency) return 0;
+    if (forced && (entry.frequency() > 1 || entry.has(Entry::kProven))) {
+      if (hand_turn_ % kTurnsPerForcedAging != 0) return 0;
+      entry.set_frequency(entry.has(Entry::kProven) ? std::max(entry.frequency(), 2U)
+                                                    : entry.frequency() - 1);
+      entry.clear(Entry::kProven);
+      return 0;
+    }
+    if (entry.frequency() > tolerated) {
+      entry.set_frequency(entry.frequency() - 1);
+      return 0;
+    }
+  } else if (policy != Policy::VolatileTtl && tolerated == 0 && session_.random().below(4) != 0) {
+    return 0;
+  }
+  return remove(locked, Removal::Evicted);
+}
+
+void Reclaimer::prefetch(KeyRef ref) const {
+  if (const std::optional<Db> db = engine_.databases().db_of(ref)) {
+    const Place place = engine_.databases().place(*db, ref.hash());
+    place.lines().prefetch();
+  }
+}
+
+// Sessions take chunks in turn from one counter, and each walks its own.
+bool Reclaimer::advance_hand(bool volatile_only, std::uint64_t& chunks_left) {
+  while (under_hand_.empty()) {
+    if (hand_index_ == 0) {
+      if (chunks_left == 0) return false;
+      --chunks_left;
+      const std::uint64_t count = engine_.advance_clock_hand();
+      hand_chunk_ = static_cast<ChunkId>(count % engine_.geometry().chunks());
+      hand_turn_ = count / engine_.geometry().chunks() + 1;
+      if (volatile_only && !engine_.deadlines().may_be_due(hand_chunk_, Deadlines::kNone)) continue;
+    }
+    hand_index_ =
+        walk(hand_chunk_, hand_index_, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+          if (!word.is_head() || (volatile_only && !word.expires())) return true;
+          under_hand_.push_back({KeyRef(word.hash(), heap.number), slot});
+          prefetch(under_hand_.back().ref);
+          return under_hand_.size() < kHandLookahead;
+        });
+  }
+  std::reverse(under_hand_.begin(), under_hand_.end());
+  return true;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,34 @@
+// Background work, in slices short enough that no client notices one.
+#pragma once
+
+#include <chrono>
+
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+
+class Maintenance {
+ public:
+  Maintenance(SessionState& session, IndexOps& keys, Reclaimer& reclaimer);
+  // Returns how long to rest.
+  std::chrono::milliseconds step();
+
+ private:
+  // Each says whether it has more to do at once.
+  bool expire();
+  bool keep_to_limits();
+  bool scrub();
+  bool prefault();
+
+  SessionState& session_;
+  Engine& engine_;
+  IndexOps& keys_;
+  Reclaimer& reclaimer_;
+  Millis last_heartbeat_ = 0;
+  std::chrono::milliseconds rested_{0};
+  ChunkId scrub_chunk_;
+  std::uint32_t scrub_index_ = 0;
+  ChunkId prefault_chunk_ = 0;
+};
+
+}  // namespace dewar::storage

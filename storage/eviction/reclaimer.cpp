@@ -1,0 +1,226 @@
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr unsigned kMostWaits = 2000;
+// A sweep that finds this little is not repeated for every key that needs room.
+constexpr std::uint64_t kPoorYield = 32;
+constexpr std::uint64_t kEvictionsAfterPoorSweep = 64;
+
+}  // namespace
+
+Reclaimer::LockedKey::LockedKey(Reclaimer& reclaimer, KeyRef ref, SlotRef head)
+    : reclaimer_(reclaimer) {
+  SessionState& session = reclaimer.session_;
+  const std::optional<Db> found = session.engine().databases().db_of(ref);
+  if (!found) return;
+  reserve_more(reclaimer.locks_);
+  db = *found;
+  const Place place = session.engine().databases().place(db, ref.hash());
+  shard = &place.shard;
+  busy = session.pins().contains(ref.hash());
+  if (!busy && !shard->lock.held_by(session.holder())) {
+    locked_ = shard->lock.try_lock(session.holder());
+    busy = !locked_;
+    reclaimer.contended_ |= busy;
+  }
+  if (busy) return;
+  if (head != SlotRef::None) {
+    entry = reclaimer.keys_.entry_for(*shard, place.tag, head);
+    return;
+  }
+  for (Entry* same = shard->index.seek(place.tag); entry == nullptr && same->matches(place.tag);
+       ++same) {
+    // A tag is shared by more keys than a ticket's hash is, and one of those may be pinned.
+    const Word word = session.commit().load_pending(
+        session.engine().map().word_offset(session.engine().hot().slot_of(*same)));
+    if (same->has(Entry::kProbation) && CommitWord(word).hash() == ref.hash()) entry = same;
+  }
+}
+
+Reclaimer::LockedKey::~LockedKey() {
+  if (locked_) shard->lock.unlock();
+}
+
+void Reclaimer::LockedKey::keep() noexcept {
+  if (std::exchange(locked_, false)) reclaimer_.locks_.push_back(shard);
+}
+
+Reclaimer::Reclaimer(SessionState& session, IndexOps& keys)
+    : session_(session),
+      engine_(session.engine()),
+      keys_(keys),
+      commit_(engine_, session.persister(), session.slot_cache(), session.id()) {}
+
+void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
+  commit_.reserve(1);
+  reserve_more(removed_);
+  const SlotRef head = engine_.hot().slot_of(entry);
+  if (keys_.expires(entry)) shard.expiring -= 1;
+  keys_.drop_from_dram(shard, entry);
+  shard.index.erase(&entry);
+  keys_.count_keys(-1);
+  engine_.databases().keyspace(db).count_committed(session_.id(), -1);
+  commit_.retire(head, &shard);
+  removed_.push_back({db, head, why});
+}
+
+std::uint64_t Reclaimer::remove(LockedKey& locked, Removal why) {
+  const std::uint64_t bytes =
+      engine_.footprint(*locked.shard, engine_.hot().slot_of(*locked.entry));
+  remove(locked.db, *locked.shard, *locked.entry, why);
+  locked.keep();
+  return bytes;
+}
+
+// The locks are held to the last persist, or a DEL could find nothing and be acknowledged for a key
+// that a crash then brings back.
+void Reclaimer::finish() noexcept {
+  if (!commit_.empty()) {
+    const Commit::Mark end = commit_.mark();
+    commit_.persist(end);
+    for (const Removed& removed : removed_)
+      keys_.report(removed.db, unverified_key(engine_.base(), engine_.map(), removed.head),
+                   removed.why, IndexOps::Finality::Durable);
+    removed_.clear();
+    commit_.recycle(end);
+  }
+  for (Shard* shard : locks_) {
+    if (!session_.may_roll_back()) shard->index.shrink_if_sparse(engine_.databases().arena());
+    shard->lock.unlock();
+  }
+  locks_.clear();
+}
+
+void Reclaimer::finish_if_large() {
+  if (commit_.mark().retired >= (engine_.commits_in_groups() ? 4096 : 64)) finish();
+}
+
+bool Reclaimer::make_room(Attempt& attempt) {
+  if (session_.commit_finished()) return true;
+  contended_ = false;
+  if (engine_.allocator().can_compact() && evacuate(attempt)) return true;
+  if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||
+      expire_before_evicting(true)) {
+    // One round is usually enough. If not, a whole chunk is needed, and shelves must not hide it.
+    if (++attempt.rounds > 1) engine_.allocator().drain(session_.persister());
+    return true;
+  }
+  if (!std::exchange(attempt.drained, true) && engine_.allocator().drain(session_.persister()))
+    return true;
+  if (!contended_ || ++attempt.waits > kMostWaits) return false;
+  attempt.backoff.wait();
+  attempt.stuck.clear();
+  return true;
+}
+
+bool Reclaimer::shed_keys() {
+  session_.commit_finished();
+  Backoff backoff;
+  for (unsigned waits = 0; waits < kMostWaits;) {
+    keys_.publish_keys();
+    contended_ = false;
+    if (!engine_.databases().full()) return true;
+    if (expire_before_evicting(false) || evict(0, 0) || expire_before_evicting(true)) {
+      keys_.publish_keys();
+      return true;
+    }
+    if (!contended_) break;
+    backoff.wait();
+    ++waits;
+  }
+  return false;
+}
+
+bool Reclaimer::could_free(std::uint64_t bytes) {
+  const Policy policy = engine_.policy();
+  if (policy == Policy::AllKeys || policy == Policy::AllKeysRandom) return true;
+  // What may go is what has a deadline or, where nothing is evicted, what is past it.
+  const Millis horizon = policy == Policy::NoEviction ? session_.now() - 1 : Deadlines::kNone;
+  std::uint64_t found = 0;
+  for (ChunkId chunk = 0; chunk < engine_.geometry().chunks() && found < bytes; ++chunk) {
+    if (!engine_.deadlines().may_be_due(chunk, horizon)) continue;
+    walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+      if (!word.is_head() || !word.expires() ||
+          expiry_of(peek_word(engine_.base() + raw(engine_.map().offset(slot)))) > horizon)
+        return true;
+      if (const LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot); locked)
+        found += engine_.footprint(*locked.shard, slot);
+      return found < bytes;
+    });
+  }
+  return found >= bytes;
+}
+
+// Removes up to `most` keys whose deadline is at or before `horizon`, and learns the chunk's next.
+Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t most) {
+  Sweep result;
+  Millis next = Deadlines::kNone;
+  engine_.deadlines().forget(chunk);
+  ScopeExit unfinished([&] { engine_.deadlines().note(chunk, Deadlines::kUnknown); });
+  const auto commit = finish_on_exit();
+  walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+    if (!word.is_head() || !word.expires()) return true;
+    ++result.examined;
+    const auto deadline = [&] {
+      const Word expiry = peek_word(engine_.base() + raw(engine_.map().offset(slot)));
+      return expiry != 0 && is_sealed(expiry, 0) ? expiry_of(expiry) : Deadlines::kNone - 1;
+    };
+    if (deadline() <= horizon && result.removed < most) {
+      if (LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot);
+          locked && deadline() <= horizon) {
+        remove(locked, deadline() < session_.now() ? Removal::Expired : Removal::Evicted);
+        ++result.removed;
+        finish_if_large();
+        return true;
+      }
+    }
+    next = std::min(next, deadline());
+    return true;
+  });
+  unfinished.cancel();
+  if (next != Deadlines::kNone) engine_.deadlines().note(chunk, next);
+  return result;
+}
+
+std::optional<Reclaimer::Sweep> Reclaimer::expire_some() {
+  const Millis horizon = session_.now() - 1;
+  const ChunkId chunk = engine_.deadlines().next_due(horizon);
+  if (chunk == 0) return std::nullopt;
+  return sweep(chunk, horizon, ~std::uint64_t{0});
+}
+
+bool Reclaimer::expire_before_evicting(bool insist) {
+  if (evictions_before_sweep_ > 0 && !insist) return false;
+  // After a restart every chunk with a deadline is due until it has been looked at.
+  const ChunkId tries = insist ? engine_.geometry().chunks() : 64;
+  for (ChunkId i = 0; i < tries; ++i) {
+    const std::optional<Sweep> swept = expire_some();
+    if (!swept) return false;
+    if (swept->removed == 0) continue;
+    if (swept->removed * kPoorYield < swept->examined)
+      evictions_before_sweep_ = kEvictionsAfterPoorSweep;
+    return true;
+  }
+  evictions_before_sweep_ = kEvictionsAfterPoorSweep;
+  return false;
+}
+
+bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget) {
+  const auto commit = finish_on_exit();
+  index = walk(chunk, index, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+    if (!word.is_head()) return true;
+    LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot);
+    std::uint64_t cost = 256;
+    if (locked && locked.entry->has(Entry::kUnverified)) {
+      cost += engine_.footprint(*locked.shard, slot);
+      if (!keys_.verify(*locked.shard, *locked.entry)) remove(locked, Removal::Damaged);
+    }
+    budget -= std::min(budget, cost);
+    return budget > 0;
+  });
+  return index == 0;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,167 @@
+// Frees room: by expiry, by eviction, and by moving records out of sparse chunks.
+//
+// It runs inside another key's transaction, so it only ever tries a shard's lock, leaves that
+// transaction's keys alone, and commits on its own: what it frees must be durable before reuse,
+// whatever becomes of the transaction. All of it needs the gate.
+//
+// A call that runs out of memory first commits what it has done, and unlocks.
+#pragma once
+
+#include "storage/engine/index_ops.h"
+
+namespace dewar::storage {
+
+class Reclaimer {
+ public:
+  // One allocation's efforts so far.
+  struct Attempt {
+    std::uint64_t bytes = 0;  // wanted, if it is more than a slot
+    unsigned rounds = 0;
+    unsigned waits = 0;
+    bool drained = false;
+    Backoff backoff;
+    std::vector<ChunkId> stuck;
+  };
+
+  struct Sweep {
+    std::uint64_t examined = 0;
+    std::uint64_t removed = 0;
+  };
+
+  Reclaimer(SessionState& session, IndexOps& keys);
+  ~Reclaimer();
+  Reclaimer(const Reclaimer&) = delete;
+  Reclaimer& operator=(const Reclaimer&) = delete;
+
+  // One round of whatever costs least. False when there is nothing left to try.
+  bool make_room(Attempt& attempt);
+  // Removes keys until the index may take another. False if it cannot.
+  bool shed_keys();
+  // Whether the policy lets at least this much go.
+  bool could_free(std::uint64_t bytes);
+
+  // Removes the expired keys of the next chunk that may have any. Nothing if none is due.
+  std::optional<Sweep> expire_some();
+  // Verifies a chunk's records from `index` until about `budget` bytes are read. True at its end.
+  bool scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget);
+
+  // Removes a key whose shard the caller has locked, and to which no change is pending. The lock
+  // must be kept until finish() has made the removal durable.
+  void remove(Db db, Shard& shard, Entry& entry, Removal why);
+  void finish() noexcept;
+
+  // Eviction's view of a new key (eviction.cpp): whether it starts on probation.
+  bool admit(const Place& at, KeyHash hash) {
+    return under_pressure() && at.db != kSystemDb && admit_under_pressure(at.keyspace, hash);
+  }
+
+ private:
+  // A key whose shard is locked, for as long as this lives or, if kept, until the commit.
+  class LockedKey {
+   public:
+    // `head` is None to look for the key's entry on probation.
+    LockedKey(Reclaimer& reclaimer, KeyRef ref, SlotRef head);
+    LockedKey(const LockedKey&) = delete;
+    ~LockedKey();
+    explicit operator bool() const { return entry != nullptr; }
+    void keep() noexcept;
+
+    Db db = 0;
+    Shard* shard = nullptr;
+    Entry* entry = nullptr;
+    bool busy = false;  // it may well be there, but is locked or pinned
+
+   private:
+    Reclaimer& reclaimer_;
+    bool locked_ = false;
+  };
+
+  struct Removed {
+    Db db;
+    SlotRef head;
+    Removal why;
+  };
+  struct Candidate {
+    KeyRef ref;
+    SlotRef head;
+  };
+  struct Quota {
+    std::uint64_t keys;
+    std::uint64_t bytes;
+  };
+
+  // reclaimer.cpp
+  template <class Visit>
+  std::uint32_t walk(ChunkId chunk, std::uint32_t from, Visit visit);
+  std::uint64_t remove(LockedKey& locked, Removal why);
+  [[nodiscard]] auto finish_on_exit() {
+    return ScopeExit([this] { finish(); });
+  }
+  void finish_if_large();
+  Sweep sweep(ChunkId chunk, Millis horizon, std::uint64_t most);
+  bool expire_before_evicting(bool insist);
+
+  // relocation.cpp
+  bool evacuate(Attempt& attempt);
+  bool move_head(Heap& heap, SlotRef from, CommitWord word);
+  bool move_extent(Heap& heap, SlotRef from, CommitWord word);
+  SlotRef copy_slot(Heap& heap, SlotRef from);
+
+  // eviction.cpp
+  [[nodiscard]] bool under_pressure() const {
+    return engine_.allocator().nearly_full() || engine_.databases().nearly_full();
+  }
+  bool admit_under_pressure(const Keyspace& keyspace, KeyHash hash);
+  [[nodiscard]] std::uint64_t batch_size() const;
+  bool evict(unsigned round, std::uint64_t bytes);
+  bool evict_soonest(Quota quota);
+  bool evict_by_clock(Quota quota, Policy policy);
+  std::uint64_t judge_probationer(bool may_evict);
+  std::uint64_t judge_under_hand(Policy policy, bool forced, std::uint64_t passed_over);
+  bool advance_hand(bool volatile_only, std::uint64_t& chunks_left);
+  void prefetch(KeyRef ref) const;
+  void note_outcome(bool was_wanted);
+
+  SessionState& session_;
+  Engine& engine_;
+  IndexOps& keys_;
+  Commit commit_;
+  std::vector<Shard*> locks_;
+  std::vector<Removed> removed_;
+  bool contended_ = false;
+  std::uint64_t evictions_before_sweep_ = 0;
+
+  std::vector<KeyRef> joining_;
+  std::vector<KeyRef> leaving_;
+  std::vector<Candidate> under_hand_;  // the next is at the back
+  ChunkId hand_chunk_ = 0;
+  std::uint32_t hand_index_ = 0;
+  std::uint64_t hand_turn_ = 0;
+  std::int64_t hand_debt_ = 0;  // bytes
+  double wanted_share_ = 0.25;  // of recent probationers
+};
+
+// For a word that may be overwritten while it is read. What it says is only a hint until a Claim
+// has confirmed it.
+__attribute__((no_sanitize("thread"))) inline Word peek_word(const char* address) {
+  return *reinterpret_cast<const volatile Word*>(address);
+}
+
+// Calls visit(heap, slot, word) for the live words of a chunk of slots, until it returns false.
+// Returns where to go on from, or 0 at the chunk's end.
+template <class Visit>
+std::uint32_t Reclaimer::walk(ChunkId chunk, std::uint32_t from, Visit visit) {
+  Heap* heap = engine_.allocator().pin(chunk);
+  if (heap == nullptr) return 0;
+  const ScopeExit unpin([&] { engine_.allocator().unpin(chunk, session_.persister()); });
+  const std::uint32_t slots = engine_.map().size_class(engine_.map().class_of(chunk)).slots;
+  const char* words = engine_.base() + raw(engine_.geometry().chunk(chunk));
+  std::uint32_t index = from;
+  for (bool more = true; more && index < slots; ++index) {
+    const Word word = load_word(words + index * sizeof(Word));
+    if (word != 0) more = visit(*heap, engine_.geometry().slot(chunk, index), CommitWord(word));
+  }
+  return index < slots ? index : 0;
+}
+
+}  // namespace dewar::storage

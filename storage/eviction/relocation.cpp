@@ -1,0 +1,120 @@
+// Empties a sparse chunk into the others of its class, so that any class can have it. A move is a
+// write like any other: a crash may leave both copies, and they are the same.
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::size_t kMostStuckChunks = 8;
+
+}  // namespace
+
+bool Reclaimer::evacuate(Attempt& attempt) {
+  Allocator& allocator = engine_.allocator();
+  while (attempt.stuck.size() < kMostStuckChunks) {
+    const ChunkId chunk = allocator.pin_to_evacuate(attempt.stuck);
+    if (chunk == 0) return false;
+    ScopeExit on_failure([&] {
+      finish();
+      allocator.unpin(chunk, session_.persister());
+    });
+    walk(chunk, 0, [&](Heap& heap, SlotRef slot, CommitWord word) {
+      const bool moved =
+          word.is_head() ? move_head(heap, slot, word) : move_extent(heap, slot, word);
+      finish_if_large();
+      return moved;
+    });
+    on_failure.cancel();
+    finish();
+    allocator.drain(session_.persister());
+    if (allocator.unpin(chunk, session_.persister())) return true;
+    attempt.stuck.push_back(chunk);
+  }
+  // What blocked these may pass, but not before something has been evicted.
+  if (attempt.rounds % kMostStuckChunks == kMostStuckChunks - 1) attempt.stuck.clear();
+  return false;
+}
+
+SlotRef Reclaimer::copy_slot(Heap& heap, SlotRef from) {
+  const SlotMap& map = engine_.map();
+  const SlotRef to = engine_.allocator().take_spare(heap, map.class_of(from));
+  if (to == SlotRef::None) return to;
+  session_.persister().write(map.offset(to), engine_.base() + raw(map.offset(from)),
+                             map.capacity(from));
+  commit_.set(map.word_offset(to),
+              CommitWord(engine_.pool().word(map.word_offset(from))).moved_to(map.word_offset(to)));
+  commit_.retire(from, nullptr);
+  return to;
+}
+
+bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
+  const KeyRef ref(word.hash(), heap.number);
+  bool spread = false;
+  if (const LockedKey look(*this, ref, from); look)
+    spread = look.shard->extents_of(from) != nullptr;
+  // Its extents name the slot, so they all change with it, in a lane of their own.
+  if (spread) finish();
+  LockedKey locked(*this, ref, from);
+  if (!locked) return !locked.busy;
+  Shard& shard = *locked.shard;
+  const Extents* extents = shard.extents_of(from);
+  if ((extents != nullptr) != spread) return false;
+  commit_.reserve(2 + (spread ? extents->size() : 0));
+  const SlotRef to = copy_slot(heap, from);
+  if (to == SlotRef::None) return false;
+
+  if (spread) {
+    for (std::size_t i = 0; i < extents->size(); ++i) {
+      const Offset at = engine_.map().word_offset((*extents)[i].slot);
+      commit_.set(at, CommitWord::extent(at, to, i));
+      commit_.count_step();
+    }
+    commit_.count_step();
+    bool has_lane = false;
+    best_effort([&] { has_lane = commit_.reserve_lane(); });
+    if (!has_lane) {
+      commit_.abandon({}, {&to, 1}, {});
+      return false;
+    }
+    auto node = shard.extents_by_head->extract(from);
+    node.key() = to;
+    shard.extents_by_head->insert(std::move(node));
+  }
+  if (keys_.expires(*locked.entry)) {
+    commit_.note_deadline(
+        to, std::max<Millis>(expiry_of(engine_.pool().word(engine_.map().offset(from))), 1));
+  }
+  locked.entry->has(Entry::kHot) ? engine_.hot().set_slot(*locked.entry, to)
+                                 : locked.entry->point_at_slot(to);
+  if (shard.loaded_at(from) != nullptr) {
+    auto node = shard.loaded->extract(from);
+    node.key() = to;
+    shard.loaded->insert(std::move(node));
+  }
+  session_.counters().relocated += 1;
+  locked.keep();
+  if (spread) finish();
+  return true;
+}
+
+bool Reclaimer::move_extent(Heap& heap, SlotRef from, CommitWord word) {
+  const SlotRef owner = word.owner();
+  const Geometry& geometry = engine_.geometry();
+  const Offset owner_word =
+      geometry.chunk(geometry.chunk_of(owner)) + geometry.index_of(owner) * sizeof(Word);
+  const CommitWord head(peek_word(engine_.base() + raw(owner_word)));
+  if (!head.is_head()) return false;
+  LockedKey locked(*this, KeyRef(head.hash(), heap.number), owner);
+  Extents* extents = locked ? locked.shard->extents_of(owner) : nullptr;
+  if (extents == nullptr || word.sequence() >= extents->size() ||
+      (*extents)[word.sequence()].slot != from)
+    return false;
+  commit_.reserve(2);
+  const SlotRef to = copy_slot(heap, from);
+  if (to == SlotRef::None) return false;
+  (*extents)[word.sequence()].slot = to;
+  locked.keep();
+  return true;
+}
+
+}  // namespace dewar::storage

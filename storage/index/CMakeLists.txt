@@ -1,0 +1,1 @@
+dewar_layer(storage/index USES storage/space)

@@ -1,0 +1,51 @@
+#include "storage/index/databases.h"
+
+namespace dewar::storage {
+
+std::unique_ptr<Keyspace> Databases::make_keyspace(KeyspaceId id) {
+  auto made = std::make_unique<Keyspace>(shard_bits_, arena_);
+  allocator_.open_heap(made->heap, id != 0 ? id : ++highest_id_);
+  return made;
+}
+
+std::unique_ptr<Keyspace> Databases::replace(Db db, std::unique_ptr<Keyspace> keyspace) {
+  count_keys(
+      static_cast<std::int64_t>(keyspace->size() - (keyspaces_[db] ? keyspaces_[db]->size() : 0)));
+  const std::lock_guard guard(mutex_);
+  keyspaces_[db].swap(keyspace);
+  return keyspace;
+}
+
+void Databases::swap(Db a, Db b) {
+  const std::lock_guard guard(mutex_);
+  keyspaces_[a].swap(keyspaces_[b]);
+}
+
+void Databases::count_keys(std::int64_t change) {
+  keys_.fetch_add(change, std::memory_order_relaxed);
+  const bool full = keys() >= max_keys_;
+  const bool nearly = keys() >= max_keys_ - max_keys_ / 10;
+  if (full != full_) full_ = full;
+  if (nearly != nearly_full_) nearly_full_ = nearly;
+}
+
+void Databases::set_max_keys(std::uint64_t keys) {
+  max_keys_ = keys;
+  count_keys(0);
+}
+
+void Databases::add_to(Stats& stats) const {
+  stats.index_bytes += arena_.bytes();
+  stats.max_keys = max_keys_;
+  const std::lock_guard guard(mutex_);
+  for (Db db = 0; db < kDatabases; ++db) {
+    if (!keyspaces_[db]->used) continue;
+    for (const Shard& shard : keyspaces_[db]->shards()) {
+      stats.databases[db].keys += shard.index.size();
+      stats.databases[db].expiring += shard.expiring;
+      stats.dram_keys += shard.copies + shard.objects;
+    }
+  }
+}
+
+}  // namespace dewar::storage

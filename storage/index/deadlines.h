@@ -1,0 +1,70 @@
+// For each chunk, a time before which none of its keys expires. That is enough to find expired
+// keys without spending a byte of DRAM on any one of them.
+#pragma once
+
+#include <atomic>
+#include <limits>
+#include <vector>
+
+#include "storage/pool/layout.h"
+
+namespace dewar::storage {
+
+class Deadlines {
+ public:
+  static constexpr Millis kNone = std::numeric_limits<Millis>::max();
+  static constexpr Millis kUnknown = 0;
+
+  explicit Deadlines(ChunkId chunks) : earliest_(chunks) {
+    for (std::atomic<Millis>& deadline : earliest_)
+      deadline.store(kNone, std::memory_order_relaxed);
+  }
+
+  // After the key's words are stored and a full fence, so that a sweep sees either them or this.
+  void note(ChunkId chunk, Millis deadline) {
+    deadline = std::min(deadline, kNone - 1);
+    lower(earliest_[chunk], deadline);
+    lower(floor_, deadline);
+  }
+
+  // A sweep calls this first, and notes again what it leaves.
+  void forget(ChunkId chunk) { earliest_[chunk].store(kNone); }
+
+  [[nodiscard]] bool may_be_due(ChunkId chunk, Millis horizon) const {
+    return earliest_[chunk].load() <= std::min(horizon, kNone - 1);
+  }
+
+  // The next chunk, in rotation, that may have a deadline at or before `horizon`; or 0.
+  ChunkId next_due(Millis horizon) {
+    if (floor_.load() > horizon) return 0;
+    std::size_t at = cursor_.load(std::memory_order_relaxed);
+    for (std::size_t step = 0; step < earliest_.size(); ++step) {
+      at = at + 1 < earliest_.size() ? at + 1 : 0;
+      if (earliest_[at].load() > horizon) continue;
+      cursor_.store(at, std::memory_order_relaxed);
+      return static_cast<ChunkId>(at);
+    }
+    floor_.store(kNone);
+    lower(floor_, soonest());
+    return 0;
+  }
+
+  [[nodiscard]] Millis soonest() const {
+    Millis result = kNone;
+    for (const std::atomic<Millis>& deadline : earliest_)
+      result = std::min(result, deadline.load());
+    return result;
+  }
+
+ private:
+  static void lower(std::atomic<Millis>& bound, Millis value) {
+    for (Millis seen = bound.load(); value < seen && !bound.compare_exchange_weak(seen, value);) {
+    }
+  }
+
+  std::vector<std::atomic<Millis>> earliest_;
+  std::atomic<Millis> floor_{kNone};
+  std::atomic<std::size_t> cursor_{0};
+};
+
+}  // namespace dewar::storage

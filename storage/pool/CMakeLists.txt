@@ -1,0 +1,1 @@
+dewar_layer(storage/pool USES storage/base LINKS PkgConfig::PMEM)

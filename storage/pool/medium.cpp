@@ -1,0 +1,471 @@
+// A file or a DAX device, through libpmem.
+#include "storage/pool/medium.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <libpmem.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "storage/base/descriptor.h"
+#include "storage/base/hashing.h"
+#include "storage/base/locks.h"
+#include "storage/base/options.h"
+#include "storage/pool/huge_pages.h"
+#include "storage/pool/persister.h"
+
+namespace dewar::storage {
+namespace {
+
+// A process that was just killed can hold its lock for tens of milliseconds.
+constexpr auto kLockPatience = std::chrono::milliseconds(700);
+constexpr std::size_t kStreamingCopyBytes = 256;
+// The kernel cuts a request short at the disk's read-ahead size, whose usual least is this.
+constexpr std::size_t kReadAheadBytes = std::size_t{128} << 10;
+
+std::string reason(int error) { return std::generic_category().message(error); }
+
+std::string first_line_of(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 128> text{};
+  if (!file || ::read(file.get(), text.data(), text.size() - 1) <= 0) return {};
+  return {text.data(), std::strcspn(text.data(), "\n")};
+}
+
+std::uint64_t current_boot_id() {
+  const std::string id = first_line_of("/proc/sys/kernel/random/boot_id");
+  return id.empty() ? 0 : xxh3(id) | 1;
+}
+
+// A copy has another inode or birth time. The device number is left out: it changes with mounts.
+std::uint64_t identity_of(int fd) {
+  struct statx about {};
+  if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &about) != 0) {
+    struct stat plain {};
+    return fstat(fd, &plain) == 0 ? mix(plain.st_ino) : 0;
+  }
+  if ((about.stx_mask & STATX_BTIME) == 0) return mix(about.stx_ino);
+  return mix(mix(about.stx_ino) + about.stx_btime.tv_sec * 1'000'000'000 + about.stx_btime.tv_nsec);
+}
+
+std::string sysfs_node(const struct stat& device) {
+  return fmt::format("/sys/dev/char/{}:{}", major(device.st_rdev), minor(device.st_rdev));
+}
+
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string::npos) return ".";
+  return slash == 0 ? "/" : path.substr(0, slash);
+}
+
+// Only whole lines are stored, so none has to be read first or flushed afterwards.
+void stream_lines(char* to, std::span<const std::string_view> parts) {
+  const auto stream = [&to](const char* from, std::size_t size) {
+    pmem_memcpy(to, from, size, PMEM_F_MEM_NODRAIN | PMEM_F_MEM_NONTEMPORAL);
+    to += size;
+  };
+  std::array<char, kCacheLine> line{};
+  std::size_t filled = 0;
+  for (std::string_view part : parts) {
+    while (!part.empty()) {
+      const bool whole_lines = filled == 0 && part.size() >= kCacheLine;
+      const std::size_t size = whole_lines ? part.size() / kCacheLine * kCacheLine
+                                           : std::min(part.size(), kCacheLine - filled);
+      if (whole_lines) {
+        stream(part.data(), size);
+      } else {
+        std::memcpy(&line[filled], part.data(), size);
+        filled = (filled + size) % kCacheLine;
+        if (filled == 0) stream(line.data(), kCacheLine);
+      }
+      part.remove_prefix(size);
+    }
+  }
+  if (filled != 0) stream(line.data(), kCacheLine);
+}
+
+class MappedMedium final : public Medium {
+ public:
+  MappedMedium(const std::string& path, Access access, std::uint64_t new_size)
+      : writable_(access == Access::Serve || access == Access::Modify) {
+    traits_.path = path;
+    try {
+      open(access, new_size);
+    } catch (...) {
+      abandon();
+      throw;
+    }
+  }
+  ~MappedMedium() override { abandon(); }
+
+  [[nodiscard]] std::span<char> bytes() const override { return {base_, size_}; }
+
+  void stored(const Persister& writer, Offset at, std::size_t size) override {
+    if (writer.durability() == Durability::Flush) pmem_flush(base_ + raw(at), size);
+  }
+
+  void copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+            std::size_t room) override {
+    const bool flushes = writer.durability() == Durability::Flush;
+    if (room >= (flushes ? kLineAlignedSlotBytes : kUncachedFillBytes) &&
+        (raw(at) | room) % kCacheLine == 0) {
+      stream_lines(base_ + raw(at), parts);
+      // Only a flushing writer's barrier is a fence, and these stores are ordered by nothing less.
+      if (!flushes) pmem_drain();
+    } else if (flushes && parts.size() == 1 && room >= kStreamingCopyBytes) {
+      pmem_memcpy_nodrain(base_ + raw(at), parts[0].data(), parts[0].size());
+    } else {
+      Medium::copy(writer, at, parts, room);
+    }
+  }
+
+  bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override {
+    if (writer.durability() != Durability::Msync) {
+      pmem_drain();
+      return true;
+    }
+    if (why == Barrier::Checkpoint || why == Barrier::Heartbeat)
+      return sync_aside(raw(begin), raw(end));
+    // The kernel writes only the dirty pages in a range, so one wide call beats many narrow ones.
+    return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
+  }
+
+  bool sync_all() override { return traits_.is_device || sync_aside(0, size_); }
+
+  void extend(std::uint64_t size) override {
+    if (!traits_.is_device) fill_holes();
+    if (size <= size_) return;
+    if (traits_.is_device) fail(fmt::format("the device holds {} bytes, not {}", size_, size));
+    reserve(size_, size);
+    unmap();
+    map();
+  }
+
+  bool try_extend(std::uint64_t size) override {
+    if (size <= size_) return true;
+    if (try_reserve(size_, size) != 0) return false;
+    unmap();
+    map();
+    return true;
+  }
+
+  void copy_on_write() override {
+    if (mmap(base_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+             file_.get(), 0) == MAP_FAILED) {
+      fail("cannot map it: " + reason(errno));
+    }
+    madvise(base_, size_, MADV_DONTDUMP);
+  }
+
+  void make_private() override {
+    if (!traits_.is_device) fchmod(file_.get(), S_IRUSR | S_IWUSR);
+  }
+
+  void publish() override {
+    if (!unnamed_) return;
+    const int linked = temporary_.empty() ? linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD,
+                                                   traits_.path.c_str(), AT_SYMLINK_FOLLOW)
+                                          : renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD,
+                                                      traits_.path.c_str(), RENAME_NOREPLACE);
+    // Network file systems have no RENAME_NOREPLACE.
+    if (linked != 0 && (errno != EINVAL || link(temporary_.c_str(), traits_.path.c_str()) != 0)) {
+      fail(errno == EEXIST ? "it is in use by another process"
+                           : "cannot create it: " + reason(errno));
+    }
+    unnamed_ = false;
+    remove_temporary();
+    const Descriptor folder(::open(folder_of(traits_.path).c_str(), O_RDONLY | O_CLOEXEC));
+    if (fsync(file_.get()) != 0 || (folder && fsync(folder.get()) != 0 && errno != EINVAL)) {
+      fail("cannot sync it: " + reason(errno));
+    }
+  }
+
+  void prefault(Offset at, std::size_t size, bool used) override {
+    // Populating a disk's pages for writing would have them all written back.
+    if (on_disk() && !used) return;
+    read_ahead(at, size);
+    const std::size_t unit = traits_.is_device ? kHugePageBytes : kPageBytes;
+    const std::uint64_t begin = raw(at) / unit * unit;
+    const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
+    const bool dax = traits_.is_pmem && !traits_.in_memory;
+    madvise(base_ + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    // The file may be a copy, or from a time when the kernel had no huge pages to spare.
+    const std::uint64_t huge_end = end / kHugePageBytes * kHugePageBytes;
+    if (traits_.in_memory && huge_end > begin)
+      collapse_to_huge_page(base_ + huge_end - kHugePageBytes);
+  }
+
+  void read_ahead(Offset at, std::size_t size) const override {
+    if (!on_disk()) return;
+    const std::uint64_t end = raw(at) + size;
+    for (std::uint64_t from = raw(at) / kPageBytes * kPageBytes; from < end;
+         from += kReadAheadBytes)
+      madvise(base_ + from, std::min<std::uint64_t>(kReadAheadBytes, end - from), MADV_WILLNEED);
+  }
+
+  [[nodiscard]] bool can_read(Offset at, std::size_t size) const override {
+    read_ahead(at, size);
+    if (madvise(base_ + raw(at), size, MADV_POPULATE_READ) == 0) return true;
+    // Perhaps the kernel is older than 5.14.
+    char byte = 0;
+    for (std::uint64_t page = raw(at); page < raw(at) + size; page += kPageBytes) {
+      if (pread(file_.get(), &byte, 1, static_cast<off_t>(page)) != 1) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool truncated() const override {
+    struct stat about {};
+    return !traits_.is_device && fstat(file_.get(), &about) == 0 &&
+           static_cast<std::size_t>(about.st_size) < size_;
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw OpenError(fmt::format("pool {}: {}", traits_.path, cause));
+  }
+
+  [[nodiscard]] bool on_disk() const { return !traits_.is_pmem && !traits_.in_memory; }
+
+  // For a sync that may overlap a commit's. The kernel reports a failed write once to each open of
+  // a file, so this one must not use libpmem's, or the commit might be told that all went well.
+  [[nodiscard]] bool sync_aside(std::uint64_t begin, std::uint64_t end) const {
+    const std::uint64_t from = begin / kPageBytes * kPageBytes;
+    void* view =
+        mmap(nullptr, end - from, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(from));
+    if (view == MAP_FAILED) return fdatasync(file_.get()) == 0;
+    const bool synced = msync(view, end - from, MS_SYNC) == 0;
+    munmap(view, end - from);
+    return synced;
+  }
+
+  // libpmem maps by name. This one leads to the file that was locked, even if it has no other.
+  [[nodiscard]] std::string own_path() const {
+    return fmt::format("/proc/self/fd/{}", file_.get());
+  }
+
+  void open(Access access, std::uint64_t new_size) {
+    struct stat about {};
+    if (stat(traits_.path.c_str(), &about) == 0) {
+      if (S_ISCHR(about.st_mode)) {
+        adopt_device(about);
+      } else if (!S_ISREG(about.st_mode)) {
+        fail("it is not an ordinary file or a DAX device");
+      }
+      file_ = Descriptor(::open(traits_.path.c_str(), (writable_ ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+      if (!file_) fail_to_open(about, errno);
+    } else if (errno == ENOENT && access == Access::Serve) {
+      create();
+    } else {
+      fail("cannot open it: " + reason(errno));
+    }
+    if (access != Access::Inspect) lock(writable_ ? LOCK_EX : LOCK_SH);
+    if (!traits_.is_device) adopt_file(access, new_size);
+    map();
+    traits_.boot_id = current_boot_id();
+    if (!traits_.is_device)
+      traits_.name = traits_.in_memory ? "tmpfs" : really_dax() ? "fsdax" : "file";
+  }
+
+  void adopt_device(const struct stat& about) {
+    const std::string node = sysfs_node(about);
+    std::array<char, PATH_MAX> subsystem{};
+    if (realpath((node + "/subsystem").c_str(), subsystem.data()) == nullptr ||
+        !std::string_view(subsystem.data()).ends_with("/dax")) {
+      fail("it is a device, but not a DAX device (or /sys is not mounted)");
+    }
+    traits_.is_device = true;
+    traits_.name = "devdax";
+    size_ = std::strtoull(first_line_of(node + "/size").c_str(), nullptr, 10);
+  }
+
+  // libpmem looks a device up among the NVDIMM namespaces, by the kernel's name for it in /dev, and
+  // crashes if it finds none.
+  void require_namespace() const {
+    struct stat ours {};
+    std::array<char, PATH_MAX> buffer{};
+    if (fstat(file_.get(), &ours) != 0) fail(reason(errno));
+    if (realpath(sysfs_node(ours).c_str(), buffer.data()) == nullptr) fail(reason(errno));
+    const std::string place = buffer.data();
+    if (place.find("/ndbus") == std::string::npos)
+      fail("it is a DAX device, but libpmem maps only those that `ndctl list` shows");
+    const std::string name = "/dev" + place.substr(place.rfind('/'));
+    struct stat named {};
+    if (stat(name.c_str(), &named) != 0 || named.st_rdev != ours.st_rdev)
+      fail(fmt::format("libpmem needs it to be {0} too (in a container: --device {0})", name));
+  }
+
+  void adopt_file(Access access, std::uint64_t new_size) {
+    struct stat about {};
+    struct statfs system {};
+    if (fstat(file_.get(), &about) != 0 || fstatfs(file_.get(), &system) != 0) fail(reason(errno));
+    traits_.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+    traits_.file_id = identity_of(file_.get());
+    size_ = about.st_size;
+    // On tmpfs even reading a hole takes a page, and raises SIGBUS if there is none.
+    const auto room = static_cast<off_t>(system.f_bfree * system.f_bsize) + about.st_blocks * 512;
+    if (traits_.in_memory && system.f_blocks != 0 && room < about.st_size) fail_as_sparse(ENOSPC);
+    if (size_ != 0) return;
+    if (access != Access::Serve) fail("it is empty");
+    reserve(0, new_size);
+    traits_.is_new = true;
+  }
+
+  [[noreturn]] void fail_to_open(const struct stat& about, int error) const {
+    if (!traits_.is_device || (error != EACCES && error != EPERM))
+      fail("cannot open it: " + reason(error));
+    fail(fmt::format(
+        "user {} may not open the device (owner {}, group {}, mode {:03o}): chown it to that user, "
+        "or "
+        "give its group read and write access and add the user to it (in a container: --device {} "
+        "--group-add {})",
+        geteuid(), about.st_uid, about.st_gid, about.st_mode & 0777, traits_.path, about.st_gid));
+  }
+
+  // The file gets its name only when it is whole, so a failure or a crash leaves nothing behind.
+  void create() {
+    if (traits_.path.starts_with("/dev/") && folder_of(traits_.path) == "/dev") {
+      fail("there is no such device (a container needs --device)");
+    }
+    unnamed_ = true;
+    file_ =
+        Descriptor(::open(folder_of(traits_.path).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    if (!file_ && (errno == EOPNOTSUPP || errno == EISDIR)) {
+      std::string name = traits_.path + ".XXXXXX";
+      file_ = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+      if (file_) temporary_ = name;
+    }
+    if (!file_) fail("cannot create it: " + reason(errno));
+  }
+
+  void lock(int kind) {
+    const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+    while (flock(file_.get(), kind | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK && errno != EINTR) fail("cannot lock it: " + reason(errno));
+      if (std::chrono::steady_clock::now() > deadline) fail("it is in use by another process");
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
+  // Real blocks, so that a full disk shows now and not as a SIGBUS later.
+  void reserve(std::uint64_t from, std::uint64_t to) {
+    if (const int error = try_reserve(from, to); error != 0) {
+      fail(fmt::format("cannot reserve {} bytes for it: {}; free some room or lower pool-size", to,
+                       reason(error)));
+    }
+  }
+
+  // Returns an error number.
+  int try_reserve(std::uint64_t from, std::uint64_t to) {
+    struct statfs system {};
+    const bool hopeless = fstatfs(file_.get(), &system) == 0 && system.f_blocks != 0 &&
+                          system.f_bfree * system.f_bsize < to - from;
+    if (traits_.in_memory && !hopeless) extend_with_huge_pages(file_.get(), from, to);
+    int error = hopeless ? ENOSPC
+                         : posix_fallocate(file_.get(), static_cast<off_t>(from),
+                                           static_cast<off_t>(to - from));
+    failed_to_sync_ = error == 0 && !unnamed_ && fsync(file_.get()) != 0;
+    if (failed_to_sync_) error = errno;
+    if (error != 0 && !hopeless && ftruncate(file_.get(), static_cast<off_t>(from)) != 0)
+      error = errno;
+    if (failed_to_sync_) fail("cannot sync it: " + reason(error));
+    return error;
+  }
+
+  // `truncate` makes sparse files, and so may a copy.
+  void fill_holes() {
+    struct stat about {};
+    if (fstat(file_.get(), &about) != 0 || about.st_blocks * 512 >= about.st_size) return;
+    if (fallocate(file_.get(), 0, 0, about.st_size) != 0 && (errno == ENOSPC || errno == EDQUOT))
+      fail_as_sparse(errno);
+  }
+
+  [[noreturn]] void fail_as_sparse(int error) const {
+    fail("it is sparse, and its holes cannot be filled: " + reason(error));
+  }
+
+  void map() {
+    if (writable_) {
+      if (traits_.is_device) require_namespace();
+      int is_pmem = 0;
+      const std::string name = traits_.is_device ? traits_.path : own_path();
+      base_ = static_cast<char*>(pmem_map_file(name.c_str(), 0, 0, 0, &size_, &is_pmem));
+      if (base_ == nullptr) fail(fmt::format("cannot map it: {}", pmem_errormsg()));
+      traits_.is_pmem = is_pmem != 0 || traits_.is_device;
+    } else {
+      void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file_.get(), 0);
+      if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
+      base_ = static_cast<char*>(address);
+      traits_.is_pmem = traits_.is_device || really_dax();
+    }
+    madvise(base_, size_, MADV_DONTDUMP);
+    if (traits_.in_memory) madvise(base_, size_, MADV_HUGEPAGE);
+    // A fault's read-ahead makes folios of up to 2 MiB, each written whole when a byte of it
+    // changes.
+    if (on_disk() && writable_) madvise(base_, size_, MADV_RANDOM);
+  }
+
+  // PMEM_IS_PMEM_FORCE makes libpmem say yes to any file. Only fs-DAX accepts MAP_SYNC.
+  [[nodiscard]] bool really_dax() const {
+    void* probe =
+        mmap(nullptr, kPageBytes, PROT_READ, MAP_SHARED_VALIDATE | MAP_SYNC, file_.get(), 0);
+    return probe != MAP_FAILED && munmap(probe, kPageBytes) == 0;
+  }
+
+  void unmap() {
+    if (base_ != nullptr) writable_ ? pmem_unmap(base_, size_) : munmap(base_, size_);
+    base_ = nullptr;
+  }
+
+  void remove_temporary() {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
+    temporary_.clear();
+  }
+
+  void abandon() {
+    unmap();
+    remove_temporary();
+  }
+
+  bool writable_;
+  Descriptor file_;
+  bool unnamed_ = false;
+  std::string temporary_;
+  char* base_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+void Medium::copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+                  std::size_t /*room*/) {
+  char* const start = bytes().data() + raw(at);
+  char* end = start;
+  for (const std::string_view part : parts) end = std::copy(part.begin(), part.end(), end);
+  stored(writer, at, end - start);
+}
+
+std::unique_ptr<Medium> open_medium(const std::string& path, Access access,
+                                    std::uint64_t new_size) {
+  return std::make_unique<MappedMedium>(path, access, new_size);
+}
+
+bool is_locked(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+}  // namespace dewar::storage

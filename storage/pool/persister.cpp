@@ -1,0 +1,51 @@
+// What a persister does under any durability but Ordered.
+#include "storage/pool/persister.h"
+
+#include "storage/pool/header.h"
+#include "storage/pool/redo_log.h"
+
+namespace dewar::storage {
+
+void Persister::store_and_report(Offset at, Word word) {
+  if (stopped()) return;
+  widen(at, sizeof word);
+  if (log_ != nullptr) return log_->store(at, word);
+  __atomic_store_n(reinterpret_cast<Word*>(base_ + raw(at)), word, __ATOMIC_RELEASE);
+  medium_.stored(*this, at, sizeof word);
+}
+
+void Persister::await_barrier(Offset at, std::size_t size) {
+  widen(at, size);
+  if (log_ != nullptr) log_->record(at, size);
+}
+
+void Persister::make_durable(Barrier why) {
+  if (log_ != nullptr) {
+    log_->barrier(why);
+  } else if (!medium_.barrier(*this, why, Offset{begin_}, Offset{end_})) {
+    fail();
+  }
+  forget_range();
+}
+
+bool Persister::commit_through_log(std::span<const WordChange> changes) {
+  if (log_ == nullptr || !log_->commit(changes)) return false;
+  forget_range();
+  return true;
+}
+
+// After a failed sync the kernel drops its errors, so the next start must write every page. A pool
+// that is clean or being discarded has only pages that the next start stores to anyway.
+void Persister::fail() {
+  failed_.store(true);
+  const auto status = static_cast<PoolStatus>(read_state(base_, State::Status).value_or(0));
+  if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
+  std::atomic<bool> ignored{false};
+  Persister out(medium_, Durability::Ordered, ignored);
+  // Such a pool was whole under any boot id. From now on it is so only under this one, which a
+  // start that fails may not have recorded yet.
+  if (status == PoolStatus::DirtyMsync) write_state(out, State::BootId, medium_.traits().boot_id);
+  write_status(out, PoolStatus::SyncFailed);
+}
+
+}  // namespace dewar::storage

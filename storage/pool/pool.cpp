@@ -1,0 +1,371 @@
+#include "storage/pool/pool.h"
+
+#include <fmt/core.h>
+
+#include "storage/base/hashing.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::uint64_t kLogShare = 16;
+constexpr std::uint64_t kLeastLogBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMostLogBytes = std::uint64_t{64} << 20;
+
+// About 4,096 chunks: few enough to recover fast, and enough for every size class to have some.
+std::uint32_t chunk_shift_for(std::uint64_t pool_bytes) {
+  return std::clamp<std::uint32_t>(std::bit_width(pool_bytes / 4096 | 1) - 1, 16, 20);
+}
+
+Superblock make_superblock(const Options::Shape& shape, std::uint64_t pool_bytes) {
+  Random random(shape.seed ? *shape.seed : system_entropy());
+  Superblock super{};
+  super.signature = kSignature;
+  super.version = kFormatVersion;
+  super.hash_algorithm = kHashXxh3;
+  std::strcpy(super.layout_name.data(), "dewar-slots");
+  super.hash_seed = random.next();
+  Random name(shape.seed ? *shape.seed + 1 : system_entropy());
+  for (std::uint8_t& byte : super.uuid) byte = static_cast<std::uint8_t>(name.next());
+  super.hash_bits = shape.hash_bits;
+  super.chunk_shift =
+      shape.chunk_bytes != 0 ? std::countr_zero(shape.chunk_bytes) : chunk_shift_for(pool_bytes);
+  super.lanes = shape.lanes;
+  super.lane_bytes = shape.lane_bytes;
+  super.checksum = superblock_checksum(super);
+  return super;
+}
+
+PoolStatus dirty_status(Durability durability) {
+  switch (durability) {
+    case Durability::Msync: return PoolStatus::DirtyMsync;
+    case Durability::Flush: return PoolStatus::DirtyFlush;
+    default: return PoolStatus::DirtyOrdered;
+  }
+}
+
+Durability strongest_on(const Medium& medium) {
+  if (medium.traits().is_volatile) return Durability::Ordered;
+  return medium.traits().is_pmem ? Durability::Flush : Durability::Msync;
+}
+
+}  // namespace
+
+Pool::Pool(std::unique_ptr<Medium> medium, const Options& options)
+    : medium_(std::move(medium)), known_features_(kKnownFeatures | options.extra_features) {
+  base_ = medium_->bytes().data();
+  durability_ =
+      strongest() == Durability::Msync && !options.sync_always ? Durability::Ordered : strongest();
+  durable_heartbeat_ = durability_ == Durability::Flush || options.max_downtime > 0;
+  try {
+    if (is_blank(*medium_)) {
+      format(options);
+    } else {
+      reopen(options);
+    }
+    if (failed()) refuse(*medium_, "the medium failed to sync");
+    medium_->publish();
+  } catch (...) {
+    if (medium_->failed_to_sync()) durable().fail();
+    watch_for_sigbus(nullptr, this);
+    if (claim_) claim_->release();
+    throw;
+  }
+}
+
+Pool::~Pool() { watch_for_sigbus(nullptr, this); }
+
+Durability Pool::strongest() const { return strongest_on(*medium_); }
+
+void Pool::adopt_size(std::uint64_t size) {
+  base_ = medium_->bytes().data();
+  size_ = size;
+  geometry_ = Geometry(super_, size);
+  quarantined_ = quarantined_chunks(base_, geometry_);
+  quarantined_bytes_ = std::count(quarantined_.begin(), quarantined_.end(), true) *
+                       std::uint64_t{geometry_.chunk_bytes()};
+  watch_for_sigbus(this, nullptr);
+}
+
+void Pool::clear_tables(Persister& out, ChunkId from) const {
+  for (ChunkId id = from; id < geometry_.chunks();
+       id = geometry_.table_of(id) + geometry_.chunks_per_table()) {
+    const ChunkId end =
+        std::min(geometry_.table_of(id) + geometry_.chunks_per_table(), geometry_.chunks());
+    if (!quarantined_[geometry_.table_of(id)])
+      out.zero(geometry_.format_word(id), (end - id) * sizeof(ChunkEntry));
+  }
+}
+
+void Pool::erase(Medium& medium) {
+  std::atomic<bool> failed{false};
+  Persister out(medium, strongest_on(medium), failed);
+  out.store(kSuperblocks[0], kUnfinishedSignature);
+  out.barrier(Barrier::FormatBegin);
+  if (failed) refuse(medium, "the medium failed to sync");
+}
+
+// The unfinished signature comes first, so that a crash leaves something known to be blank.
+void Pool::format(const Options& options) {
+  const std::uint64_t size = options.size != 0
+                                 ? options.size
+                                 : std::min<std::uint64_t>(medium_->bytes().size(), kMaxPoolBytes);
+  if (size < kMinPoolBytes && options.shape.chunk_bytes == 0) {
+    refuse(*medium_,
+           fmt::format("it has {} bytes, and a pool needs at least {}", size, kMinPoolBytes));
+  }
+  medium_->extend(size);
+  medium_->make_private();
+  Persister out = durable();
+  if (medium_->traits().is_device) {
+    // Another container may have formatted it since it was found blank.
+    static_cast<void>(out.exchange(kSuperblocks[0], 0, kUnfinishedSignature));
+    out.include(kSuperblocks[0], sizeof(Word));
+    out.barrier(Barrier::FormatBegin);
+    claim_ = std::make_unique<DeviceClaim>(*medium_);
+    if (word(kSuperblocks[0]) == kSignature)
+      refuse(*medium_, "another process formatted it just now; start again");
+  } else {
+    erase(*medium_);
+  }
+
+  super_ = make_superblock(options.shape, size);
+  const Offset after_owner = kOwnerOffset + (claim_ ? sizeof(Word) : 0);
+  out.zero(Offset{sizeof(Word)}, raw(kOwnerOffset) - sizeof(Word));
+  out.zero(after_owner, raw(Geometry(super_, size).lane(super_.lanes)) - raw(after_owner));
+  adopt_size(size);
+  clear_tables(out, 0);
+  write_state(out, State::Size, size);
+  write_state(out, State::Features, 0);
+  write_state(out, State::LogBytes, 0);
+  write_status(out, PoolStatus::Clean);
+  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  const auto* bytes = reinterpret_cast<const char*>(&super_);
+  out.write(kSuperblocks[1], bytes, sizeof super_);
+  out.write(kSuperblocks[0] + sizeof(Word), bytes + sizeof(Word), sizeof super_ - sizeof(Word));
+  out.barrier(Barrier::FormatBody);
+  out.store(kSuperblocks[0], kSignature);
+
+  begin_run(options, false);
+}
+
+void Pool::reopen(const Options& options) {
+  const std::uint64_t own_size = Header(*medium_, Header::Log::Skip, known_features_).size;
+  if (options.size != 0 && options.size < own_size) {
+    refuse(*medium_,
+           fmt::format("it has {} bytes and cannot shrink to pool-size {}; leave pool-size out "
+                       "and lower maxmemory, or start afresh with `dewar pool format`",
+                       own_size, options.size));
+  }
+  medium_->extend(options.size);
+  if (medium_->traits().is_device) claim_ = std::make_unique<DeviceClaim>(*medium_);
+
+  // It is read again, now that nobody else can change it.
+  const Header header(*medium_, Header::Log::Read, known_features_);
+  super_ = header.super;
+  features_ = header.features;
+  adopt_size(header.size);
+  const Millis now = options.clock->now();
+  discard_reason_ = header.distrust(*medium_);
+  const auto last_alive = static_cast<Millis>(read_state(base_, State::Heartbeat).value_or(0));
+  if (discard_reason_.empty() && options.max_downtime > 0 &&
+      now - last_alive > options.max_downtime) {
+    discard_reason_ = fmt::format("it was down for {:.1f} s, longer than pool-max-downtime",
+                                  static_cast<double>(now - last_alive) / 1000);
+  }
+  start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
+
+  const bool trusted = discard_reason_.empty();
+  // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
+  const bool resumes_log = trusted && header.log && !header.log_condition.ragged &&
+                           header.status == PoolStatus::DirtyMsync && options.size <= size_ &&
+                           header.log->bytes == wanted_log_bytes(options);
+  if (trusted) {
+    if (header.status == PoolStatus::SyncFailed) rewrite_every_page();
+    if (header.log) redo(*header.log, header.log_condition.end);
+    if (!resumes_log) sync_last_run(header);
+  }
+
+  if (header.damaged_superblock) {
+    durable().write(*header.damaged_superblock, &super_, sizeof super_);
+    repaired_superblock_ = true;
+  }
+  if (!trusted) discard();
+  if (options.size > size_) grow(options.size);
+  begin_run(options, resumes_log);
+}
+
+// No word may get ahead of its entry. What a killed process appended last may not be durable, and
+// if its sync failed, the kernel takes those pages for written.
+void Pool::redo(const LogRing& log, std::uint64_t end) {
+  Persister in_place(*medium_, Durability::Ordered, failed_);
+  for (std::uint64_t position = log.done; position < end && Header::same_boot(*medium_);) {
+    const Offset at = log.offset(position);
+    in_place.store(at, word(at));
+    position += std::min(kPageBytes - raw(at) % kPageBytes, log.left_in_lap(position));
+  }
+  Persister out = durable();
+  if (!medium_->barrier(out, Barrier::LogInherit, log.at, log.at + log.bytes)) out.fail();
+  if (failed()) return;
+  log.redo(*medium_, in_place, geometry_, quarantined_);
+  write_state(in_place, State::LogDone, end / kLogUnit);
+}
+
+// Before this run may claim more than the last one gave, or store what a redo would undo. A start
+// that was killed may have dropped the log only in the page cache.
+void Pool::sync_last_run(const Header& header) {
+  const bool left_unsynced =
+      header.status != PoolStatus::Clean &&
+      (header.status != PoolStatus::DirtyFlush || durability_ != Durability::Flush);
+  const bool logged = read_state(base_, State::LogBytes) != Word{0};
+  if (left_unsynced && (durability_ != Durability::Ordered || logged)) static_cast<void>(sync());
+  Persister out = durable();
+  write_state(out, State::LogBytes, 0);
+  out.barrier(Barrier::LogDrop);
+}
+
+void Pool::rewrite_every_page() {
+  Persister out(*medium_, Durability::Ordered, failed_);
+  for (std::uint64_t page = 0; page + sizeof(Word) <= size_; page += kPageBytes) {
+    const bool in_chunks =
+        page >= raw(geometry_.chunk(0)) && page < raw(geometry_.chunk(geometry_.chunks()));
+    if (in_chunks && quarantined_[(page - raw(geometry_.chunk(0))) / geometry_.chunk_bytes()])
+      continue;
+    out.store(Offset{page}, word(Offset{page}));
+  }
+}
+
+void Pool::discard() {
+  Persister out = durable();
+  write_status(out, PoolStatus::Discarding);
+  out.barrier(Barrier::DiscardBegin);
+  write_state(out, State::LogBytes, 0);
+  clear_tables(out, 0);
+  for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane) out.store(geometry_.lane(lane), 0);
+  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  out.barrier(Barrier::DiscardWipe);
+  start_ = Start::Discarded;
+}
+
+void Pool::grow(std::uint64_t size) {
+  Persister out = durable();
+  const ChunkId first_new = geometry_.chunks();
+  adopt_size(size);
+  clear_tables(out, first_new);
+  out.barrier(Barrier::GrowTables);
+  write_state(out, State::Size, size);
+}
+
+std::uint64_t Pool::wanted_log_bytes(const Options& options) const {
+  if (durability_ != Durability::Msync) return 0;
+  if (options.log_bytes) return *options.log_bytes;
+  if (medium_->traits().in_memory) return 0;  // a sync there costs nothing
+  return std::clamp(std::bit_floor(size_ / kLogShare), kLeastLogBytes, kMostLogBytes);
+}
+
+std::uint64_t Pool::make_room_for_log(const Options& options) {
+  const std::uint64_t bytes = wanted_log_bytes(options);
+  if (bytes == 0) return 0;
+  const Offset at = LogRing::after(size_);
+  const bool reserved = medium_->try_extend(raw(at) + bytes);
+  base_ = medium_->bytes().data();
+  if (reserved && medium_->can_read(at, bytes)) return bytes;
+  if (options.log) {
+    options.log(Severity::Warning,
+                fmt::format("the pool's disk has {} redo log of {} bytes, so pool-sync always is "
+                            "several times slower",
+                            reserved ? "a bad page in the" : "no room for a", bytes));
+  }
+  return 0;
+}
+
+// The first barrier covers the whole header: a new signature or size, and whatever a start that was
+// killed left visible but not durable. The status is judged with the identity, so it goes last.
+void Pool::begin_run(const Options& options, bool resumes_log) {
+  const Millis now = options.clock->now();
+  const std::uint64_t log_bytes =
+      resumes_log ? wanted_log_bytes(options) : make_room_for_log(options);
+  Persister out = durable();
+  for (const Offset superblock : kSuperblocks) {
+    out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
+    out.include(superblock, sizeof super_);
+  }
+  // A crash or a flipped bit may have left two copies that differ. Settle on the one being read.
+  for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
+    if (state_offset(State{i}, 0) == kOwnerOffset) continue;
+    const std::optional<Word> value = read_state(base_, State{i});
+    const Word settled = value ? state_word(State{i}, *value) : 0;
+    for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+      const Offset at = state_offset(State{i}, copy);
+      if (value || word(at) != 0) out.store(at, settled);
+    }
+  }
+  write_state(out, State::BootId, medium_->traits().boot_id);
+  write_state(out, State::FileId, medium_->traits().file_id);
+  const Word starts = read_state(base_, State::Starts).value_or(0) + 1;
+  write_state(out, State::Starts, starts);
+  if (log_bytes != 0 && !resumes_log) {
+    write_state(out, State::LogSalt, mix(starts) + static_cast<Word>(now));
+    write_state(out, State::LogStart, 0);
+    write_state(out, State::LogDone, 0);
+  }
+  // Keys from an earlier run go on ageing until this one serves them: it may die in recovery.
+  if (start_ == Start::Fresh || start_ == Start::Discarded)
+    write_state(out, State::Heartbeat, static_cast<Word>(now));
+  out.barrier(Barrier::RunIdentity);
+  write_state(out, State::LogBytes, log_bytes);
+  write_status(out, dirty_status(durability_));
+  out.barrier(Barrier::RunStatus);
+  if (const std::optional<LogRing> ring = LogRing::of(*medium_, super_, size_))
+    log_ = std::make_unique<RedoLog>(*medium_, failed_, *ring);
+}
+
+// The barrier syncs the header itself, whatever pool-sync says, because an older release judges the
+// pool by that alone. features_ changes last, so no other thread goes ahead of the barrier.
+bool Pool::record_features(Word features) {
+  if ((features & ~known_features_) != 0) throw std::logic_error("no such pool feature");
+  const std::lock_guard guard(features_mutex_);
+  const Word all = features_.load() | features;
+  if (all == features_.load()) return true;
+  Persister out = durable();
+  write_state(out, State::Features, all);
+  out.barrier(Barrier::Feature);
+  if (failed()) return false;
+  features_.store(all);
+  return true;
+}
+
+void Pool::heartbeat(Millis now) {
+  Persister out(*medium_, durable_heartbeat_ ? durability_ : Durability::Ordered, failed_);
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  out.barrier(Barrier::Heartbeat);
+}
+
+bool Pool::sync() {
+  if (!medium_->sync_all()) persister().fail();
+  return !failed();
+}
+
+bool Pool::close(Millis now) {
+  if (!sync()) return false;
+  Persister out = durable();
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  write_status(out, PoolStatus::Clean);
+  out.barrier(Barrier::Clean);
+  if (claim_) claim_->release();
+  return !failed();
+}
+
+bool Pool::quarantine(Offset begin, unsigned shift) {
+  if (begin < geometry_.chunk(0)) return false;
+  std::atomic<bool> ignored{false};
+  Persister out(*medium_, strongest(), ignored);
+  for (unsigned i = 0; i < kQuarantineRanges; ++i) {
+    if (read_state(base_, State::Quarantine + i)) continue;
+    write_state(out, State::Quarantine + i, raw(begin) / kPageBytes << 6 | shift);
+    out.barrier(Barrier::Quarantine);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace dewar::storage

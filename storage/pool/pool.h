@@ -1,0 +1,131 @@
+// The datapool: a medium that is formatted, claimed, judged and marked as in use. It knows the
+// header and where chunks are, and nothing of what is in them.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "storage/base/options.h"
+#include "storage/base/reports.h"
+#include "storage/pool/header.h"
+#include "storage/pool/redo_log.h"
+
+namespace dewar::storage {
+
+// Keeps a second server off a device, where file locks do not reach across containers. The owner
+// keeps changing a word, and ends its own process if it finds that someone else has.
+class DeviceClaim {
+ public:
+  // Throws OpenError if the word is changing.
+  explicit DeviceClaim(Medium& medium);
+  ~DeviceClaim();
+
+  static bool is_held(const Medium& medium);
+  // Spares the next owner the wait.
+  void release();
+
+ private:
+  void beat();
+  void stop();
+
+  std::atomic<bool> never_failed_{false};
+  Persister out_;
+  Word token_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;  // guarded by mutex_
+  std::thread thread_;
+};
+
+class Pool {
+ public:
+  // Throws OpenError. On return the pool is dirty, and its chunks are ready to be recovered.
+  Pool(std::unique_ptr<Medium> medium, const Options& options);
+  ~Pool();
+
+  // Makes any contents count as blank.
+  static void erase(Medium& medium);
+
+  [[nodiscard]] Medium& medium() const { return *medium_; }
+  [[nodiscard]] const char* at(Offset offset) const { return base_ + raw(offset); }
+  [[nodiscard]] Word word(Offset offset) const { return load_word(at(offset)); }
+  [[nodiscard]] const Superblock& super() const { return super_; }
+  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] const std::vector<bool>& quarantined() const { return quarantined_; }
+  [[nodiscard]] std::uint64_t quarantined_bytes() const { return quarantined_bytes_; }
+  [[nodiscard]] Durability durability() const { return durability_; }
+  [[nodiscard]] Persister persister() { return {*medium_, durability_, failed_, log_.get()}; }
+  // Null if barriers sync the pool itself.
+  [[nodiscard]] RedoLog* log() const { return log_.get(); }
+  [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
+
+  [[nodiscard]] Start start() const { return start_; }
+  [[nodiscard]] const std::string& discard_reason() const { return discard_reason_; }
+  [[nodiscard]] bool repaired_superblock() const { return repaired_superblock_; }
+  // A killed process may have left stores in the cache that this run must flush before it
+  // relies on them.
+  [[nodiscard]] bool inherits_unflushed() const {
+    return start_ == Start::Recovered && durability_ == Durability::Flush;
+  }
+
+  // Durably marks the pool as using these incompatible features, so that a release that lacks them
+  // refuses it. Call it before each write of something new: after the first, it costs one load.
+  // False if the medium failed to sync, and then that must not be written.
+  [[nodiscard]] bool use_features(Word features) {
+    return (features & ~features_.load(std::memory_order_acquire)) == 0 ||
+           record_features(features);
+  }
+
+  // Records that the server was alive at `now`, for pool-max-downtime.
+  void heartbeat(Millis now);
+  [[nodiscard]] bool sync();
+  [[nodiscard]] bool close(Millis now);
+  // Safe in a signal handler. False if the header is in the range, or the list is full.
+  [[nodiscard]] bool quarantine(Offset begin, unsigned shift);
+
+ private:
+  void format(const Options& options);
+  void reopen(const Options& options);
+  void redo(const LogRing& log, std::uint64_t end);
+  void sync_last_run(const Header& header);
+  void discard();
+  [[nodiscard]] bool record_features(Word features);
+  void grow(std::uint64_t size);
+  void rewrite_every_page();
+  [[nodiscard]] std::uint64_t wanted_log_bytes(const Options& options) const;
+  [[nodiscard]] std::uint64_t make_room_for_log(const Options& options);
+  void begin_run(const Options& options, bool resumes_log);
+  void clear_tables(Persister& out, ChunkId from) const;
+  void adopt_size(std::uint64_t size);
+  // The header's own changes are durable whatever pool-sync says.
+  [[nodiscard]] Durability strongest() const;
+  [[nodiscard]] Persister durable() { return {*medium_, strongest(), failed_}; }
+
+  std::unique_ptr<Medium> medium_;
+  const Word known_features_;
+  std::atomic<Word> features_{0};  // those that are durably in the header
+  std::mutex features_mutex_;
+  std::unique_ptr<DeviceClaim> claim_;
+  std::unique_ptr<RedoLog> log_;
+  const char* base_ = nullptr;
+  Superblock super_{};
+  Geometry geometry_;
+  std::uint64_t size_ = 0;
+  std::vector<bool> quarantined_;
+  std::uint64_t quarantined_bytes_ = 0;
+  Durability durability_ = Durability::Ordered;
+  bool durable_heartbeat_ = false;
+  std::atomic<bool> failed_{false};
+  Start start_ = Start::Fresh;
+  std::string discard_reason_;
+  bool repaired_superblock_ = false;
+};
+
+// From now on a SIGBUS in the watched pool quarantines its chunk before the process ends.
+void install_sigbus_handler();
+// The pool that a SIGBUS is checked against; null for none.
+void watch_for_sigbus(Pool* pool, Pool* instead_of);
+
+}  // namespace dewar::storage

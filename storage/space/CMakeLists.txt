@@ -1,0 +1,1 @@
+dewar_layer(storage/space USES storage/pool storage/types)

@@ -1,0 +1,460 @@
+#include "storage/space/allocator.h"
+
+#include "storage/base/no_fail.h"
+
+namespace dewar::storage {
+namespace {
+
+constexpr std::uint32_t kMaxBatchSlots = 64;
+constexpr ChunkId kReserveShare = 128;
+constexpr unsigned kEvacuationCandidates = 64;
+constexpr std::uint32_t kScatteredShare = 4;
+constexpr ChunkId kScatteredChunks = 8;
+
+}  // namespace
+
+std::vector<std::uint64_t> all_free(std::uint32_t slots) {
+  std::vector<std::uint64_t> bits((slots + 63) / 64, ~std::uint64_t{0});
+  if (slots % 64 != 0) bits.back() = low_bits(slots % 64);
+  return bits;
+}
+
+Allocator::Allocator(Pool& pool, SlotMap& map)
+    : pool_(pool),
+      map_(map),
+      geometry_(map.geometry()),
+      // The slot just freed is warm in the cache, but a sync costs by the page: it wants them in
+      // order.
+      reuse_at_once_(pool.durability() != Durability::Msync),
+      chunks_(geometry_.chunks()),
+      free_chunks_(geometry_.chunks()) {
+  for (std::size_t id = 0; id < map.class_count(); ++id) {
+    batch_slots_.push_back(
+        std::clamp(map.size_class(static_cast<ClassId>(id)).slots / 4, 1U, kMaxBatchSlots));
+  }
+}
+
+void Allocator::attach(SlotCache& cache) {
+  const std::lock_guard guard(caches_lock_);
+  caches_.push_back(&cache);
+}
+
+void Allocator::detach(SlotCache& cache, Persister& out) {
+  Emptied emptied;
+  {
+    const std::lock_guard guard(caches_lock_);
+    drain(cache, emptied);
+    std::erase(caches_, &cache);
+  }
+  release(emptied, out);
+}
+
+void Allocator::open_heap(Heap& heap, KeyspaceId keyspace) {
+  heap.keyspace = keyspace;
+  heap.bins.resize(map_.class_count());
+  const std::lock_guard guard(lock_);
+  reserve_more(heaps_);
+  heap.number =
+      static_cast<std::uint32_t>(std::find(heaps_.begin(), heaps_.end(), nullptr) - heaps_.begin());
+  if (heap.number == heaps_.size()) heaps_.emplace_back();
+  heaps_[heap.number] = &heap;
+  heap.first_free_list = static_cast<std::uint32_t>(heap.number * map_.class_count());
+}
+
+void Allocator::close_heap(Heap& heap, Persister& out) {
+  drain(out);
+  Emptied emptied;
+  {
+    const std::lock_guard guard(lock_);
+    for (ChunkId id = 0; id < geometry_.chunks(); ++id) {
+      Chunk& chunk = chunks_[id];
+      if (chunk.heap != &heap) continue;
+      const std::uint64_t capacity = map_.capacity(geometry_.slot(id, 0));
+      const bool run = map_.class_of(id) == kRunClass;
+      taken_bytes_ -=
+          run ? capacity : capacity * (map_.size_class(map_.class_of(id)).slots - chunk.free_slots);
+      retire(id, emptied);
+    }
+    heaps_[heap.number] = nullptr;
+  }
+  release(emptied, out);
+}
+
+void Allocator::prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const {
+  if (heap.first_free_list >= cache.free_lists_.size())
+    cache.free_lists_.resize(heap.first_free_list + map_.class_count());
+  cache.free_lists_[heap.first_free_list + size_class].reserve(2 * batch_slots_[size_class] + 1);
+}
+
+SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class,
+                        Reserve reserve) {
+  if (over_limit() && reserve == Reserve::Keep) return SlotRef::None;
+  const std::uint32_t slot_bytes = map_.size_class(size_class).slot_bytes;
+  do {
+    const std::lock_guard guard(cache.lock_);
+    if (!has_free_list(cache, heap, size_class)) prepare_free_list(cache, heap, size_class);
+    SlotCache::FreeList& free_list = cache.free_lists_[heap.first_free_list + size_class];
+    if (free_list.empty() && refill(free_list, heap, size_class))
+      cache.bytes_ += free_list.size() * slot_bytes;
+    if (!free_list.empty()) {
+      const SlotRef slot = free_list.back();
+      free_list.pop_back();
+      cache.bytes_ -= slot_bytes;
+      return slot;
+    }
+  } while (add_chunk(out, heap, size_class, reserve));
+  return SlotRef::None;
+}
+
+bool Allocator::refill(SlotCache::FreeList& free_list, Heap& heap, ClassId size_class) {
+  const std::lock_guard guard(lock_);
+  if (!reuse_at_once_ && scattered(heap, size_class)) return false;
+  while (free_list.size() < batch_slots_[size_class] && heap.bins[size_class].first != 0) {
+    free_list.push_back(pop(heap, size_class));
+  }
+  std::reverse(free_list.begin(), free_list.end());  // so that a chunk fills in order
+  return !free_list.empty();
+}
+
+SlotRef Allocator::take_spare(Heap& heap, ClassId size_class) {
+  const std::lock_guard guard(lock_);
+  return heap.bins[size_class].first != 0 ? pop(heap, size_class) : SlotRef::None;
+}
+
+// What was value bytes is about to be commit words: they are zero before the table says so.
+bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve) {
+  if (room(reserve) == 0) return false;
+  const SizeClass& shape = map_.size_class(size_class);
+  std::vector<std::uint64_t> bits = all_free(shape.slots);
+  ChunkId id = 0;
+  {
+    const std::lock_guard guard(lock_);
+    id = free_chunks_.find(1).value_or(0);
+    if (id == 0 || room(reserve) == 0) return false;
+    claim(id, 1);
+  }
+  pool_.medium().read_ahead(geometry_.chunk(id), geometry_.chunk_bytes());
+  out.zero(geometry_.chunk(id), shape.first_slot);
+  out.barrier(Barrier::ChunkZero);
+  const Offset entry = geometry_.format_word(id);
+  out.store(entry,
+            ChunkFormat{ChunkFormat::Kind::Slots, shape.slot_bytes, heap.keyspace}.encode(entry));
+  out.barrier(Barrier::ChunkPublish);
+
+  const std::lock_guard guard(lock_);
+  map_.set_class(id, size_class);
+  install(id, heap, std::move(bits));
+  if (!reuse_at_once_) list_first(id);
+  return true;
+}
+
+SlotRef Allocator::take_run(Heap& heap, ChunkId chunks, Reserve reserve) {
+  const std::lock_guard guard(lock_);
+  const ChunkId count = std::min({chunks, room(reserve), free_chunks_.longest()});
+  if (count == 0) return SlotRef::None;
+  const ChunkId id = *free_chunks_.find(count);
+  claim(id, count);
+  map_.set_run(id, count);
+  chunks_[id].heap = &heap;
+  taken_bytes_ += std::uint64_t{count} * geometry_.chunk_bytes();
+  return geometry_.slot(id, 0);
+}
+
+void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap) noexcept {
+  const ChunkId id = geometry_.chunk_of(slot);
+  const ClassId size_class = map_.class_of(id);
+  if (size_class == kRunClass) {
+    const std::lock_guard guard(lock_);
+    taken_bytes_ -= map_.capacity(slot);
+    chunks_[id].heap = nullptr;
+    map_.set_class(id, kNoClass);
+    unclaim(id, map_.run_chunks(id));
+    return;
+  }
+  Emptied emptied;
+  bool cached = false;
+  if (reuse_at_once_) {
+    const Heap& owner = heap != nullptr ? *heap : *chunks_[id].heap;
+    const std::lock_guard guard(cache.lock_);
+    cached = has_free_list(cache, owner, size_class) ||
+             best_effort([&] { prepare_free_list(cache, owner, size_class); });
+    if (cached) {
+      SlotCache::FreeList& free_list = cache.free_lists_[owner.first_free_list + size_class];
+      free_list.push_back(slot);
+      cache.bytes_ += map_.size_class(size_class).slot_bytes;
+      if (free_list.size() > 2 * std::size_t{batch_slots_[size_class]})
+        flush(cache, free_list, batch_slots_[size_class], emptied);
+    }
+  }
+  if (!cached) {
+    const std::lock_guard guard(lock_);
+    push(slot, emptied);
+  }
+  if (emptied.first != 0) release(emptied, out);
+}
+
+// The oldest go, so that no slot sits on a shelf for ever and keeps its chunk from emptying.
+void Allocator::flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep,
+                      Emptied& emptied) {
+  const auto going = static_cast<std::ptrdiff_t>(free_list.size() - keep);
+  cache.bytes_ -= going * map_.capacity(free_list.front());
+  const std::lock_guard guard(lock_);
+  std::for_each(free_list.begin(), free_list.begin() + going,
+                [&](SlotRef slot) { push(slot, emptied); });
+  free_list.erase(free_list.begin(), free_list.begin() + going);
+}
+
+bool Allocator::drain(SlotCache& cache, Emptied& emptied) {
+  const std::lock_guard guard(cache.lock_);
+  if (cache.bytes_ == 0U) return false;
+  for (SlotCache::FreeList& free_list : cache.free_lists_) {
+    if (!free_list.empty()) flush(cache, free_list, 0, emptied);
+  }
+  return true;
+}
+
+bool Allocator::drain(Persister& out) {
+  Emptied emptied;
+  bool any = false;
+  {
+    const std::lock_guard guard(caches_lock_);
+    for (SlotCache* cache : caches_) any |= drain(*cache, emptied);
+  }
+  release(emptied, out);
+  return any;
+}
+
+// The table calls a chunk free before anything else is written in it.
+void Allocator::release(Emptied emptied, Persister& out) {
+  if (emptied.first == 0) return;
+  for (ChunkId id = emptied.first; id != 0; id = chunks_[id].next) {
+    out.store(geometry_.format_word(id), 0);
+    if (map_.class_of(id) == kRunClass) out.store(geometry_.run_word(id), 0);
+  }
+  out.barrier(Barrier::ChunkFree);
+  const std::lock_guard guard(lock_);
+  for (ChunkId id = emptied.first; id != 0; id = std::exchange(chunks_[id].next, 0)) {
+    unclaim(id, map_.class_of(id) == kRunClass ? map_.run_chunks(id) : 1);
+    map_.set_class(id, kNoClass);
+  }
+}
+
+ChunkId Allocator::borrow() {
+  const std::lock_guard guard(lock_);
+  const std::optional<ChunkId> id = free_chunks_.find(1);
+  if (!id) return 0;
+  free_chunks_.mark(*id, 1, false);
+  return *id;
+}
+
+void Allocator::give_back(ChunkId chunk) {
+  const std::lock_guard guard(lock_);
+  free_chunks_.mark(chunk, 1, true);
+}
+
+Heap* Allocator::pin(ChunkId chunk) {
+  if (map_.class_of(chunk) >= kRunClass) return nullptr;
+  const std::lock_guard guard(lock_);
+  if (map_.class_of(chunk) >= kRunClass || chunks_[chunk].heap == nullptr) return nullptr;
+  ++chunks_[chunk].pins;
+  return chunks_[chunk].heap;
+}
+
+bool Allocator::unpin(ChunkId chunk, Persister& out) {
+  Emptied emptied;
+  {
+    const std::lock_guard guard(lock_);
+    if (--chunks_[chunk].pins > 0) return false;
+    chunks_[chunk].evacuating = false;
+    list(chunk);
+    retire_if_empty(chunk, emptied);
+  }
+  release(emptied, out);
+  return emptied.first != 0;
+}
+
+ChunkId Allocator::pin_to_evacuate(std::span<const ChunkId> except) {
+  const std::lock_guard guard(lock_);
+  ChunkId best = 0;
+  std::uint64_t best_free_bytes = 0;
+  for (const Heap* heap : heaps_) {
+    for (std::size_t size_class = 0; heap != nullptr && size_class < heap->bins.size();
+         ++size_class) {
+      const SizeClass& shape = map_.size_class(static_cast<ClassId>(size_class));
+      if (heap->bins[size_class].free_slots < shape.slots) continue;
+      ChunkId id = heap->bins[size_class].last;
+      for (unsigned seen = 0; id != 0 && seen < kEvacuationCandidates;
+           ++seen, id = chunks_[id].previous) {
+        const std::uint64_t free_bytes = std::uint64_t{chunks_[id].free_slots} * shape.slot_bytes;
+        if (free_bytes <= best_free_bytes ||
+            std::find(except.begin(), except.end(), id) != except.end())
+          continue;
+        best = id;
+        best_free_bytes = free_bytes;
+      }
+    }
+  }
+  if (best == 0) return 0;
+  unlist(best);
+  chunks_[best].evacuating = true;
+  ++chunks_[best].pins;
+  return best;
+}
+
+void Allocator::set_limit(std::uint64_t bytes) {
+  const std::lock_guard guard(lock_);
+  const ChunkId reserve = std::min(usable_, std::max<ChunkId>(2, usable_ / kReserveShare));
+  const std::uint64_t wanted = bytes == 0 ? usable_ : bytes / geometry_.chunk_bytes();
+  limit_ = static_cast<ChunkId>(std::min<std::uint64_t>(wanted, usable_ - reserve));
+  publish_levels();
+}
+
+std::uint64_t Allocator::bytes_in_use() const {
+  const std::lock_guard guard(caches_lock_);
+  std::uint64_t cached = 0;
+  for (const SlotCache* cache : caches_) cached += cache->bytes_;
+  const std::uint64_t taken = taken_bytes_;
+  return taken - std::min(taken, cached);
+}
+
+void Allocator::restore_slots(ChunkId chunk, Heap& heap, std::vector<std::uint64_t> free_bits) {
+  const SizeClass& shape = map_.size_class(map_.class_of(chunk));
+  install(chunk, heap, std::move(free_bits));
+  taken_bytes_ += std::uint64_t{shape.slots - chunks_[chunk].free_slots} * shape.slot_bytes;
+}
+
+void Allocator::restore_run(ChunkId chunk, Heap& heap) {
+  chunks_[chunk].heap = &heap;
+  taken_bytes_ += map_.capacity(geometry_.slot(chunk, 0));
+}
+
+void Allocator::finish_restoring() {
+  for (ChunkId id = 0; id < geometry_.chunks();) {
+    const ChunkId count = map_.class_of(id) == kRunClass ? map_.run_chunks(id) : 1;
+    if (id != geometry_.table_of(id) && !pool_.quarantined()[id]) {
+      usable_ += count;
+      chunks_[id].heap != nullptr ? used_ += count : free_chunks_.mark(id, 1, true);
+    }
+    id += count;
+  }
+}
+
+// Whether a new chunk is worth its room, because the free slots are so far apart that each write
+// would have a page to itself. Meanwhile the old chunks gain more.
+bool Allocator::scattered(const Heap& heap, ClassId size_class) const {
+  const Heap::Bin& bin = heap.bins[size_class];
+  const std::uint64_t few = map_.size_class(size_class).slots / kScatteredShare;
+  return bin.chunks >= kScatteredChunks && bin.free_slots < bin.chunks * few &&
+         chunks_[bin.first].free_slots < few && used() < limit() - limit() / 4;
+}
+
+SlotRef Allocator::pop(Heap& heap, ClassId size_class) {
+  const ChunkId id = heap.bins[size_class].first;
+  Chunk& chunk = chunks_[id];
+  while (chunk.free_bits[chunk.search_from] == 0) ++chunk.search_from;
+  std::uint64_t& bits = chunk.free_bits[chunk.search_from];
+  const std::uint32_t index = chunk.search_from * 64 + std::countr_zero(bits);
+  bits &= bits - 1;
+  count_free(id, -1);
+  if (--chunk.free_slots == 0) unlist(id);
+  taken_bytes_ += map_.size_class(size_class).slot_bytes;
+  return geometry_.slot(id, index);
+}
+
+void Allocator::push(SlotRef slot, Emptied& emptied) {
+  const ChunkId id = geometry_.chunk_of(slot);
+  const std::uint32_t index = geometry_.index_of(slot);
+  Chunk& chunk = chunks_[id];
+  chunk.free_bits[index / 64] |= std::uint64_t{1} << index % 64;
+  chunk.search_from = std::min(chunk.search_from, index / 64);
+  ++chunk.free_slots;
+  chunk.listed ? count_free(id, 1) : list(id);
+  taken_bytes_ -= map_.capacity(slot);
+  retire_if_empty(id, emptied);
+}
+
+void Allocator::install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits) {
+  Chunk& chunk = chunks_[id];
+  chunk.heap = &heap;
+  chunk.free_bits = std::move(free_bits);
+  for (const std::uint64_t bits : chunk.free_bits) chunk.free_slots += std::popcount(bits);
+  list(id);
+}
+
+void Allocator::retire_if_empty(ChunkId id, Emptied& emptied) {
+  if (chunks_[id].pins > 0 || chunks_[id].free_slots < map_.size_class(map_.class_of(id)).slots)
+    return;
+  retire(id, emptied);
+}
+
+void Allocator::retire(ChunkId id, Emptied& emptied) {
+  unlist(id);
+  chunks_[id] = {};
+  chunks_[id].next = std::exchange(emptied.first, id);
+}
+
+void Allocator::list(ChunkId id) {
+  Chunk& chunk = chunks_[id];
+  if (chunk.listed || chunk.evacuating || chunk.free_slots == 0) return;
+  Heap::Bin& bin = chunk.heap->bins[map_.class_of(id)];
+  chunk.listed = true;
+  chunk.previous = bin.last;
+  chunk.next = 0;
+  (bin.last != 0 ? chunks_[bin.last].next : bin.first) = id;
+  bin.last = id;
+  ++bin.chunks;
+  count_free(id, chunk.free_slots);
+}
+
+// For the chunk that was listed last.
+void Allocator::list_first(ChunkId id) {
+  Chunk& chunk = chunks_[id];
+  Heap::Bin& bin = chunk.heap->bins[map_.class_of(id)];
+  if (bin.first == id) return;
+  bin.last = std::exchange(chunk.previous, 0);
+  chunks_[bin.last].next = 0;
+  chunk.next = std::exchange(bin.first, id);
+  chunks_[chunk.next].previous = id;
+}
+
+void Allocator::unlist(ChunkId id) {
+  Chunk& chunk = chunks_[id];
+  if (!chunk.listed) return;
+  Heap::Bin& bin = chunk.heap->bins[map_.class_of(id)];
+  chunk.listed = false;
+  (chunk.previous != 0 ? chunks_[chunk.previous].next : bin.first) = chunk.next;
+  (chunk.next != 0 ? chunks_[chunk.next].previous : bin.last) = chunk.previous;
+  --bin.chunks;
+  count_free(id, -std::int64_t{chunk.free_slots});
+}
+
+void Allocator::count_free(ChunkId id, std::int64_t slots) {
+  const ClassId size_class = map_.class_of(id);
+  std::uint64_t& free_slots = chunks_[id].heap->bins[size_class].free_slots;
+  const std::uint32_t whole_chunk = map_.size_class(size_class).slots;
+  if (free_slots >= whole_chunk) roomy_bins_ -= 1;
+  free_slots += slots;
+  if (free_slots >= whole_chunk) roomy_bins_ += 1;
+}
+
+void Allocator::claim(ChunkId first, ChunkId count) {
+  free_chunks_.mark(first, count, false);
+  used_ += count;
+  publish_levels();
+}
+
+void Allocator::unclaim(ChunkId first, ChunkId count) {
+  free_chunks_.mark(first, count, true);
+  used_ -= count;
+  publish_levels();
+}
+
+// Every write reads these, so they are stored only when they change.
+void Allocator::publish_levels() {
+  const bool over = used() > limit();
+  const bool nearly = used() >= limit() - limit() / 10;
+  if (over != over_limit()) over_limit_ = over;
+  if (nearly != nearly_full()) nearly_full_ = nearly;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,168 @@
+// Hands out slots and runs of chunks. Its state is in DRAM only; recovery rebuilds it.
+//
+// A slot is in one of three places: in use, on a session's shelf, or in its chunk's free bitmap.
+// It is given back only once its zeroed word is durable. Sessions take from and give to their own
+// shelves, and come to the shared lock only to trade a shelf's worth.
+//
+// Taking may throw std::bad_alloc, and then has taken nothing. Giving back never throws.
+#pragma once
+
+#include <mutex>
+#include <span>
+
+#include "storage/base/locks.h"
+#include "storage/pool/pool.h"
+#include "storage/space/run_tree.h"
+#include "storage/space/slot_map.h"
+
+namespace dewar::storage {
+
+// One keyspace's chunks.
+struct Heap {
+  struct Bin {
+    ChunkId first = 0;  // of the chunks that have a free slot; 0 ends the list
+    ChunkId last = 0;
+    ChunkId chunks = 0;
+    std::uint64_t free_slots = 0;
+  };
+  KeyspaceId keyspace = 0;
+  std::uint32_t number = 0;  // small, and unique among the heaps that exist
+  std::uint32_t first_free_list = 0;
+  std::vector<Bin> bins;  // by class; guarded by the allocator's lock
+};
+
+class SlotCache {
+ private:
+  friend class Allocator;
+  using FreeList = std::vector<SlotRef>;
+  SpinLock lock_;                     // its session's, but for the moments when it is drained
+  std::vector<FreeList> free_lists_;  // by Heap::first_shelf, plus class
+  Relaxed<std::uint64_t> bytes_;
+};
+
+// A chunk's bitmap, in which a set bit is a free slot.
+std::vector<std::uint64_t> all_free(std::uint32_t slots);
+
+// The last chunks are kept for work that frees room or that must not fail for want of it.
+enum class Reserve : bool { Keep, Use };
+
+class Allocator {
+ public:
+  Allocator(Pool& pool, SlotMap& map);
+
+  void attach(SlotCache& cache);
+  void detach(SlotCache& cache, Persister& out);
+  void open_heap(Heap& heap, KeyspaceId keyspace);
+  // Frees all its chunks. Nobody else may be in the store.
+  void close_heap(Heap& heap, Persister& out);
+
+  // None if there is no room without eviction.
+  SlotRef take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
+  // From the chunks that the class already has.
+  SlotRef take_spare(Heap& heap, ClassId size_class);
+  // As much of `chunks` as lies in one run. The caller writes the run's table entry.
+  SlotRef take_run(Heap& heap, ChunkId chunks, Reserve reserve);
+  // Naming the slot's heap saves a cache miss.
+  void give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap = nullptr) noexcept;
+  // Empties every session's shelves. False if they were empty.
+  bool drain(Persister& out);
+
+  // A free chunk to write in for a moment; the pool still calls it free. 0 if there is none.
+  ChunkId borrow();
+  void give_back(ChunkId chunk);
+
+  // Keeps a chunk of slots in its class, so that its words can be read without a lock.
+  // Null if it is no such chunk.
+  Heap* pin(ChunkId chunk);
+  // True if the chunk had emptied, and is now free.
+  bool unpin(ChunkId chunk, Persister& out);
+  // Pins the sparsest chunk of a class whose other chunks could hold its records, and lets nothing
+  // new into it until it is unpinned. 0 if there is none.
+  ChunkId pin_to_evacuate(std::span<const ChunkId> except);
+
+  void set_limit(std::uint64_t bytes);
+  [[nodiscard]] ChunkId limit() const { return limit_; }
+  [[nodiscard]] ChunkId usable() const { return usable_; }
+  [[nodiscard]] ChunkId used() const { return used_; }
+  [[nodiscard]] ChunkId room(Reserve reserve) const {
+    const ChunkId bound = reserve == Reserve::Use ? usable_ : limit();
+    const ChunkId taken = used();
+    return bound > taken ? bound - taken : 0;
+  }
+  [[nodiscard]] bool over_limit() const { return over_limit_; }
+  [[nodiscard]] bool nearly_full() const { return nearly_full_; }
+  [[nodiscard]] bool can_compact() const { return roomy_bins_ > 0U; }
+  [[nodiscard]] std::uint64_t bytes_in_use() const;
+
+  // Recovery, before any other use.
+  void restore_slots(ChunkId chunk, Heap& heap, std::vector<std::uint64_t> free_bits);
+  void restore_run(ChunkId chunk, Heap& heap);
+  void finish_restoring();
+
+ private:
+  struct Chunk {
+    Heap* heap = nullptr;
+    std::vector<std::uint64_t> free_bits;
+    std::uint32_t free_slots = 0;
+    std::uint32_t search_from = 0;  // no free bit lies in an earlier element
+    ChunkId previous = 0;
+    ChunkId next = 0;
+    std::uint16_t pins = 0;
+    bool listed = false;
+    bool evacuating = false;
+  };
+  // Chunks that have become empty and wait for release(), linked through Chunk::next.
+  struct Emptied {
+    ChunkId first = 0;
+  };
+
+  bool refill(SlotCache::FreeList& free_list, Heap& heap, ClassId size_class);
+  bool add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
+  void flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep, Emptied& emptied);
+  bool drain(SlotCache& cache, Emptied& emptied);
+  void release(Emptied emptied, Persister& out);
+  void prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const;
+  // Whether prepare_free_list() has given the shelf all the room that it will ever need.
+  static bool has_free_list(const SlotCache& cache, const Heap& heap, ClassId size_class) {
+    return heap.first_free_list < cache.free_lists_.size() &&
+           cache.free_lists_[heap.first_free_list + size_class].capacity() != 0;
+  }
+
+  // These need lock_.
+  [[nodiscard]] bool scattered(const Heap& heap, ClassId size_class) const;
+  SlotRef pop(Heap& heap, ClassId size_class);
+  void push(SlotRef slot, Emptied& emptied);
+  void install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits);
+  void retire(ChunkId id, Emptied& emptied);
+  void retire_if_empty(ChunkId id, Emptied& emptied);
+  void list(ChunkId id);
+  void list_first(ChunkId id);
+  void unlist(ChunkId id);
+  void count_free(ChunkId id, std::int64_t slots);
+  void claim(ChunkId first, ChunkId count);
+  void unclaim(ChunkId first, ChunkId count);
+  void publish_levels();
+
+  Pool& pool_;
+  SlotMap& map_;
+  const Geometry geometry_;
+  std::vector<std::uint32_t> batch_slots_;  // by class
+  bool reuse_at_once_;
+  ChunkId usable_ = 0;
+  Relaxed<ChunkId> limit_;
+  Relaxed<bool> over_limit_;
+  Relaxed<bool> nearly_full_;
+
+  mutable SpinLock caches_lock_;  // taken before a cache's
+  std::vector<SlotCache*> caches_;
+
+  alignas(kCacheLine) SpinLock lock_;  // guards the rest
+  std::vector<Chunk> chunks_;
+  RunTree free_chunks_;
+  std::vector<Heap*> heaps_;
+  Relaxed<ChunkId> used_;
+  Relaxed<std::uint32_t> roomy_bins_;  // those with a whole chunk's worth of free slots
+  Relaxed<std::uint64_t> taken_bytes_;
+};
+
+}  // namespace dewar::storage

@@ -1,0 +1,116 @@
+// Size classes, and the class of each chunk: all that it takes to find a slot and its word.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "storage/base/relaxed.h"
+#include "storage/pool/layout.h"
+
+namespace dewar::storage {
+
+using ClassId = std::uint8_t;
+inline constexpr ClassId kRunClass = 254;
+inline constexpr ClassId kNoClass = 255;
+
+struct SizeClass {
+  std::uint32_t slot_bytes;
+  std::uint32_t slots;
+  std::uint32_t first_slot;  // the word area's length
+};
+
+// Where a slot and its commit word lie.
+struct SlotLocation {
+  Offset offset;
+  Offset word;
+  std::uint64_t capacity;
+};
+
+class SlotMap {
+ public:
+  explicit SlotMap(const Geometry& geometry)
+      : geometry_(geometry),
+        class_of_(std::make_unique<Relaxed<ClassId>[]>(geometry.chunks())),
+        run_chunks_(geometry.chunks()) {
+    for (ChunkId id = 0; id < geometry.chunks(); ++id) class_of_[id] = kNoClass;
+    make_classes();
+  }
+
+  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] std::size_t class_count() const { return classes_.size(); }
+  [[nodiscard]] const SizeClass& size_class(ClassId id) const { return classes_[id]; }
+  [[nodiscard]] std::uint32_t largest_slot() const { return classes_.back().slot_bytes; }
+  // The smallest class that holds `bytes`, which must not exceed largest_slot().
+  [[nodiscard]] ClassId class_for(std::uint64_t bytes) const { return by_size_[(bytes + 7) / 8]; }
+  // The largest class whose neighbours are still close. Larger values are cut into such pieces.
+  [[nodiscard]] std::uint32_t piece_bytes() const { return piece_bytes_; }
+
+  // A chunk's class changes only while none of its slots is in use.
+  [[nodiscard]] ClassId class_of(ChunkId id) const { return class_of_[id]; }
+  [[nodiscard]] ClassId class_of(SlotRef slot) const { return class_of_[geometry_.chunk_of(slot)]; }
+  [[nodiscard]] ChunkId run_chunks(ChunkId id) const { return run_chunks_[id]; }
+  void set_class(ChunkId id, ClassId size_class) { class_of_[id] = size_class; }
+  void set_run(ChunkId id, ChunkId chunks) {
+    run_chunks_[id] = chunks;
+    class_of_[id] = kRunClass;
+  }
+
+  // Whether a reference read from the pool leads to a slot.
+  [[nodiscard]] bool is_slot(SlotRef slot) const {
+    return geometry_.chunk_of(slot) < geometry_.chunks() && class_of(slot) < kRunClass &&
+           geometry_.index_of(slot) < classes_[class_of(slot)].slots;
+  }
+
+  [[nodiscard, gnu::always_inline]] SlotLocation locate(SlotRef slot) const {
+    const ChunkId id = geometry_.chunk_of(slot);
+    const Offset chunk = geometry_.chunk(id);
+    const ClassId size_class = class_of_[id];
+    if (size_class == kRunClass) [[unlikely]] {
+      return {chunk, geometry_.run_word(id),
+              std::uint64_t{run_chunks_[id]} * geometry_.chunk_bytes()};
+    }
+    const SizeClass& shape = classes_[size_class];
+    const std::uint32_t index = geometry_.index_of(slot);
+    return {chunk + (shape.first_slot + index * shape.slot_bytes), chunk + index * sizeof(Word),
+            shape.slot_bytes};
+  }
+  [[nodiscard]] Offset offset(SlotRef slot) const { return locate(slot).offset; }
+  [[nodiscard]] Offset word_offset(SlotRef slot) const { return locate(slot).word; }
+  [[nodiscard]] std::uint64_t capacity(SlotRef slot) const { return locate(slot).capacity; }
+
+ private:
+  // A sixteenth apart, each widened until one more word would cost the chunk a slot. The sizes are
+  // part of the pool format.
+  void make_classes() {
+    const std::uint32_t chunk = geometry_.chunk_bytes();
+    const std::uint32_t pieces_per_chunk = chunk >= (1U << 16) ? 16 : 4;
+    for (std::uint32_t bytes = kMinSlotBytes; bytes <= chunk - kWordAreaAlignment;) {
+      const std::uint32_t unit = bytes >= kLineAlignedSlotBytes ? kSlotLineBytes : 8;
+      bytes = static_cast<std::uint32_t>(round_up(bytes, unit));
+      const std::uint32_t slots = slots_in_chunk(chunk, bytes);
+      const auto words =
+          static_cast<std::uint32_t>(round_up(slots * sizeof(Word), kWordAreaAlignment));
+      bytes = (chunk - words) / slots / unit * unit;
+      by_size_.resize(bytes / 8 + 1, static_cast<ClassId>(classes_.size()));
+      classes_.push_back({bytes, slots, words});
+      if (slots >= pieces_per_chunk) piece_bytes_ = bytes;
+      // Pages and other powers of two, with their header and a short key, get a class that fits.
+      const std::uint32_t power = std::bit_floor(bytes);
+      const std::uint32_t fitted =
+          bytes < kLineAlignedSlotBytes
+              ? kLineAlignedSlotBytes
+              : (power + kSlotLineBytes > bytes ? power : 2 * power) + kSlotLineBytes;
+      bytes = std::min(fitted, bytes + (slots > 32 ? std::max(unit, bytes / 16 / unit * unit) : 8));
+    }
+  }
+
+  Geometry geometry_;
+  std::vector<SizeClass> classes_;
+  std::vector<ClassId> by_size_;
+  std::uint32_t piece_bytes_ = 0;
+  std::unique_ptr<Relaxed<ClassId>[]> class_of_;
+  std::vector<ChunkId> run_chunks_;
+};
+
+}  // namespace dewar::storage

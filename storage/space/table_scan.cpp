@@ -1,0 +1,83 @@
+#include "storage/space/table_scan.h"
+
+#include <fmt/core.h>
+
+#include "storage/pool/header.h"
+
+namespace dewar::storage {
+namespace {
+
+// A run lies between two tables, on chunks that are readable and that claim nothing themselves.
+bool run_fits(const char* base, const Geometry& geometry, const std::vector<bool>& quarantined,
+              ChunkId first, ChunkId count) {
+  if (count > geometry.chunks() - first ||
+      geometry.table_of(first + count - 1) != geometry.table_of(first))
+    return false;
+  for (ChunkId id = first + 1; id < first + count; ++id) {
+    const Offset at = geometry.format_word(id);
+    if (quarantined[id] || ChunkFormat::decode(load_word(base + raw(at)), at)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<std::string> damaged_state_words(std::span<const char> pool) {
+  std::vector<std::string> damage;
+  if (pool.size() < raw(kLanesOffset)) return damage;
+  for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
+    if (state_offset(State{i}, 0) == kOwnerOffset) continue;
+    for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+      const Offset at = state_offset(State{i}, copy);
+      const Word word = load_word(pool.data() + raw(at));
+      if (word != 0 && !unseal_marked(word, i))
+        damage.push_back(fmt::format("the state word at offset {} is bad", raw(at)));
+    }
+  }
+  return damage;
+}
+
+TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, SlotMap& map)
+    : db_of(map.geometry().chunks(), kNoDb) {
+  for (Db db = 0; db <= kSystemDb; ++db) {
+    const KeyspaceId id = read_state(base, State::Databases + db).value_or(0);
+    if (id == 0 || id > low_bits(ChunkFormat::kKeyspaceBits) ||
+        std::count(keyspaces.begin(), keyspaces.end(), id) != 0) {
+      damage.push_back(fmt::format("the word that names database {}'s chunks is bad", db));
+      continue;
+    }
+    keyspaces[db] = id;
+    highest_keyspace = std::max(highest_keyspace, id);
+  }
+
+  const Geometry& geometry = map.geometry();
+  for (ChunkId id = 0; id < geometry.chunks(); ++id) {
+    if (id == geometry.table_of(id) || quarantined[id]) continue;
+    const Offset at = geometry.format_word(id);
+    const Word word = load_word(base + raw(at));
+    const std::optional<ChunkFormat> format = ChunkFormat::decode(word, at);
+    const bool run = format && format->kind == ChunkFormat::Kind::Run;
+    const bool sound =
+        format &&
+        (run ? run_fits(base, geometry, quarantined, id, format->size)
+             : format->size <= map.largest_slot() &&
+                   map.size_class(map.class_for(format->size)).slot_bytes == format->size);
+    if (word != 0 && !sound)
+      damage.push_back(fmt::format("the table entry of chunk {} is bad", id));
+
+    const auto* owner = sound && format->keyspace != 0
+                            ? std::find(keyspaces.begin(), keyspaces.end(), format->keyspace)
+                            : keyspaces.end();
+    if (sound) highest_keyspace = std::max(highest_keyspace, format->keyspace);
+    if (owner != keyspaces.end()) {
+      db_of[id] = static_cast<std::uint8_t>(owner - keyspaces.begin());
+      run ? map.set_run(id, format->size) : map.set_class(id, map.class_for(format->size));
+    } else if (word != 0) {
+      stale.push_back(at);
+    }
+    if (map.class_of(id) != kRunClass && load_word(base + raw(geometry.run_word(id))) != 0)
+      stale.push_back(geometry.run_word(id));
+  }
+}
+
+}  // namespace dewar::storage

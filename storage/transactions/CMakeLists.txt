@@ -1,0 +1,1 @@
+dewar_layer(storage/transactions USES storage/eviction)

@@ -1,0 +1,115 @@
+#include "storage/transactions/key_scanner.h"
+
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+namespace {
+
+Keyspace& enter_keyspace(TxnCore& txn, Db db) {
+  txn.enter_to_scan();
+  return txn.engine().databases().keyspace(db);
+}
+
+}  // namespace
+
+// Does nothing under the exclusive lock.
+class KeyScanner::ShardLock {
+ public:
+  ShardLock(KeyScanner& scanner, Shard& shard)
+      : txn_(scanner.txn_), shard_(txn_.session().exclusive() ? nullptr : &shard) {
+    if (shard_ != nullptr) shard_->lock.lock(txn_.session().holder());
+  }
+  ShardLock(const ShardLock&) = delete;
+  ~ShardLock() {
+    if (shard_ == nullptr) return;
+    txn_.reclaimer().finish();
+    shard_->index.shrink_if_sparse(txn_.engine().databases().arena());
+    shard_->lock.unlock();
+  }
+
+ private:
+  TxnCore& txn_;
+  Shard* shard_;
+};
+
+KeyScanner::KeyScanner(TxnCore& txn, Db db)
+    : txn_(txn), session_(txn.session()), db_(db), keyspace_(enter_keyspace(txn, db)) {}
+
+std::uint64_t KeyScanner::size() const {
+  return session_.exclusive() ? keyspace_.size() : keyspace_.committed_size();
+}
+
+bool KeyScanner::remove_if_dead(Shard& shard, Entry& entry) {
+  if (session_.exclusive()) return txn_.remove_if_dead({keyspace_, shard, entry.tag(), db_}, entry);
+  const std::optional<Removal> why = txn_.keys().reason_to_remove(shard, entry);
+  if (why) txn_.reclaimer().remove(db_, shard, entry, *why);
+  return why.has_value();
+}
+
+// A cursor is a shard's number and a tag. Keys that share a tag are visited in the same call.
+std::uint64_t KeyScanner::scan(std::uint64_t cursor, std::size_t count,
+                               Visitor<void(std::string_view, Type)> visit) {
+  if (!keyspace_.used) return 0;
+  std::vector<Entry> batch;
+  auto tag = static_cast<Tag>(cursor & low_bits(kTagBits));
+  count = std::max<std::size_t>(count, 1);
+  for (std::uint64_t number = cursor >> kTagBits; number < keyspace_.shards().size();
+       ++number, tag = 0) {
+    Shard& shard = keyspace_.shards()[number];
+    // Even a shard that looks empty is locked: a transaction may be about to put its key back.
+    const ShardLock lock(*this, shard);
+    std::optional<Tag> next;
+    batch.clear();
+    for (const Entry entry : shard.index.cells_from(tag)) {
+      if (entry.empty()) continue;
+      if (batch.size() >= count && (batch.empty() || entry.tag() != batch.back().tag())) {
+        next = entry.tag();
+        break;
+      }
+      prefetch_line(txn_.keys().record_of(entry));
+      batch.push_back(entry);
+    }
+    for (const Entry seen : batch) {
+      Entry& entry = *txn_.keys().entry_for(shard, seen.tag(), txn_.engine().hot().slot_of(seen));
+      if (remove_if_dead(shard, entry)) continue;
+      const Record record(txn_.keys().record_of(entry));
+      visit(record.key(), record.header().type);
+    }
+    if (next) return number << kTagBits | *next;
+    count -= std::min(count, batch.size());
+  }
+  return 0;
+}
+
+// Each is as likely as it has keys. Null if the sizes changed while they were being read.
+Shard* KeyScanner::random_shard() const {
+  std::uint64_t rank = session_.random().below(std::max<std::uint64_t>(keyspace_.size(), 1));
+  for (Shard& shard : keyspace_.shards()) {
+    const std::uint32_t keys = shard.index.size();
+    if (rank < keys) return &shard;
+    rank -= keys;
+  }
+  return nullptr;
+}
+
+std::optional<std::string> KeyScanner::random_key() {
+  for (Backoff backoff; size() > 0;) {
+    Shard* shard = random_shard();
+    if (shard == nullptr) {
+      backoff.wait();  // another thread's transaction has removed them, and has yet to commit
+      continue;
+    }
+    const ShardLock lock(*this, *shard);
+    if (shard->index.size() == 0) continue;
+    const std::span<Entry> cells = shard->index.cells();
+    Entry* entry = nullptr;
+    do {
+      entry = &cells[session_.random().below(cells.size())];
+    } while (entry->empty());
+    if (!remove_if_dead(*shard, *entry))
+      return std::string(Record(txn_.keys().record_of(*entry)).key());
+  }
+  return std::nullopt;
+}
+
+}  // namespace dewar::storage

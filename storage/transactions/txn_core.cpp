@@ -1,0 +1,191 @@
+// A transaction's life: locks, commit and rollback.
+#include "storage/transactions/txn_core.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "storage/eviction/reclaimer.h"
+
+namespace dewar::storage {
+
+void TxnCore::undeclared() {
+  std::fputs("dewar: a transaction used a key that it had not declared\n", stderr);
+  std::abort();
+}
+
+void TxnCore::begin(Intent intent) {
+  status_ = Status::Ok;
+  set_intent(intent);
+  session_.forget_time();
+  session_.start_metering_dram();
+  // One lock for all the writes of a batch, which readers respect: nobody sees what is not synced.
+  if (session_.exclusive() || (session_.in_group() && intent != Intent::Read)) declare_all();
+}
+
+void TxnCore::declare(Db db, KeyHash hash) {
+  if (session_.exclusive()) return;
+  if (!std::exchange(entered_, true)) session_.lock_shared();
+  shards_.push_back(&engine_.databases().keyspace(db).shard(hash));
+}
+
+void TxnCore::enter_to_scan() {
+  if (session_.exclusive()) return;
+  if (!shards_.empty()) undeclared();
+  if (!std::exchange(entered_, true)) session_.lock_shared();
+}
+
+void TxnCore::declare_all() {
+  if (locked_ && !session_.exclusive()) undeclared();
+  session_.lock_exclusive();
+  shards_.clear();
+  locked_ = true;
+}
+
+void TxnCore::take_locks() {
+  if (shards_.size() > 1) {
+    std::sort(shards_.begin(), shards_.end());
+    shards_.erase(std::unique(shards_.begin(), shards_.end()), shards_.end());
+  }
+  for (Shard* shard : shards_) shard->lock.lock(session_.holder());
+  locked_ = true;
+}
+
+void TxnCore::end_command() {
+  if (!buffers_.empty()) buffers_.clear();
+  if (!collections_.in_use()) return;
+  collections_.store_edits();
+  trim_hot_tier(true);
+}
+
+void TxnCore::prepare() {
+  if (collections_.in_use()) collections_.store_edits();
+  if (ok() && !session_.commit().reserve_lane()) secure_lane();
+}
+
+Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
+  if (!ok()) {
+    roll_back();
+  } else if (!session_.commit().empty()) {
+    for (const Undo& step : undo_) {
+      if (step.kind == Undo::Kind::Entry && step.head == SlotRef::None)
+        step.shard->index.shrink_if_sparse(engine_.databases().arena());
+    }
+    publish_key_counts();
+    session_.finish_txn();
+  }
+  if (session_.persister().failed()) status_ = Status::SyncFailed;
+  if (ok() && before_unlock) before_unlock();
+  end();
+  return status_;
+}
+
+void TxnCore::abort() noexcept {
+  fail(Status::NoRoom);
+  if (collections_.in_use()) collections_.store_edits();  // which now only forgets the edits
+  roll_back();
+  end();
+}
+
+void TxnCore::publish_key_counts() {
+  for (Db db = 0; db < key_counts_end_; ++db) {
+    if (key_counts_[db] != 0)
+      engine_.databases().keyspace(db).count_committed(session_.id(), key_counts_[db]);
+  }
+}
+
+void TxnCore::secure_lane() {
+  for (Reclaimer::Attempt attempt; !session_.commit().reserve_lane();) {
+    if (!reclaimer_.make_room(attempt)) return fail(Status::NoRoom);
+  }
+}
+
+void TxnCore::roll_back() {
+  for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
+  session_.commit().abandon(session_.finished(), new_heads_, new_extents_);
+  for (auto& keyspace : abandoned_) engine_.destroy(std::move(keyspace), session_.persister());
+  abandoned_.clear();
+  if (damaged_) best_effort([this] { drop_damaged(); });
+  damaged_.reset();
+}
+
+void TxnCore::fail_as_damaged(const Place& at, KeyHash hash, SlotRef head) {
+  if (ok()) damaged_.emplace(KeyRef(hash, at.keyspace.heap.number), head);
+  fail(Status::Damaged);
+}
+
+// The rollback has taken the record with it if it was the transaction's own copy of another.
+void TxnCore::drop_damaged() {
+  const auto [ref, head] = *damaged_;
+  const std::optional<Db> db = engine_.databases().db_of(ref);
+  if (!db) return;
+  const Place at = engine_.databases().place(*db, ref.hash());
+  Entry* entry = keys_.entry_for(at.shard, at.tag, head);
+  if (entry == nullptr) return;
+  keys_.report_bad_record(head);
+  session_.commit_finished();
+  reclaimer_.remove(*db, at.shard, *entry, Removal::Damaged);
+  reclaimer_.finish();
+}
+
+void TxnCore::undo(const Undo& step) {
+  if (step.kind == Undo::Kind::Swap) return engine_.databases().swap(step.tag, step.count);
+  if (step.kind == Undo::Kind::Flush) {
+    abandoned_.push_back(
+        engine_.databases().replace(step.tag, session_.commit().unretire_keyspace()));
+    return;
+  }
+  Shard& shard = *step.shard;
+  shard.expiring -= step.expiring;
+  if (step.head != SlotRef::None) {
+    Entry* entry = keys_.entry_for(shard, step.tag, step.head);
+    keys_.drop_from_dram(shard, *entry);
+    if (Extents* extents = shard.extents_of(step.head);
+        extents != nullptr && step.kind != Undo::Kind::Expiry) {
+      extents->resize(step.count);
+      if (extents->empty()) shard.extents_by_head->erase(step.head);
+    }
+    if (step.kind == Undo::Kind::Entry) {
+      shard.index.erase(entry);
+      keys_.count_keys(-1);
+    }
+  }
+  if (!step.removed.empty()) {
+    shard.index.restore(step.removed);
+    keys_.count_keys(1);
+  }
+}
+
+void TxnCore::end() {
+  if (locked_) {
+    for (Shard* shard : shards_) shard->lock.unlock();
+  }
+  shards_.clear();
+  entered_ = locked_ = false;
+  session_.pins().clear();
+  if (!undo_.empty() || !new_heads_.empty() || !ok()) {
+    undo_.clear();
+    flushes_ = 0;
+    std::fill_n(key_counts_.begin(), std::exchange(key_counts_end_, 0), 0);
+    new_heads_.clear();
+    new_extents_.clear();
+    shrink_if_idle(shards_);
+    shrink_if_idle(undo_);
+    shrink_if_idle(new_heads_);
+    shrink_if_idle(new_extents_);
+    keys_.free_discarded();
+  }
+  if (!buffers_.empty()) buffers_.clear();
+  if (session_.has_dram_to_charge()) trim_hot_tier(false);
+  session_.unlock_unless_batching();
+}
+
+void TxnCore::trim_hot_tier(bool objects_only) {
+  keys_.free_discarded();
+  session_.charge_dram(false);
+  if (!session_.locked() || !engine_.hot().over_budget()) return;
+  session_.charge_dram(true);
+  engine_.hot().trim(session_.holder(), collections_.last_used(), objects_only);
+  session_.start_metering_dram();
+}
+
+}  // namespace dewar::storage

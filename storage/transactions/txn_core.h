@@ -1,0 +1,163 @@
+// The open transaction of a session: its locks, its undo log, and the few ways to change a key.
+//
+// DRAM changes at once and can be undone; the pool's words wait in the worker's Commit. Making room
+// moves index entries, so no Entry* is kept across an allocation.
+//
+// Each change first reserves all the memory that it and its undoing need, and only then begins.
+#pragma once
+
+#include "storage/base/item.h"
+#include "storage/eviction/reclaimer.h"
+#include "storage/transactions/collections.h"
+
+namespace dewar::storage {
+
+// Slots that a record has been written to, and that nothing leads to yet.
+struct NewRecord {
+  SlotRef head = SlotRef::None;
+  Extents extents;
+};
+
+class TxnCore {
+ public:
+  TxnCore(SessionState& session, IndexOps& keys, Reclaimer& reclaimer)
+      : session_(session),
+        engine_(session.engine()),
+        keys_(keys),
+        reclaimer_(reclaimer),
+        collections_(*this) {}
+
+  // Life cycle (txn_core.cpp).
+  void begin(Intent intent);
+  void declare(Db db, KeyHash hash);
+  void declare_all();
+  // For reading a whole database without the exclusive lock. No key may be declared.
+  void enter_to_scan();
+  void lock() {
+    if (!locked_) take_locks();
+  }
+  void set_intent(Intent intent) {
+    reserve_ = intent == Intent::Grow ? Reserve::Keep : Reserve::Use;
+  }
+  void end_command();
+  // Does the part of a commit that can throw. The transaction is still open afterwards.
+  void prepare();
+  Status commit(const std::function<void()>& before_unlock) noexcept;
+  void abort() noexcept;
+
+  [[nodiscard]] Status status() const { return status_; }
+  [[nodiscard]] bool ok() const { return status_ == Status::Ok; }
+  void fail(Status why) {
+    if (ok()) status_ = why;
+  }
+  // Fails the transaction because of this record, which is dropped after the rollback.
+  void fail_as_damaged(const Place& at, KeyHash hash, SlotRef head);
+  // A buffer that lasts to the end of the command.
+  std::string& buffer() { return buffers_.emplace_back(); }
+
+  // Keys (txn_keys.cpp). place() takes the locks and pins the key.
+  [[nodiscard]] Place place(Db db, KeyHash hash) {
+    lock();
+    session_.pins().add(db, hash);
+    const Place found = engine_.databases().place(db, hash);
+    if (!session_.exclusive() && !found.shard.lock.held_by(session_.holder())) undeclared();
+    return found;
+  }
+  // The key's entry, if it is sound and has not expired; if not, the key is removed.
+  Entry* locate(Db db, const Key& key, const Place& at);
+  // Removes the key if it is damaged or expired. Entries after it may then have moved.
+  bool remove_if_dead(const Place& at, Entry& entry);
+  void erase(const Place& at, Entry& entry) {
+    remove(at, entry);
+    session_.commit().count_step();
+  }
+  void set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry);
+  // Makes the draft the key's value. True if that replaced another.
+  bool install(Db db, const Key& key, NewRecord record, Millis expiry);
+  // Before a record's log is added to: undoing drops its object and any new extents.
+  void before_logging(const Place& at, SlotRef head);
+  void flush(Db db);
+  void swap(Db a, Db b);
+
+  // Records (txn_records.cpp). Those that return a Status leave the transaction's as it is.
+  Status write_string(Db db, const Key& key, std::string_view value, Millis expiry,
+                      NewRecord& record);
+  Status write_logged(Db db, const Key& key, Type type, std::string_view changes,
+                      std::uint64_t headroom, Millis expiry, NewRecord& record);
+  // Adds at least `bytes` to the body of a record that is in the index.
+  Status extend(const Place& at, SlotRef head, std::uint64_t bytes);
+  // Whether that much more could fit, if all that may be evicted were.
+  Status could_fit(std::uint64_t bytes);
+
+  [[nodiscard]] SessionState& session() const { return session_; }
+  [[nodiscard]] Engine& engine() const { return engine_; }
+  [[nodiscard]] IndexOps& keys() const { return keys_; }
+  [[nodiscard]] Reclaimer& reclaimer() const { return reclaimer_; }
+  [[nodiscard]] Collections& collections() { return collections_; }
+
+ private:
+  struct Undo {
+    enum class Kind : std::uint8_t { Entry, Expiry, Log, Flush, Swap };
+    Kind kind = Kind::Entry;
+    std::int8_t expiring = 0;  // what it added to the shard's count
+    Tag tag = 0;               // or a database
+    std::uint32_t count = 0;   // extents before; or the other database
+    Shard* shard = nullptr;
+    SlotRef head = SlotRef::None;  // added or changed
+    Entry removed{};
+  };
+
+  [[noreturn]] static void undeclared();
+  void take_locks();
+  void secure_lane();
+  void roll_back();
+  void undo(const Undo& step);
+  void drop_damaged();
+  [[nodiscard]] std::int64_t& key_count(Db db) {
+    key_counts_end_ = std::max(key_counts_end_, db + 1);
+    return key_counts_[db];
+  }
+  void publish_key_counts();
+  void reserve_change(std::size_t words) {
+    reserve_more(undo_);
+    session_.commit().reserve(words);
+  }
+  void end();
+  void trim_hot_tier(bool objects_only);
+
+  void remove(const Place& at, Entry& entry);
+  Entry* locate_to_replace(Db db, const Key& key, const Place& at);
+  void publish_database(Db db);
+
+  Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
+                         NewRecord& record);
+  Status allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents);
+  SlotRef allocate_slot(Heap& heap, std::uint64_t bytes);
+  Status make_way_for_key(Db db, const Key& key);
+  void give_back(std::span<const Extent> extents);
+  void own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
+                   std::size_t first);
+  std::uint64_t pinned_bytes();
+
+  SessionState& session_;
+  Engine& engine_;
+  IndexOps& keys_;
+  Reclaimer& reclaimer_;
+  Collections collections_;
+  Status status_ = Status::Ok;
+  Reserve reserve_ = Reserve::Keep;
+  bool entered_ = false;
+  bool locked_ = false;
+  std::vector<Shard*> shards_;
+  std::vector<Undo> undo_;
+  std::vector<std::unique_ptr<Keyspace>> abandoned_;  // has room for one for each flush
+  std::size_t flushes_ = 0;
+  std::array<std::int64_t, kSystemDb + 1> key_counts_{};  // keys added, less keys removed
+  Db key_counts_end_ = 0;                                 // those from here on are zero
+  std::optional<std::pair<KeyRef, SlotRef>> damaged_;
+  std::vector<SlotRef> new_heads_;
+  std::vector<SlotRef> new_extents_;
+  std::deque<std::string> buffers_;
+};
+
+}  // namespace dewar::storage

@@ -1,0 +1,162 @@
+// Finding, replacing and removing keys and databases, each with its undo step.
+#include "storage/transactions/txn_core.h"
+
+namespace dewar::storage {
+
+bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
+  const std::optional<Removal> why = keys_.reason_to_remove(at.shard, entry);
+  if (!why) return false;
+  // Its word is zeroed before anyone is told, so a clock that steps back cannot revive it.
+  const SlotRef head = engine_.hot().slot_of(entry);
+  remove(at, entry);
+  keys_.report(at.db, unverified_key(engine_.base(), engine_.map(), head), *why,
+               IndexOps::Finality::InTxn);
+  return true;
+}
+
+Entry* TxnCore::locate(Db db, const Key& key, const Place& at) {
+  for (Entry* entry = at.shard.index.seek(at.tag); entry->matches(at.tag);) {
+    const bool unverified = entry->has(Entry::kUnverified);
+    const bool found =
+        (unverified ? unverified_key(engine_.base(), engine_.map(), SlotRef{entry->target()})
+                    : Record(keys_.record_of(*entry)).key()) == key.name;
+    if (found) return remove_if_dead(at, *entry) ? nullptr : entry;
+    // A record whose key is damaged looks like another key's.
+    if (unverified && !keys_.verify(at.shard, *entry)) {
+      remove(at, *entry);
+      keys_.report(db, key.name, Removal::Damaged, IndexOps::Finality::InTxn);
+      entry = at.shard.index.seek(at.tag);
+    } else {
+      ++entry;
+    }
+  }
+  return nullptr;
+}
+
+// A value that is about to go is not worth reading through to verify.
+Entry* TxnCore::locate_to_replace(Db db, const Key& key, const Place& at) {
+  Entry* entry = at.shard.index.seek(at.tag);
+  if (!entry->matches(at.tag)) return nullptr;
+  if (entry->has(Entry::kUnverified) && !keys_.expires(*entry) &&
+      unverified_key(engine_.base(), engine_.map(), SlotRef{entry->target()}) == key.name) {
+    return entry;
+  }
+  return locate(db, key, at);
+}
+
+void TxnCore::remove(const Place& at, Entry& entry) {
+  reserve_change(1);
+  const std::int8_t expiring = keys_.expires(entry) ? -1 : 0;
+  keys_.drop_from_dram(at.shard, entry);
+  undo_.push_back(
+      {.kind = Undo::Kind::Entry, .expiring = expiring, .shard = &at.shard, .removed = entry});
+  session_.commit().retire(SlotRef{entry.target()}, &at.shard);
+  at.shard.expiring += expiring;
+  at.shard.index.erase(&entry);
+  keys_.count_keys(-1);
+  key_count(at.db) -= 1;
+}
+
+bool TxnCore::install(Db db, const Key& key, NewRecord record, Millis expiry) {
+  const Place at = place(db, key.hash);
+  Entry* old = locate_to_replace(db, key, at);
+  int expiring = expiry != kNoExpiry ? 1 : 0;
+  Entry removed;
+
+  reserve_change(2);
+  const bool spread = !record.extents.empty();
+  if (spread) at.shard.add_extents(record.head) = std::move(record.extents);
+  if (old == nullptr) {
+    ScopeExit on_failure([&] {
+      if (spread) at.shard.extents_by_head->erase(record.head);
+    });
+    keys_.add_key(at, record.head, reclaimer_.admit(at, key.hash));
+    key_count(db) += 1;
+    on_failure.cancel();
+  }
+
+  const Offset word = engine_.map().word_offset(record.head);
+  session_.commit().count_step();
+  session_.commit().set(word, CommitWord::head(word, key.hash, expiry));
+  session_.commit().note_deadline(record.head, expiry);
+  if (old != nullptr) {
+    const SlotRef replaced = engine_.hot().slot_of(*old);
+    expiring -= keys_.expires(*old) ? 1 : 0;
+    removed = *old;
+    removed.point_at_slot(replaced);
+    session_.commit().retire(replaced, &at.shard);
+    keys_.repoint(at.shard, *old, record.head);
+  }
+  if (expiring != 0) at.shard.expiring += expiring;
+  // Built in place: copying it would have to wait for every store before it, the record's included.
+  Undo& step = undo_.emplace_back();
+  step.expiring = static_cast<std::int8_t>(expiring);
+  step.tag = at.tag;
+  step.shard = &at.shard;
+  step.head = record.head;
+  step.removed = removed;
+  return old != nullptr;
+}
+
+void TxnCore::set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry) {
+  const Millis before = expiry_of(keys_.expiry_word_of(entry));
+  if (before == expiry) return;
+  reserve_change(2);
+  const SlotRef head = engine_.hot().slot_of(entry);
+  const Offset word = engine_.map().word_offset(head);
+  session_.commit().count_step();
+  session_.commit().set_in_place(engine_.map().offset(head), expiry_word(expiry));
+  if (CommitWord::head(word, hash, expiry) != CommitWord::head(word, hash, before)) {
+    session_.commit().count_step();
+    session_.commit().set(word, CommitWord::head(word, hash, expiry));
+  }
+  session_.commit().note_deadline(head, expiry);
+  if (entry.has(Entry::kHot)) engine_.hot().set_expiry(entry, expiry_word(expiry));
+  const auto expiring = static_cast<std::int8_t>((expiry != kNoExpiry) - (before != kNoExpiry));
+  at.shard.expiring += expiring;
+  undo_.push_back({.kind = Undo::Kind::Expiry,
+                   .expiring = expiring,
+                   .tag = at.tag,
+                   .shard = &at.shard,
+                   .head = head});
+}
+
+void TxnCore::before_logging(const Place& at, SlotRef head) {
+  const Extents* extents = at.shard.extents_of(head);
+  const auto count = static_cast<std::uint32_t>(extents != nullptr ? extents->size() : 0);
+  undo_.push_back(
+      {.kind = Undo::Kind::Log, .tag = at.tag, .count = count, .shard = &at.shard, .head = head});
+}
+
+void TxnCore::publish_database(Db db) {
+  const State state = State::Databases + db;
+  for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
+    session_.commit().count_step();
+    session_.commit().set(state_offset(state, copy),
+                          state_word(state, engine_.databases().keyspace(db).heap.keyspace));
+  }
+}
+
+void TxnCore::flush(Db db) {
+  if (!session_.exclusive()) undeclared();
+  if (engine_.databases().keyspace(db).size() == 0) return;
+  reserve_change(kStatePages.size());
+  session_.commit().reserve_keyspace();
+  reserve_more(abandoned_, ++flushes_);
+  session_.commit().retire(engine_.databases().replace(db, engine_.databases().make_keyspace()));
+  key_count(db) = 0;
+  undo_.push_back({.kind = Undo::Kind::Flush, .tag = db});
+  publish_database(db);
+}
+
+void TxnCore::swap(Db a, Db b) {
+  if (!session_.exclusive()) undeclared();
+  reserve_change(2 * kStatePages.size());
+  engine_.databases().swap(a, b);
+  std::swap(key_count(a), key_count(b));
+  undo_.push_back({.kind = Undo::Kind::Swap, .tag = a, .count = b});
+  publish_database(a);
+  publish_database(b);
+}
+
+}  // namespace dewar::storage

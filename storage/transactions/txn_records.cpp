@@ -1,0 +1,223 @@
+// Finding room for a record, and writing it there.
+//
+// A small record is one slot. A large body is cut into runs of whole chunks and equal pieces, and
+// the head slot takes the remainder, so that hardly a byte is wasted at any size.
+#include "storage/engine/prefetch.h"
+#include "storage/eviction/reclaimer.h"
+#include "storage/transactions/txn_core.h"
+
+namespace dewar::storage {
+
+Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Millis expiry,
+                             NewRecord& record) {
+  if (value.size() > kMaxStringBytes) return Status::StringTooLong;
+  if (const Status room = allocate_record(db, key, kPlainKeyOffset, value.size(), record);
+      room != Status::Ok)
+    return room;
+  const SlotLocation location = engine_.map().locate(record.head);
+  const bool slow = value.size() >= kLineAlignedSlotBytes;
+  if (slow) prefetch_before_write(session_, {key.hash, db, true}, location);
+  const RecordHeader header =
+      string_header(key, value, record.extents.empty() ? 0 : RecordHeader::kSpread);
+  if (slow) prefetch_record(session_, {key.hash, db, true});
+  write_head<kPlainKeyOffset>(session_.persister(), location, header, key.name, expiry,
+                              record.extents.empty() ? value : std::string_view());
+  if (!record.extents.empty()) {
+    Body(engine_.map(), record.head, kPlainKeyOffset + header.key_bytes, &record.extents)
+        .write(session_.persister(), 0, value);
+  }
+  return Status::Ok;
+}
+
+Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view changes,
+                             std::uint64_t headroom, Millis expiry, NewRecord& record) {
+  const std::uint64_t length = Body::frame_bytes(changes.size());
+  if (const Status room = allocate_record(db, key, kLoggedKeyOffset, length + headroom, record);
+      room != Status::Ok)
+    return room;
+  RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), type, RecordHeader::kLogged,
+                      0};
+  header.checksum = record_checksum(header, key.hash, 0);
+  write_head<kLoggedKeyOffset>(session_.persister(), engine_.map().locate(record.head), header,
+                               key.name, expiry, {});
+  session_.persister().store(engine_.map().offset(record.head) + kLengthOffset,
+                             seal_marked(length, kLengthSalt));
+  Body(engine_.map(), record.head, kLoggedKeyOffset + header.key_bytes, &record.extents)
+      .write_frame(session_.persister(), 0, header.checksum, changes);
+  return Status::Ok;
+}
+
+Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
+                                NewRecord& record) {
+  if (key.name.size() > engine_.max_key_bytes()) return Status::KeyTooLong;
+  session_.pins().add(db, key.hash);
+  if (engine_.databases().full()) {
+    if (const Status way = make_way_for_key(db, key); way != Status::Ok) return way;
+  }
+  const SlotMap& map = engine_.map();
+  Heap& heap = engine_.databases().keyspace(db).heap;
+  const std::uint64_t prefix = fixed + key.name.size();
+  std::uint64_t in_head = prefix + body;
+  const bool whole = in_head <= map.piece_bytes() ||
+                     (in_head <= map.largest_slot() &&
+                      map.size_class(map.class_for(in_head)).slot_bytes <= in_head + in_head / 16);
+  if (!whole) {
+    if (const Status fit = could_fit(in_head); fit != Status::Ok) return fit;
+    const std::uint64_t remainder = body % engine_.geometry().chunk_bytes() % map.piece_bytes();
+    in_head = prefix + (prefix + remainder <= map.piece_bytes() ? remainder : 0);
+  }
+
+  reserve_more(new_heads_);
+  record.head = allocate_slot(heap, in_head);
+  if (record.head == SlotRef::None) return Status::NoRoom;
+  if (!whole && map.capacity(record.head) < prefix + body) {
+    ScopeExit on_failure([&] {
+      engine_.allocator().give(session_.slot_cache(), session_.persister(), record.head);
+    });
+    if (const Status room = allocate_extents(heap, prefix + body - in_head, record.extents);
+        room != Status::Ok)
+      return room;
+    on_failure.cancel();
+    own_extents(heap, record.head, record.extents, 0);
+  }
+  new_heads_.push_back(record.head);
+  return Status::Ok;
+}
+
+Status TxnCore::extend(const Place& at, SlotRef head, std::uint64_t bytes) {
+  if (const Status fit = could_fit(bytes); fit != Status::Ok) return fit;
+  Extents added;
+  if (const Status room = allocate_extents(at.keyspace.heap, bytes, added); room != Status::Ok)
+    return room;
+  const Extents* present = at.shard.extents_of(head);
+  const std::size_t first = present != nullptr ? present->size() : 0;
+  if (first + added.size() > CommitWord::kMaxExtents) {
+    give_back(added);
+    return Status::TooLarge;
+  }
+  own_extents(at.keyspace.heap, head, added, first);
+  for (const Extent& extent : added)
+    append_extent(at.shard.add_extents(head), extent.slot, engine_.map());
+  return Status::Ok;
+}
+
+// An extent's word means nothing until its head is live, or its log reaches that far. So it is
+// stored with the fill.
+void TxnCore::own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
+                          std::size_t first) {
+  for (const Extent& extent : extents) {
+    const ChunkId chunk = engine_.geometry().chunk_of(extent.slot);
+    if (engine_.map().class_of(chunk) == kRunClass) {
+      const Offset entry = engine_.geometry().format_word(chunk);
+      session_.persister().store(
+          entry, ChunkFormat{ChunkFormat::Kind::Run, engine_.map().run_chunks(chunk), heap.keyspace}
+                     .encode(entry));
+    }
+    const Offset word = engine_.map().word_offset(extent.slot);
+    session_.persister().store(word, CommitWord::extent(word, head, first++));
+    new_extents_.push_back(extent.slot);
+  }
+}
+
+SlotRef TxnCore::allocate_slot(Heap& heap, std::uint64_t bytes) {
+  const ClassId size_class = engine_.map().class_for(bytes);
+  Allocator& allocator = engine_.allocator();
+  SlotRef slot =
+      allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Keep);
+  if (slot != SlotRef::None) return slot;
+  for (Reclaimer::Attempt attempt; reclaimer_.make_room(attempt);) {
+    slot = allocator.take(session_.slot_cache(), session_.persister(), heap, size_class,
+                          Reserve::Keep);
+    if (slot != SlotRef::None) return slot;
+  }
+  if (reserve_ == Reserve::Use)
+    slot =
+        allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Use);
+  if (allocator.over_limit() && reserve_ == Reserve::Keep) return slot;
+  // Better a slot that is too large than a refusal.
+  for (std::size_t larger = size_class + 1;
+       slot == SlotRef::None && larger < engine_.map().class_count(); ++larger) {
+    slot = allocator.take_spare(heap, static_cast<ClassId>(larger));
+  }
+  return slot;
+}
+
+Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents) {
+  const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
+  Reclaimer::Attempt attempt;
+  attempt.bytes = bytes;
+  ScopeExit on_failure([&] {
+    give_back(extents);
+    extents.clear();
+  });
+  for (std::uint64_t have = 0; have < bytes; have = extents.back().end) {
+    reserve_more(extents);
+    SlotRef slot = SlotRef::None;
+    if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
+      // All the room first: freed chunks then have a chance to join into long runs.
+      while (engine_.allocator().room(Reserve::Keep) < chunks && reclaimer_.make_room(attempt)) {
+      }
+      do {
+        slot = engine_.allocator().take_run(heap, chunks, reserve_);
+      } while (slot == SlotRef::None && reclaimer_.make_room(attempt));
+      if (slot != SlotRef::None)
+        engine_.pool().medium().read_ahead(engine_.map().offset(slot),
+                                           engine_.map().capacity(slot));
+    } else {
+      slot =
+          allocate_slot(heap, std::min<std::uint64_t>(bytes - have, engine_.map().piece_bytes()));
+    }
+    if (slot != SlotRef::None) append_extent(extents, slot, engine_.map());
+    if (slot == SlotRef::None || extents.size() > CommitWord::kMaxExtents) return Status::NoRoom;
+  }
+  reserve_more(new_extents_, extents.size());  // for own_extents()
+  on_failure.cancel();
+  return Status::Ok;
+}
+
+void TxnCore::give_back(std::span<const Extent> extents) {
+  for (const Extent& extent : extents)
+    engine_.allocator().give(session_.slot_cache(), session_.persister(), extent.slot);
+}
+
+Status TxnCore::make_way_for_key(Db db, const Key& key) {
+  if (db == kSystemDb || locate(db, key, place(db, key.hash)) != nullptr) return Status::Ok;
+  return reclaimer_.shed_keys() || reserve_ == Reserve::Use ? Status::Ok : Status::NoRoom;
+}
+
+// What the transaction has replaced, written or used cannot go until it ends.
+std::uint64_t TxnCore::pinned_bytes() {
+  lock();
+  std::uint64_t bytes = session_.commit().retired_bytes();
+  for (const auto& [hash, db] : session_.pins().all()) {
+    const Place at = engine_.databases().place(db, hash);
+    for (const Entry* entry = at.shard.index.seek(at.tag); entry->matches(at.tag); ++entry) {
+      const SlotRef head = engine_.hot().slot_of(*entry);
+      if (CommitWord(session_.commit().load_pending(engine_.map().word_offset(head))).hash() ==
+          hash)
+        bytes += engine_.footprint(at.shard, head);
+    }
+  }
+  return bytes;
+}
+
+Status TxnCore::could_fit(std::uint64_t bytes) {
+  const Allocator& allocator = engine_.allocator();
+  const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
+  // Up to a chunk may well fit in free slots, and costs little to try.
+  if (bytes < chunk_bytes || bytes / chunk_bytes + 2 < allocator.room(reserve_)) return Status::Ok;
+  session_.commit_finished();
+  const std::uint64_t capacity =
+      (reserve_ == Reserve::Use ? allocator.usable() : allocator.limit()) * chunk_bytes;
+  // The head and the pieces may each need a chunk of their own, and so may whatever is pinned.
+  const std::uint64_t needed = (bytes / chunk_bytes + 2) * chunk_bytes;
+  if (needed > capacity) return Status::TooLarge;
+  if (const std::uint64_t pinned = pinned_bytes();
+      needed + pinned + (pinned != 0 ? 2 * chunk_bytes : 0) > capacity) {
+    return needed <= allocator.room(reserve_) * chunk_bytes ? Status::Ok : Status::TooLarge;
+  }
+  const std::uint64_t unused = capacity - std::min(capacity, allocator.bytes_in_use());
+  return unused >= needed || reclaimer_.could_free(needed - unused) ? Status::Ok : Status::NoRoom;
+}
+
+}  // namespace dewar::storage

@@ -1,0 +1,1 @@
+dewar_layer(storage/types USES storage/base)
