@@ -8,6 +8,8 @@
 #include <memory>
 #include <system_error>
 
+#include "storage/base/no_fail.h"
+
 namespace dewar::server::log {
 namespace {
 
@@ -47,14 +49,18 @@ void set_level(Level level) { process_logger().set_level(to_spdlog(level)); }
 
 bool enabled(Level level) { return process_logger().should_log(to_spdlog(level)); }
 
-void write(Level level, std::string_view message) {
-  if (!enabled(level)) return;
-  const std::string line = one_line(message);
-  process_logger().log(to_spdlog(level), spdlog::string_view_t(line.data(), line.size()));
+void write(Level level, std::string_view message) noexcept {
+  best_effort([&] {
+    if (!enabled(level)) return;
+    const std::string line = one_line(message);
+    process_logger().log(to_spdlog(level), spdlog::string_view_t(line.data(), line.size()));
+  });
 }
 
-void vwrite(Level level, fmt::string_view format, fmt::format_args args) {
-  if (enabled(level)) write(level, fmt::vformat(format, args));
+void vwrite(Level level, fmt::string_view format, fmt::format_args args) noexcept {
+  best_effort([&] {
+    if (enabled(level)) write(level, fmt::vformat(format, args));
+  });
 }
 
 std::string one_line(std::string_view text) {

@@ -1,5 +1,5 @@
 // The server's log, safe from any thread. Control characters in a message are escaped, so users'
-// text cannot forge a line.
+// text cannot forge a line. A line for which there is no memory is left out.
 #pragma once
 
 #include <fmt/core.h>
@@ -19,8 +19,8 @@ void open(const std::string& path);
 void set_level(Level level);
 [[nodiscard]] bool enabled(Level level);
 
-void write(Level level, std::string_view message);
-void vwrite(Level level, fmt::string_view format, fmt::format_args args);
+void write(Level level, std::string_view message) noexcept;
+void vwrite(Level level, fmt::string_view format, fmt::format_args args) noexcept;
 
 // `text` with control characters spelled as \xNN.
 [[nodiscard]] std::string one_line(std::string_view text);

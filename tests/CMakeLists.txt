@@ -1,5 +1,6 @@
 # Each folder with *_test.cpp files is one program, build/tests/FOLDER_test, made of all the folder's
-# sources. Each fuzz/NAME.cpp is the libFuzzer program build/tests/NAME.
+# sources. Under server/ each subfolder is one, such as build/tests/server_net_test. Each
+# fuzz/NAME.cpp is the libFuzzer program build/tests/NAME.
 find_package(Catch2 REQUIRED)
 pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -23,33 +24,44 @@ endforeach()
 
 set(libraries dewar_storage dewar_proto dewar_server dewar_client)
 
+add_library(dewar_embedded_server STATIC server/support/embedded_server.cpp)
+target_link_libraries(dewar_embedded_server PUBLIC dewar_test_support ${libraries})
+
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp */*/*_test.cpp)
-list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(TRANSFORM test_files REPLACE "^(server/[^/]+|[^/]+)/.*" "\\1" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 
 foreach(folder IN LISTS folders)
+  string(REPLACE / _ name ${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE dewar_test_support Catch2::Catch2WithMain)
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE dewar_test_support Catch2::Catch2WithMain)
   list(LENGTH sources count)
   if(count GREATER 3)
-    target_precompile_headers(${folder}_test PRIVATE support/catch.h support/server.h)
+    target_precompile_headers(${name}_test PRIVATE support/catch.h support/server.h)
   endif()
   if(folder MATCHES "faults")
-    target_link_libraries(${folder}_test PRIVATE dewar_allocation_faults)
+    target_link_libraries(${name}_test PRIVATE dewar_allocation_faults)
   endif()
   if(folder MATCHES "^(storage|proto)")
-    target_link_libraries(${folder}_test PRIVATE dewar_${CMAKE_MATCH_1})
+    target_link_libraries(${name}_test PRIVATE dewar_${CMAKE_MATCH_1})
   else()
-    target_link_libraries(${folder}_test PRIVATE ${libraries})
-    add_dependencies(${folder}_test dewar-server)
+    target_link_libraries(${name}_test PRIVATE dewar_embedded_server)
+    add_dependencies(${name}_test dewar-server)
   endif()
   if(folder STREQUAL "client")
-    add_dependencies(${folder}_test dewar)
+    add_dependencies(${name}_test dewar)
   endif()
-  add_test(NAME ${folder} COMMAND ${folder}_test)
-  set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endforeach()
+
+# These run thousands of times in the tests of failed allocations.
+set_source_files_properties(server/support/embedded_server.cpp server_faults/sweep.cpp PROPERTIES
+                            COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+if(DEWAR_SANITIZE)
+  target_compile_definitions(server_faults_test PRIVATE DEWAR_SANITIZED)
+endif()
 
 # The crash simulation's inner loops do repay optimising.
 set_source_files_properties(crash/disk.cpp crash/model.cpp PROPERTIES

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "server/config/rewrite.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 namespace {
@@ -66,14 +67,18 @@ Admin::~Admin() {
   sampler_.join();
 }
 
+void Admin::take_sample() {
+  const ServerStats stats = server_.stats();
+  if (samples_.size() == kSamplesKept) samples_.pop_front();
+  samples_.push_back(
+      {Clock::now(), stats.commands_processed, stats.net_input_bytes, stats.net_output_bytes});
+  peak_pool_used_ = std::max(peak_pool_used_, server_.store().stats().pool_used);
+}
+
 void Admin::keep_sampling() {
   std::unique_lock lock(mutex_);
   do {
-    const ServerStats stats = server_.stats();
-    if (samples_.size() == kSamplesKept) samples_.pop_front();
-    samples_.push_back(
-        {Clock::now(), stats.commands_processed, stats.net_input_bytes, stats.net_output_bytes});
-    peak_pool_used_ = std::max(peak_pool_used_, server_.store().stats().pool_used);
+    best_effort([this] { take_sample(); });
   } while (!stop_.wait_for(lock, kSampleInterval, [this] { return stopping_; }));
 }
 
@@ -108,8 +113,9 @@ Reading Admin::read() {
 
 void Admin::reset_stats() {
   const std::lock_guard lock(mutex_);
+  const storage::Stats now = server_.store().stats();
   server_.reset_stats();
-  at_reset_ = server_.store().stats();
+  at_reset_ = now;
   samples_.clear();
   peak_pool_used_ = 0;
 }

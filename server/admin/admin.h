@@ -59,6 +59,7 @@ class Admin : public Extension {
   };
 
   void keep_sampling();
+  void take_sample();  // needs mutex_
 
   Server& server_;
   const Settings given_;

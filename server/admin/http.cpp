@@ -17,6 +17,7 @@
 #include "server/config/settings.h"
 #include "server/core/server.h"
 #include "server/net/listeners.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 namespace {
@@ -121,8 +122,11 @@ class MetricsEndpoint::Loop {
     if (connection == nullptr) return nullptr;
     // evhttp goes on reading while it replies, so input needs a bound of its own.
     bufferevent_setwatermark(connection, EV_READ, 0, 2 * kMaxHttpHeaderBytes);
+    if (!best_effort([&] { connections_.emplace_back(connection); })) {
+      bufferevent_free(connection);
+      return nullptr;  // evhttp then makes one of its own, or drops the connection
+    }
     bufferevent_incref(connection);
-    connections_.emplace_back(connection);
     return connection;
   }
 
@@ -136,7 +140,10 @@ class MetricsEndpoint::Loop {
     if (server_ == nullptr || server_->stopping()) {
       return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
     }
-    send_http(request, HTTP_OK, route == "/ready" ? "ready\n" : prometheus_text(*server_));
+    if (route == "/ready") return send_http(request, HTTP_OK, "ready\n");
+    if (!best_effort([&] { send_http(request, HTTP_OK, prometheus_text(*server_)); })) {
+      send_http(request, HTTP_SERVUNAVAIL, "out of memory\n");
+    }
   }
 
   const std::vector<ListeningSocket> sockets_;

@@ -8,6 +8,7 @@
 #include "server/config/settings.h"
 #include "server/core/hub.h"
 #include "server/core/server.h"
+#include "storage/base/no_fail.h"
 #include "storage/store.h"
 
 namespace dewar::server {
@@ -62,10 +63,11 @@ void Saver::run() {
 
 Saver::Status Saver::sync(Status before) {
   using namespace std::chrono;
-  const std::uint64_t changes = server_.stats().changes;
+  const std::uint64_t changes = server_.changes();
   const auto start = steady_clock::now();
   Status after = before;
-  after.last_ok = server_.store().sync();
+  after.last_ok = false;
+  best_effort([&] { after.last_ok = server_.store().sync(); });
   const std::int64_t took = duration_cast<milliseconds>(steady_clock::now() - start).count();
   ++after.finished;
   after.last_seconds = took / 1000;
@@ -78,7 +80,9 @@ Saver::Status Saver::sync(Status before) {
   }
   const auto threshold =
       static_cast<std::int64_t>(server_.settings().get()->latency_monitor_threshold);
-  if (threshold != 0 && took >= threshold) latency_.add("save", {std::time(nullptr), took});
+  if (threshold != 0 && took >= threshold) {
+    best_effort([&] { latency_.add("save", {std::time(nullptr), took}); });
+  }
   return after;
 }
 

@@ -3,7 +3,6 @@
 
 #include "server/admin/metrics.h"
 #include "server/core/context.h"
-#include "server/core/dispatcher.h"
 
 namespace dewar::server {
 namespace {
@@ -19,7 +18,7 @@ bool refuse_volatile_save(Context& c) {
 
 void admin_save(Context& c) {
   if (refuse_volatile_save(c)) return;
-  c.dispatcher().defer(c, [](Server& server, std::shared_ptr<Waiter> waiter) {
+  c.defer([](Server& server, std::shared_ptr<Waiter> waiter) {
     server.extension<Admin>().saver().request(std::move(waiter));
   });
   c.reply.error("ERR unblocked before the sync was done");  // only after CLIENT UNBLOCK

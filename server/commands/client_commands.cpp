@@ -1,25 +1,19 @@
 #include <algorithm>
 
 #include "server/commands/connection_commands.h"
-#include "server/core/dispatcher.h"
+#include "server/core/context.h"
 
 namespace dewar::server {
 namespace {
 
 std::string client_flags(const Client& client) {
   const std::pair<bool, char> letters[] = {
-      {client.monitor, 'O'},
-      {client.subscribed, 'P'},
-      {client.in_multi, 'x'},
-      {client.blocked || client.postponed, 'b'},
-      {client.tracks(kTracking), 't'},
-      {client.redirect_broken, 'R'},
-      {client.tracks(kBroadcast), 'B'},
-      {client.watch_broken, 'd'},
-      {client.closing, 'c'},
-      {client.origin.unix_socket, 'U'},
-      {client.no_evict, 'e'},
-      {client.no_touch, 'T'},
+      {client.has(kMonitoring), 'O'}, {client.has(kSubscribed), 'P'},
+      {client.has(kInMulti), 'x'},    {client.blocked || client.postponed, 'b'},
+      {client.has(kTracking), 't'},   {client.redirect_broken, 'R'},
+      {client.has(kBroadcast), 'B'},  {client.dirty, 'd'},
+      {client.closing, 'c'},          {client.origin.unix_socket, 'U'},
+      {client.no_evict, 'e'},         {client.has(kNoTouch), 'T'},
   };
   std::string flags;
   for (const auto& [set, letter] : letters) {
@@ -34,7 +28,7 @@ std::string client_line(const Client& client, std::int64_t now) {
   const Command* const last = client.last_command;
   const std::size_t input = client.input_bytes;
   const std::size_t output = client.output_bytes;
-  const std::size_t queued = client.queued_bytes;
+  const std::size_t queued = client.multi.bytes();
   const auto seconds_since = [now](std::int64_t then) {
     return std::max<std::int64_t>(now - then, 0) / 1000;
   };
@@ -46,11 +40,11 @@ std::string client_line(const Client& client, std::int64_t now) {
       seconds_since(client.created), seconds_since(client.last_active), client_flags(client),
       client.db.get(), client.subscriptions(Subscription::Channel),
       client.subscriptions(Subscription::Pattern), client.subscriptions(Subscription::Shard),
-      client.in_multi ? static_cast<std::int64_t>(client.queued_count) : -1, input, queued,
+      client.has(kInMulti) ? static_cast<std::int64_t>(client.multi.size()) : -1, input, queued,
       output != 0 ? 1 : 0, output, sizeof(Client) + input + output + queued,
       output != 0 ? "rw" : "r", last != nullptr ? last->name : "NULL",
-      client.tracks(kTracking) ? client.redirect.get() : -1,
-      static_cast<int>(client.protocol.get()), labels.library, labels.library_version);
+      client.has(kTracking) ? client.redirect.get() : -1, static_cast<int>(client.protocol.get()),
+      labels.library, labels.library_version);
 }
 
 // Dewar has no masters or replicas, so those types match nobody.
@@ -66,11 +60,11 @@ std::optional<ClientType> parse_client_type(Context& c, std::size_t i) {
 
 bool is_of_type(const Client& client, ClientType type) {
   return type == ClientType::Any ||
-         type == (client.subscribed ? ClientType::PubSub : ClientType::Normal);
+         type == (client.has(kSubscribed) ? ClientType::PubSub : ClientType::Normal);
 }
 
 void client_list(Context& c) {
-  const ClientRegistry& registry = c.server().hub().clients;
+  const ClientRegistry& registry = c.hub().clients;
   std::vector<std::shared_ptr<Client>> listed;
   if (c.args.size() > 3 && c.is(2, "id")) {
     for (std::size_t i = 3; i < c.args.size(); ++i) {
@@ -153,7 +147,7 @@ void client_kill(Context& c) {
       if (!parse_kill_option(c, i, filter)) return;
     }
   }
-  Hub& hub = c.server().hub();
+  Hub& hub = c.hub();
   std::int64_t killed = 0;
   for (const std::shared_ptr<Client>& client : hub.clients.all()) {
     if (!filter.matches(*client)) continue;
@@ -181,10 +175,10 @@ void client_unblock(Context& c) {
   const auto id = c.integer(2);
   if (!id) return;
   constexpr std::string_view kUnblocked = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
-  Waiters& waiters = c.server().hub().waiters;
+  Waiters& waiters = c.hub().waiters;
   const Command* const ended = with_error ? waiters.release(*id, kUnblocked) : waiters.release(*id);
   if (ended != nullptr && with_error) {
-    c.dispatcher().desk().tally.add_failure(*ended, kUnblocked.substr(1));
+    c.tally().add_failure(*ended, kUnblocked.substr(1));
   }
   c.reply.integer(ended != nullptr ? 1 : 0);
 }
@@ -200,26 +194,26 @@ void client_pause(Context& c) {
   if (*millis < 0) return c.reply.error("ERR timeout is negative");
   if (*millis > INT64_MAX - unix_micros() / 1000)
     return c.reply.error("ERR timeout is out of range");
-  c.server().hub().pause.extend(steady_millis() + *millis, everything);
+  c.hub().pause.extend(steady_millis() + *millis, everything);
   c.reply.ok();
 }
 
 void client_unpause(Context& c) {
-  c.server().hub().pause.end();
+  c.hub().pause.end();
   c.reply.ok();
 }
 
 void client_reply(Context& c) {
   // Inside EXEC, a reply that is left out would leave the array short.
   if (c.in_exec()) return c.reply.error("ERR CLIENT REPLY is not allowed inside a transaction");
-  ReplyMode& mode = c.client().reply_mode;
+  Client& client = c.client();
   if (c.is(2, "on")) {
-    mode = ReplyMode::On;
+    client.set_modes(kReplyOff | kReplySkip, false);
     c.reply.ok();
   } else if (c.is(2, "off")) {
-    mode = ReplyMode::Off;
+    client.replace_modes(kReplySkip, kReplyOff);
   } else if (c.is(2, "skip")) {
-    if (mode != ReplyMode::Off) mode = ReplyMode::SkipNext;
+    if (!client.has(kReplyOff)) client.set_modes(kReplySkip, true);
   } else {
     c.syntax_error();
   }
@@ -234,7 +228,7 @@ void client_getname(Context& c) {
 
 void client_setname(Context& c) {
   if (!check_client_label(c, c.args[2], "Client names")) return;
-  c.client().set_label(&Client::Labels::name, c.args[2]);
+  c.client().set_label(&Client::Labels::name, std::string(c.args[2]));
   c.reply.ok();
 }
 
@@ -245,18 +239,21 @@ void client_setinfo(Context& c) {
   }
   if (!check_client_label(c, c.args[3], c.args[2])) return;
   c.client().set_label(name ? &Client::Labels::library : &Client::Labels::library_version,
-                       c.args[3]);
+                       std::string(c.args[3]));
   c.reply.ok();
 }
 
-void set_client_switch(Context& c, Relaxed<bool>& value) {
+void client_no_evict(Context& c) {
   if (!c.is(2, "on") && !c.is(2, "off")) return c.syntax_error();
-  value = c.is(2, "on");
+  c.client().no_evict = c.is(2, "on");
   c.reply.ok();
 }
 
-void client_no_evict(Context& c) { set_client_switch(c, c.client().no_evict); }
-void client_no_touch(Context& c) { set_client_switch(c, c.client().no_touch); }
+void client_no_touch(Context& c) {
+  if (!c.is(2, "on") && !c.is(2, "off")) return c.syntax_error();
+  c.client().set_modes(kNoTouch, c.is(2, "on"));
+  c.reply.ok();
+}
 
 constexpr std::uint32_t kOwnClient = kNoKeyspace | kNoScript;
 constexpr std::uint32_t kAnyClient = kOwnClient | kAdmin;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/core/dispatcher.h"
+#include "server/core/context.h"
 
 namespace dewar::server {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 void ping(Context& c) {
   if (c.args.size() > 2) return c.arity_error();
   const bool has_message = c.args.size() == 2;
-  if (c.client().subscribed && !c.reply.resp3() && !c.in_script()) {
+  if (c.client().has(kSubscribed) && !c.reply.resp3() && !c.in_script()) {
     c.reply.array(2);
     c.reply.bulk("pong");
     c.reply.bulk(has_message ? c.args[1] : "");
@@ -33,13 +33,13 @@ void use_protocol(Context& c, proto::Version version) {
 
 void reset_connection(Context& c) {
   Client& client = c.client();
-  c.dispatcher().leave_modes(client);
+  c.mark_irreversible();
+  c.hub().leave_modes(client);
   client.flush_messages(c.reply);
   client.set_label(&Client::Labels::name, {});
-  client.reply_mode = ReplyMode::On;
-  client.no_touch = false;
+  client.set_modes(kReplyOff | kReplySkip | kNoTouch, false);
   client.no_evict = false;
-  client.authenticated = c.settings().requirepass.empty();
+  client.set_modes(kUnauthenticated, !c.settings().requirepass.empty());
   c.db = 0;
   use_protocol(c, proto::Version::Resp2);
   c.reply.simple("RESET");
@@ -49,10 +49,10 @@ void reset_connection(Context& c) {
 bool authenticate(Context& c, std::string_view user, std::string_view password) {
   const std::string& secret = c.settings().requirepass;
   if ((secret.empty() || equals_secret(password, secret)) && user == "default") {
-    c.client().authenticated = true;
+    c.client().set_modes(kUnauthenticated, false);
     return true;
   }
-  c.dispatcher().desk().tally.auth_failures += 1;
+  c.tally().auth_failures += 1;
   c.reply.error("WRONGPASS invalid username-password pair or user is disabled.");
   return false;
 }
@@ -108,14 +108,15 @@ void hello(Context& c) {
           fmt::format("ERR Syntax error in HELLO option '{}'", c.args[i].substr(0, 128)));
     }
   }
+  std::string new_name(name != 0 ? c.args[name] : "");  // all that can fail, so it comes first
   if (user != 0 && !authenticate(c, c.args[user], c.args[user + 1])) return;
-  if (c.dispatcher().needs_auth(c.client())) {
+  if (needs_auth(c.client(), c.settings())) {
     return c.reply.error(
         "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO "
         "<proto> AUTH <user> <pass> option can be used to authenticate the client and select the "
         "RESP protocol version at the same time");
   }
-  if (name != 0) c.client().set_label(&Client::Labels::name, c.args[name]);
+  if (name != 0) c.client().set_label(&Client::Labels::name, std::move(new_name));
   use_protocol(c, version);
   describe_server(c);
 }
@@ -140,8 +141,8 @@ void cluster_read_mode(Context& c) {
 
 void monitor(Context& c) {
   if (c.in_exec()) return c.reply.error("ERR MONITOR isn't allowed for DENY BLOCKING client");
-  if (c.client().monitor) return;
-  c.server().hub().monitors.add(c.client());
+  if (c.client().has(kMonitoring)) return;
+  c.hub().monitors.add(c.client());
   c.reply.ok();
 }
 

@@ -1,5 +1,5 @@
 // Every family of commands. Each function is defined in the file of that name.
-#include "server/core/command.h"
+#include "server/commands/families.h"
 
 namespace dewar::server {
 

@@ -1,16 +1,20 @@
-#include "server/core/dispatcher.h"
+#include "server/core/context.h"
 
 namespace dewar::server {
 namespace {
 
-void confirm_subscription(Context& c, Subscription kind, std::optional<std::string_view> topic) {
+// `pending` is the number of topics that the client is about to add to those that it has.
+void confirm_subscription(Context& c, Subscription kind, std::optional<std::string_view> topic,
+                          std::size_t pending = 0) {
   const Client& client = c.client();
+  const std::size_t current = kind == Subscription::Shard
+                                  ? client.subscriptions(kind)
+                                  : client.subscriptions(Subscription::Channel) +
+                                        client.subscriptions(Subscription::Pattern);
   c.reply.push(3);
   c.reply.bulk(c.command.name);
   topic ? c.reply.bulk(*topic) : c.reply.null();
-  c.reply.integer(kind == Subscription::Shard ? client.subscriptions(kind)
-                                              : client.subscriptions(Subscription::Channel) +
-                                                    client.subscriptions(Subscription::Pattern));
+  c.reply.integer(static_cast<std::int64_t>(current + pending));
 }
 
 template <Subscription kKind>
@@ -23,16 +27,20 @@ void subscribe(Context& c) {
   if (bytes > c.settings().client_query_buffer_limit) {
     return c.reply.error("ERR the subscriptions are larger than client-query-buffer-limit");
   }
+  const NameSet& current = c.client().topics[static_cast<std::size_t>(kKind)];
+  NameSet added;
   for (const std::string_view topic : c.args.subspan(1)) {
-    c.server().hub().pubsub.subscribe(c.client(), kKind, topic);
-    confirm_subscription(c, kKind, topic);
+    if (!current.contains(topic)) added.emplace(topic);
+    confirm_subscription(c, kKind, topic, added.size());
   }
+  c.hub().pubsub.subscribe(c.client(), kKind, std::move(added));
 }
 
 template <Subscription kKind>
 void unsubscribe(Context& c) {
+  c.mark_irreversible();
   const auto leave = [&c](std::string_view topic) {
-    c.server().hub().pubsub.unsubscribe(c.client(), kKind, topic);
+    c.hub().pubsub.unsubscribe(c.client(), kKind, topic);
     // After the last confirmation, a RESP2 client would take a late message for a reply.
     if (!c.in_exec()) c.client().flush_messages(c.reply);
     confirm_subscription(c, kKind, topic);
@@ -46,13 +54,13 @@ void unsubscribe(Context& c) {
 
 template <Subscription kKind>
 void publish(Context& c) {
-  c.reply.integer(static_cast<std::int64_t>(c.dispatcher().publish(c, kKind)));
+  c.reply.integer(static_cast<std::int64_t>(c.publish(kKind, c.args[1], c.args[2])));
 }
 
 template <Subscription kKind>
 void pubsub_channels(Context& c) {
   if (c.args.size() > 3) return c.subcommand_error();
-  std::vector<std::string> channels = c.server().hub().pubsub.topics(kKind);
+  std::vector<std::string> channels = c.hub().pubsub.topics(kKind);
   if (c.args.size() == 3) {
     std::erase_if(channels, [&c](const std::string& name) { return !glob_match(c.args[2], name); });
   }
@@ -65,12 +73,12 @@ void pubsub_numsub(Context& c) {
   c.reply.array(2 * (c.args.size() - 2));
   for (const std::string_view channel : c.args.subspan(2)) {
     c.reply.bulk(channel);
-    c.reply.integer(static_cast<std::int64_t>(c.server().hub().pubsub.subscribers(kKind, channel)));
+    c.reply.integer(static_cast<std::int64_t>(c.hub().pubsub.subscribers(kKind, channel)));
   }
 }
 
 void pubsub_numpat(Context& c) {
-  const PubSub& pubsub = c.server().hub().pubsub;
+  const PubSub& pubsub = c.hub().pubsub;
   c.reply.integer(static_cast<std::int64_t>(pubsub.topic_count(Subscription::Pattern)));
 }
 

@@ -34,10 +34,10 @@ void script_load(Context& c) {
 }
 
 void script_exists(Context& c) {
-  lua::ScriptCache& scripts = Scripting::locked(c).scripts;
+  const lua::ScriptCache& scripts = c.server().extension<Scripting>().scripts;
   c.reply.array(c.args.size() - 2);
   for (const std::string_view sha : c.args.subspan(2)) {
-    c.reply.integer(scripts.find(sha) != nullptr ? 1 : 0);
+    c.reply.integer(scripts.contains(sha) ? 1 : 0);
   }
 }
 
@@ -60,7 +60,7 @@ void script_debug(Context& c) {
 constexpr CommandSpec kScriptSubcommands[] = {
     {"script|debug", script_debug, 3, kNoKeyspace | kNoScript, kNoKeys, Group::Scripting, "3.2.0",
      "YES | SYNC | NO", "Accepts only NO: there is no Lua debugger."},
-    {"script|exists", script_exists, -3, kWholeStore | kNoScript, kNoKeys, Group::Scripting,
+    {"script|exists", script_exists, -3, kNoKeyspace | kNoScript, kNoKeys, Group::Scripting,
      "2.6.0", "sha1 [sha1 ...]", "Says which scripts are in the cache."},
     {"script|flush", script_flush, -2, kWholeStore | kNoScript, kNoKeys, Group::Scripting, "2.6.0",
      "[ASYNC | SYNC]", "Empties the script cache."},

@@ -1,13 +1,13 @@
 // The requests that make up most of a cache's traffic, in their simplest forms.
 #pragma once
 
-#include "server/core/command.h"
+#include "server/core/pipeline.h"
 
 namespace dewar::server {
 
-bool get_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
+bool get_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
 // With no option, or with EX or PX alone.
-bool set_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
-bool setex_shortcut(const PlainClient& client, Args args, storage::KeyHash hash);
+bool set_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
+bool setex_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
 
 }  // namespace dewar::server

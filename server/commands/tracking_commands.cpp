@@ -1,6 +1,6 @@
 // CLIENT's subcommands for client-side caching. Their rows are in client_commands.cpp.
 #include "server/commands/connection_commands.h"
-#include "server/core/dispatcher.h"
+#include "server/core/context.h"
 
 namespace dewar::server {
 namespace {
@@ -9,18 +9,18 @@ namespace {
 constexpr std::size_t kMaxTrackedPrefixes = 1024;
 
 struct TrackingOptions {
-  std::uint8_t flags = 0;
+  Modes flags = 0;
   ClientId redirect = 0;
   std::vector<std::string_view> prefixes;
 
-  [[nodiscard]] bool has(TrackingFlag flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool has(Mode flag) const { return (flags & flag) != 0; }
 };
 
-std::uint8_t tracking_flag_named(std::string_view word) {
+Modes tracking_flag_named(std::string_view word) {
   if (equals_ignoring_case(word, "bcast")) return kBroadcast;
   if (equals_ignoring_case(word, "optin")) return kOptIn;
   if (equals_ignoring_case(word, "optout")) return kOptOut;
-  return equals_ignoring_case(word, "noloop") ? kNoLoop : 0;
+  return equals_ignoring_case(word, "noloop") ? Modes{kNoLoop} : 0;
 }
 
 std::optional<TrackingOptions> parse_tracking_options(Context& c) {
@@ -31,7 +31,7 @@ std::optional<TrackingOptions> parse_tracking_options(Context& c) {
   TrackingOptions options;
   for (std::size_t i = 3; i < c.args.size(); ++i) {
     const bool has_value = i + 1 < c.args.size();
-    if (const std::uint8_t flag = tracking_flag_named(c.args[i]); flag != 0) {
+    if (const Modes flag = tracking_flag_named(c.args[i]); flag != 0) {
       options.flags |= flag;
     } else if (has_value && c.is(i, "prefix")) {
       options.prefixes.push_back(c.args[++i]);
@@ -41,7 +41,7 @@ std::optional<TrackingOptions> parse_tracking_options(Context& c) {
       }
       const auto id = c.integer(++i);
       if (!id) return std::nullopt;
-      if (!c.server().hub().clients.find(*id)) {
+      if (!c.hub().clients.find(*id)) {
         return refused("ERR The client ID you want redirect to does not exist");
       }
       options.redirect = *id;
@@ -57,14 +57,14 @@ std::string_view mode_conflict(const Client& client, const TrackingOptions& opti
   if (!options.has(kBroadcast) && !options.prefixes.empty()) {
     return "ERR PREFIX option requires BCAST mode to be enabled";
   }
-  if (client.tracks(kTracking) && client.tracks(kBroadcast) != options.has(kBroadcast)) {
+  if (client.has(kTracking) && client.has(kBroadcast) != options.has(kBroadcast)) {
     return "ERR You can't switch BCAST mode on/off before disabling tracking for this client, and "
            "then re-enabling it with a different mode.";
   }
   if (options.has(kBroadcast) && opts) return "ERR OPTIN and OPTOUT are not compatible with BCAST";
   if (options.has(kOptIn) && options.has(kOptOut)) return "ERR You can't use both OPTIN and OPTOUT";
-  if ((options.has(kOptIn) && client.tracks(kOptOut)) ||
-      (options.has(kOptOut) && client.tracks(kOptIn))) {
+  if ((options.has(kOptIn) && client.has(kOptOut)) ||
+      (options.has(kOptOut) && client.has(kOptIn))) {
     return "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and "
            "then re-enabling it with a different mode.";
   }
@@ -101,7 +101,7 @@ void client_tracking(Context& c) {
   const auto options = parse_tracking_options(c);
   if (!options) return;
   Client& client = c.client();
-  Tracking& tracking = c.server().hub().tracking;
+  Tracking& tracking = c.hub().tracking;
   if (c.is(2, "off")) {
     tracking.disable(client);
     return c.reply.ok();
@@ -116,36 +116,36 @@ void client_tracking(Context& c) {
 
 void client_caching(Context& c) {
   Client& client = c.client();
-  if (!client.tracks(kTracking)) {
+  if (!client.has(kTracking)) {
     return c.reply.error(
         "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or "
         "OPTOUT mode enabled");
   }
   const bool yes = c.is(2, "yes");
   if (!yes && !c.is(2, "no")) return c.syntax_error();
-  if (!client.tracks(yes ? kOptIn : kOptOut)) {
+  if (!client.has(yes ? kOptIn : kOptOut)) {
     return c.reply.error(
         fmt::format("ERR CLIENT CACHING {} is only valid when tracking is enabled in {} mode.",
                     yes ? "YES" : "NO", yes ? "OPTIN" : "OPTOUT"));
   }
-  client.caching = true;
+  client.set_modes(kCaching, true);
   c.reply.ok();
 }
 
 void client_getredir(Context& c) {
-  c.reply.integer(c.client().tracks(kTracking) ? c.client().redirect.get() : -1);
+  c.reply.integer(c.client().has(kTracking) ? c.client().redirect.get() : -1);
 }
 
 void client_trackinginfo(Context& c) {
   const Client& client = c.client();
   const std::pair<bool, std::string_view> flags[] = {
-      {true, client.tracks(kTracking) ? "on" : "off"},
-      {client.tracks(kBroadcast), "bcast"},
-      {client.tracks(kOptIn), "optin"},
-      {client.tracks(kOptIn) && client.caching, "caching-yes"},
-      {client.tracks(kOptOut), "optout"},
-      {client.tracks(kOptOut) && client.caching, "caching-no"},
-      {client.tracks(kNoLoop), "noloop"},
+      {true, client.has(kTracking) ? "on" : "off"},
+      {client.has(kBroadcast), "bcast"},
+      {client.has(kOptIn), "optin"},
+      {client.has(kOptIn) && client.has(kCaching), "caching-yes"},
+      {client.has(kOptOut), "optout"},
+      {client.has(kOptOut) && client.has(kCaching), "caching-no"},
+      {client.has(kNoLoop), "noloop"},
       {client.redirect_broken, "broken_redirect"},
   };
   c.reply.map(3);

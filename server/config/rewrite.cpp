@@ -48,6 +48,7 @@ bool write_whole(int fd, std::string_view bytes) {
 }
 
 void replace_file(const std::string& path, std::string_view content) {
+  const std::string folder_path = path.substr(0, path.rfind('/') + 1);
   std::string temporary = path + ".XXXXXX";
   const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
   struct stat old {};
@@ -65,8 +66,7 @@ void replace_file(const std::string& path, std::string_view content) {
     if (file) unlink(temporary.c_str());
     throw Error(fmt::format("cannot replace {}: {}", path, std::strerror(error)));
   }
-  const Descriptor folder(
-      ::open(path.substr(0, path.rfind('/') + 1).c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor folder(::open(folder_path.c_str(), O_RDONLY | O_CLOEXEC));
   if (folder) fsync(folder.get());
 }
 

@@ -1,94 +1,66 @@
 #include "server/core/client.h"
 
-#include <sys/eventfd.h>
-
-#include <cerrno>
-#include <system_error>
+#include <utility>
 
 #include "server/core/clock.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 
-Bell::Bell() : fd_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  if (!fd_) throw std::system_error(errno, std::generic_category(), "cannot create an eventfd");
-}
-
-void Bell::ring() const noexcept { ::eventfd_write(fd_.get(), 1); }
-
-void Bell::clear() const noexcept {
-  eventfd_t rings = 0;
-  ::eventfd_read(fd_.get(), &rings);
-}
-
-void Mailroom::add(std::shared_ptr<Client> client) {
-  bool first = false;
-  {
-    const std::lock_guard lock(mutex_);
-    first = clients_.empty();
-    clients_.push_back(std::move(client));
-    pending_.store(true, std::memory_order_release);
-  }
-  if (first && attendant_.get() != std::this_thread::get_id()) bell.ring();
-}
-
-std::vector<std::shared_ptr<Client>> Mailroom::take() {
-  const std::lock_guard lock(mutex_);
-  pending_.store(false, std::memory_order_relaxed);
-  return std::exchange(clients_, {});
-}
-
-StoredRequest::StoredRequest(const Command& command, Args args) : command_(&command) {
-  std::size_t total = 0;
-  for (const std::string_view arg : args) total += arg.size();
-  const char* const start = bytes_.room(total);
-  args_.reserve(args.size());
-  for (const std::string_view arg : args) {
-    args_.emplace_back(start + bytes_.size(), arg.size());
-    bytes_.append(arg);
-  }
-}
-
-std::size_t StoredRequest::footprint(Args args) {
-  std::size_t total = sizeof(StoredRequest);
-  for (const std::string_view arg : args) total += sizeof(Args::value_type) + arg.size();
-  return total;
-}
-
-Client::Client(ClientId number, Mailroom& home, Origin from)
-    : id(number), origin(std::move(from)), created(steady_millis()), home_(home) {
+Client::Client(ClientId number, Mailroom& mailbox, Origin from)
+    : id(number), origin(std::move(from)), created(steady_millis()), mailbox_(mailbox) {
   last_active = created;
 }
 
-void Client::announce_mail() {
-  if (!std::exchange(announced_, true)) home_.add(shared_from_this());
+void Client::append_mail(std::string_view bytes) noexcept {
+  if (mail_.lost()) return;
+  if (!best_effort([&] { mail_.bytes.append(bytes); })) lose_mail(&Mail::out_of_memory);
 }
 
-void Client::send(std::string_view encoded) {
-  const std::uint64_t limit = listens() ? home_.pubsub_limit : home_.normal_limit;
+void Client::lose_mail(bool Mail::*reason) noexcept {
+  mail_.*reason = true;
+  mail_.bytes.release();
+}
+
+void Client::announce_mail() noexcept {
+  if (!std::exchange(announced_, true)) mailbox_.add(shared_from_this());
+}
+
+void Client::send(std::string_view encoded) noexcept {
+  const std::uint64_t limit = listens() ? mailbox_.pubsub_limit : mailbox_.normal_limit;
   const std::lock_guard lock(mutex_);
-  if (mail_.overflowed || (limit != 0 && mail_.bytes.size() + encoded.size() > limit)) {
-    mail_.overflowed = true;
-    mail_.bytes.release();
-  } else {
-    mail_.bytes.append(encoded);
-  }
+  const bool over_limit = limit != 0 && mail_.bytes.size() + encoded.size() > limit;
+  over_limit ? lose_mail(&Mail::overflowed) : append_mail(encoded);
   announce_mail();
 }
 
-void Client::unblock(std::string_view reply) {
+void Client::unblock(std::string_view reply) noexcept {
   const std::lock_guard lock(mutex_);
-  mail_.bytes.append(reply);
+  append_mail(reply);
   mail_.unblocked = true;
   announce_mail();
 }
 
-void Client::kill() {
+void Client::unblock(proto::Buffer& reply) noexcept {
+  const std::lock_guard lock(mutex_);
+  mail_.bytes.empty() && !mail_.lost() ? mail_.bytes.swap(reply) : append_mail(reply.view());
+  mail_.unblocked = true;
+  announce_mail();
+}
+
+void Client::close_for_lost_output() noexcept {
+  const std::lock_guard lock(mutex_);
+  lose_mail(&Mail::out_of_memory);
+  announce_mail();
+}
+
+void Client::kill() noexcept {
   const std::lock_guard lock(mutex_);
   mail_.killed = true;
   announce_mail();
 }
 
-Mail Client::take_mail() {
+Mail Client::take_mail() noexcept {
   const std::lock_guard lock(mutex_);
   announced_ = false;
   return std::exchange(mail_, {});
@@ -105,9 +77,9 @@ Client::Labels Client::labels() const {
   return labels_;
 }
 
-void Client::set_label(std::string Labels::*label, std::string_view value) {
+void Client::set_label(std::string Labels::*label, std::string value) noexcept {
   const std::lock_guard lock(mutex_);
-  labels_.*label = value;
+  labels_.*label = std::move(value);
 }
 
 void ClientRegistry::add(std::shared_ptr<Client> client) {
@@ -116,12 +88,12 @@ void ClientRegistry::add(std::shared_ptr<Client> client) {
   clients_.emplace(id, std::move(client));
 }
 
-bool ClientRegistry::remove(ClientId id) {
+bool ClientRegistry::remove(ClientId id) noexcept {
   const std::lock_guard lock(mutex_);
   return clients_.erase(id) != 0;
 }
 
-std::shared_ptr<Client> ClientRegistry::find(ClientId id) const {
+std::shared_ptr<Client> ClientRegistry::find(ClientId id) const noexcept {
   const std::shared_lock lock(mutex_);
   const auto found = clients_.find(id);
   return found == clients_.end() ? nullptr : found->second;

@@ -1,7 +1,7 @@
-// A connection as commands see it: no socket, only state.
+// A connection as commands see it: its state, without its socket.
 //
-// A client belongs to one worker, which alone writes its fields. Other threads read the Relaxed
-// ones, and reach it by leaving mail.
+// A client belongs to one worker, and only that worker writes its fields, except where a field says
+// otherwise. Other threads may read the modes and the Relaxed fields, and may leave mail.
 #pragma once
 
 #include <array>
@@ -11,72 +11,29 @@
 #include <set>
 #include <shared_mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "proto/writer.h"
-#include "server/core/command.h"
-#include "storage/base/descriptor.h"
-#include "storage/base/relaxed.h"
+#include "server/core/mailbox.h"
+#include "server/core/modes.h"
+#include "server/core/stored_request.h"
+#include "storage/base/basics.h"
 
 namespace dewar::server {
 
-struct Client;
 using ClientId = std::int64_t;
+using NameSet = std::set<std::string, std::less<>>;
 
-// An eventfd: readable from ring() until clear().
-class Bell {
- public:
-  Bell();
-  void ring() const noexcept;  // safe in a signal handler
-  void clear() const noexcept;
-  [[nodiscard]] int descriptor() const { return fd_.get(); }
-
- private:
-  Descriptor fd_;
-};
-
-// The clients of one worker that have mail.
-class alignas(64) Mailroom {
- public:
-  // The calling thread checks pending() before it sleeps, so its own mail need not ring the bell.
-  void attend() { attendant_ = std::this_thread::get_id(); }
-  void add(std::shared_ptr<Client> client);
-  [[nodiscard]] bool pending() const { return pending_.load(std::memory_order_acquire); }
-  [[nodiscard]] std::vector<std::shared_ptr<Client>> take();
-
-  Bell bell;
-  // The hard output limits, which also bound mail that a busy worker has yet to collect.
-  Relaxed<std::uint64_t> normal_limit;
-  Relaxed<std::uint64_t> pubsub_limit;
-
- private:
-  std::atomic<bool> pending_{false};
-  Relaxed<std::thread::id> attendant_;
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<Client>> clients_;
-};
-
+// What other threads have left for a client since its worker last looked.
 struct Mail {
-  proto::Buffer bytes;  // to send between two replies
+  proto::Buffer bytes;  // to be sent between two replies
   bool unblocked = false;
   bool killed = false;
+  // After either of these, some output is lost, and the connection must close without more.
   bool overflowed = false;
-};
+  bool out_of_memory = false;
 
-// A request that outlives the buffer that it came in.
-class StoredRequest {
- public:
-  StoredRequest(const Command& command, Args args);
-
-  [[nodiscard]] const Command& command() const { return *command_; }
-  [[nodiscard]] Args args() const { return args_; }
-  [[nodiscard]] static std::size_t footprint(Args args);
-
- private:
-  const Command* command_;
-  proto::Buffer bytes_;
-  std::vector<std::string_view> args_;
+  [[nodiscard]] bool lost() const { return overflowed || out_of_memory; }
 };
 
 // About what it costs to remember a watched key or a subscription, in a client and in a table.
@@ -85,15 +42,6 @@ class StoredRequest {
 }
 
 enum class Subscription : std::uint8_t { Channel, Pattern, Shard };
-enum class ReplyMode : std::uint8_t { On, Off, SkipNext };
-
-enum TrackingFlag : std::uint8_t {
-  kTracking = 1U << 0,
-  kBroadcast = 1U << 1,
-  kOptIn = 1U << 2,
-  kOptOut = 1U << 3,
-  kNoLoop = 1U << 4,
-};
 
 struct Client : std::enable_shared_from_this<Client> {
   struct Origin {
@@ -108,80 +56,89 @@ struct Client : std::enable_shared_from_this<Client> {
     std::string library_version;
   };
 
-  Client(ClientId number, Mailroom& home, Origin from);
+  Client(ClientId number, Mailroom& mailbox, Origin from);
   virtual ~Client() = default;
 
-  // From any thread.
-  void send(std::string_view encoded);
-  void unblock(std::string_view reply);
-  void kill();
+  // These are for any thread. Mail that exceeds the output limit, or for which there is no memory,
+  // closes the connection: a client must never carry on after missing a message or a reply.
+
+  void send(std::string_view encoded) noexcept;
+  // Answers the command on which the client is blocked.
+  void unblock(std::string_view reply) noexcept;
+  // The same, but it takes over the buffer if it can, and so usually needs no memory.
+  void unblock(proto::Buffer& reply) noexcept;
+  void close_for_lost_output() noexcept;
+  void kill() noexcept;
   [[nodiscard]] Labels labels() const;
-  void set_label(std::string Labels::*label, std::string_view value);
-  // Whether the peer is known to have gone. Only while the client is blocked.
+  void set_label(std::string Labels::*label, std::string value) noexcept;
+  // Whether the peer is known to have gone. Call it only while the client is blocked.
   [[nodiscard]] virtual bool hung_up() const { return false; }
 
-  // From its own worker.
-  [[nodiscard]] Mail take_mail();
-  // Writes out the messages that have come so far, so that they precede the next reply.
-  void flush_messages(proto::Writer& out);
-
+  [[nodiscard]] Modes modes() const { return modes_; }
+  [[nodiscard]] bool has(Modes any_of) const { return (modes_ & any_of) != 0; }
+  // Whether the pubsub class of output limits applies.
+  [[nodiscard]] bool listens() const { return has(kSubscribed | kMonitoring); }
   [[nodiscard]] std::uint32_t subscriptions(Subscription kind) const {
     return subscription_counts[static_cast<std::size_t>(kind)];
   }
-  [[nodiscard]] bool tracks(std::uint8_t any_of) const { return (tracking & any_of) != 0; }
-  // Whether the pubsub class of output limits applies.
-  [[nodiscard]] bool listens() const { return subscribed || monitor; }
+
+  // These are for the client's own worker.
+
+  void set_modes(Modes which, bool on) noexcept { replace_modes(which, on ? which : 0); }
+  // Changes several modes in one step, so that no other thread sees a mixture.
+  void replace_modes(Modes old_modes, Modes new_modes) noexcept {
+    modes_ = (modes_ & ~old_modes) | new_modes;
+  }
+  [[nodiscard]] Mail take_mail() noexcept;
+  // Writes out the messages that have come so far, so that they precede the next reply.
+  void flush_messages(proto::Writer& out);
 
   const ClientId id;
   Relaxed<storage::Db> db;
   Relaxed<proto::Version> protocol{proto::Version::Resp2};
   Relaxed<const Command*> last_command;
-  Relaxed<std::int64_t> last_active;  // steady_millis()
-  ReplyMode reply_mode = ReplyMode::On;
-  bool authenticated = false;
-  Relaxed<bool> closing;  // run nothing more, and close once the replies are out
+  Relaxed<std::int64_t> last_active;  // by steady_millis()
+  Relaxed<bool> closing;              // run nothing more, and close once the replies are out
   Relaxed<bool> blocked;
   Relaxed<bool> postponed;  // by CLIENT PAUSE
-  Relaxed<bool> subscribed;
-  Relaxed<bool> monitor;
-  Relaxed<bool> no_touch;
   Relaxed<bool> no_evict;
-  Relaxed<bool> in_multi;
-  Relaxed<std::uint8_t> tracking;
-  bool caching = false;               // CLIENT CACHING applies to the next command
   storage::Millis block_timeout = 0;  // of the command that has just blocked
   Relaxed<std::size_t> input_bytes;
   Relaxed<std::size_t> output_bytes;
 
-  // MULTI and WATCH.
-  std::vector<StoredRequest> queued;
-  std::uint32_t queued_flags = 0;  // of every queued command
-  bool queue_spoiled = false;
-  Relaxed<std::size_t> queued_count;
-  Relaxed<std::size_t> queued_bytes;
+  MultiQueue multi;
+
+  // Watches changes these three, under its mutex. Any worker may make a client dirty.
   std::set<std::pair<storage::Db, std::string>> watched;
   std::size_t watched_bytes = 0;
-  std::atomic<bool> watch_broken{false};  // set by writers, who hold the key's lock
+  std::atomic<bool> dirty{false};  // a watched key has changed, so the next EXEC runs nothing
 
-  // By Subscription.
-  std::array<std::set<std::string, std::less<>>, 3> topics;
+  // PubSub changes these three. The arrays are indexed by Subscription.
+  std::array<NameSet, 3> topics;
   std::array<Relaxed<std::uint32_t>, 3> subscription_counts;
   std::size_t topic_bytes = 0;
 
+  // Tracking changes these three. Any worker may find the redirection broken.
   Relaxed<ClientId> redirect;
-  Relaxed<bool> redirect_broken;  // set by writers
-  std::set<std::string, std::less<>> prefixes;
+  Relaxed<bool> redirect_broken;
+  NameSet prefixes;
+
+  std::shared_ptr<Client> next_with_mail;  // the mailbox's link
 
   const Origin origin;
-  const std::int64_t created;  // steady_millis()
+  const std::int64_t created;  // by steady_millis()
 
  private:
-  void announce_mail();
+  // These need mutex_.
+  void append_mail(std::string_view bytes) noexcept;
+  void lose_mail(bool Mail::*reason) noexcept;
+  void announce_mail() noexcept;
 
-  Mailroom& home_;
+  Relaxed<Modes> modes_{kUnauthenticated};
+  Mailroom& mailbox_;
   mutable std::mutex mutex_;  // guards what follows
   Mail mail_;
-  bool announced_ = false;
+  bool announced_ = false;  // it is in the mailbox's list
   Labels labels_;
 };
 
@@ -190,8 +147,8 @@ class ClientRegistry {
  public:
   [[nodiscard]] ClientId next_id() { return ++last_id_; }
   void add(std::shared_ptr<Client> client);
-  bool remove(ClientId id);
-  [[nodiscard]] std::shared_ptr<Client> find(ClientId id) const;
+  bool remove(ClientId id) noexcept;
+  [[nodiscard]] std::shared_ptr<Client> find(ClientId id) const noexcept;
   // In order of id.
   [[nodiscard]] std::vector<std::shared_ptr<Client>> all() const;
   [[nodiscard]] std::size_t size() const;

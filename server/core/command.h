@@ -14,15 +14,14 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/writer.h"
-#include "storage/session.h"
+#include "server/core/args.h"
+#include "storage/base/basics.h"
 
 namespace dewar::server {
 
 class Context;
+class ShortcutContext;
 
-// A request; [0] is the command's name.
-using Args = std::span<const std::string_view>;
 using Handler = void (*)(Context&);
 
 enum CommandFlag : std::uint32_t {
@@ -47,6 +46,9 @@ enum CommandFlag : std::uint32_t {
   kNotQueued = 1U << 18,    // runs at once inside MULTI
   kInSubscribe = 1U << 19,  // allowed on a subscribed RESP2 connection
   kUnsupported = 1U << 20,  // a Redis command that only answers that Dewar lacks it
+  kScansShards = 1U << 21,  // locks one shard at a time, but the whole store inside MULTI
+  kRunsQueue = 1U << 22,    // EXEC, which takes on the flags and keys of the queued commands
+  kWatches = 1U << 23,      // WATCH, whose failure makes the client dirty
 };
 
 enum class Group : std::uint8_t {
@@ -104,17 +106,10 @@ inline constexpr KeyPositions kOneKey{1, 1, 1};
 inline constexpr KeyPositions kTwoKeys{1, 2, 1};
 inline constexpr KeyPositions kAllKeys{1, -1, 1};
 
-// What a Shortcut works with.
-struct PlainClient {
-  storage::Session& session;
-  const std::atomic<std::uint32_t>& observers;
-  storage::Db db;
-  proto::Writer& reply;
-};
-// Does what the handler would, where Session has a shortcut for that and nobody has to be told of
-// it. False if it has changed nothing: its reply is then taken back, and the handler runs.
-// The request has the right arity, and `hash` is that of its one key, args[1].
-using Shortcut = bool (*)(const PlainClient& client, Args args, storage::KeyHash hash);
+// Does what the handler would, where storage::Session can do that without a transaction. If it
+// returns false or throws, it has changed nothing: its reply is taken back, and the handler runs.
+// The request has been admitted, and `hash` is that of its one key, args[1].
+using ShortcutHandler = bool (*)(const ShortcutContext& c, Args args, storage::KeyHash hash);
 
 struct CommandSpec;
 using CommandFamily = std::span<const CommandSpec>;
@@ -130,7 +125,7 @@ struct CommandSpec {
   std::string_view syntax{};  // the arguments: "key value [NX | XX] [EX seconds]"
   std::string_view summary{};
   CommandFamily subcommands{};
-  Shortcut shortcut = nullptr;
+  ShortcutHandler shortcut = nullptr;
 
   [[nodiscard]] constexpr bool has(std::uint32_t any_of) const { return (flags & any_of) != 0; }
   [[nodiscard]] constexpr bool accepts(std::size_t argc) const {
@@ -148,18 +143,15 @@ void find_keys(const CommandSpec& spec, Args args, KeyList& keys);
 [[nodiscard]] std::vector<std::string_view> flag_names(const CommandSpec& spec);
 [[nodiscard]] std::vector<std::string_view> categories(const CommandSpec& spec);
 
-// Every family that the server has.
-[[nodiscard]] std::vector<CommandFamily> command_families();
-
 struct Command : CommandSpec {
-  std::size_t id = 0;  // its place in CommandTable::all() and in the statistics
+  std::size_t id = 0;  // its index in CommandTable::all() and in the statistics
   const Command* parent = nullptr;
   std::span<const Command> children{};
 };
 
 class CommandTable {
  public:
-  explicit CommandTable(const std::vector<CommandFamily>& families = command_families());
+  explicit CommandTable(const std::vector<CommandFamily>& families);
   CommandTable(const CommandTable&) = delete;
   CommandTable& operator=(const CommandTable&) = delete;
 

@@ -5,40 +5,9 @@
 #include <cmath>
 
 #include "proto/numbers.h"
-#include "server/core/dispatcher.h"
+#include "server/core/executor.h"
 
 namespace dewar::server {
-
-std::string_view errors::describe(storage::Status status) {
-  switch (status) {
-    case storage::Status::Ok: return {};
-    case storage::Status::NoRoom: return kOutOfMemory;
-    case storage::Status::TooLarge: return "OOM the data is larger than the pool can hold";
-    case storage::Status::KeyTooLong: return "ERR key exceeds maximum allowed size (60 KiB)";
-    case storage::Status::StringTooLong:
-      return "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
-    case storage::Status::Damaged:
-      return "ERR the key was damaged in the pool and has been dropped";
-    case storage::Status::SyncFailed: break;
-  }
-  return "MISCONF the pool could not be synced to its medium";
-}
-
-Context::Context(Dispatcher& dispatcher, Client& client, const Command& spec, Args request,
-                 proto::Writer& out, Db selected)
-    : command(spec),
-      args(request),
-      reply(out),
-      db(selected),
-      dispatcher_(dispatcher),
-      client_(client),
-      session_(dispatcher.session_),
-      observers_(*dispatcher.observers_) {
-  if (client.no_touch && spec.name != "touch") read_touch_ = Touch::None;
-}
-
-Server& Context::server() const { return dispatcher_.server(); }
-const Settings& Context::settings() const { return dispatcher_.settings(); }
 
 std::optional<std::int64_t> Context::integer(std::size_t i, std::string_view error) {
   const auto value = proto::parse_integer(args[i]);
@@ -104,134 +73,92 @@ void Context::subcommand_error() {
                   args[args.size() > 1 ? 1 : 0].substr(0, 128), to_upper(args[0])));
 }
 
-void Context::record(Db in, std::string_view key, Event type, std::string_view event) {
-  const bool changes = type != Event::KeyMiss && type != Event::New;
-  if (!changes && (settings().notify_keyspace_events & static_cast<std::uint32_t>(type)) == 0) {
-    return;
-  }
-  dispatcher_.effects_.add(changes ? Effects::Kind::Changed : Effects::Kind::Noted, in, key, type,
-                           event);
-}
-
 void Context::flush(Db which) {
-  txn_->flush(which);
-  ++changes_;
-  dispatcher_.effects_.add(Effects::Kind::Flushed, which);
+  txn().flush(which);
+  changed_any_ = true;
+  services_.effects.add_flush(which);
 }
 
 void Context::flush_all() {
-  txn_->flush_all();
-  ++changes_;
-  for (Db which = 0; which < storage::kDatabases; ++which) {
-    dispatcher_.effects_.add(Effects::Kind::Flushed, which);
-  }
+  txn().flush_all();
+  changed_any_ = true;
+  for (Db which = 0; which < storage::kDatabases; ++which) services_.effects.add_flush(which);
 }
 
 void Context::swap(Db a, Db b) {
   if (a == b) return;
-  txn_->lock();  // so that no watch is added meanwhile
+  txn().lock();  // so that no watch is added meanwhile
   for (const Db which : {a, b}) {
-    for (const std::string& name : dispatcher_.hub_.watches.keys_in(which)) {
+    for (const std::string& name : hub().watches.keys_in(which)) {
       const Key watched = key_named(name);
-      if (txn_->find(a, watched, Touch::None) || txn_->find(b, watched, Touch::None)) {
-        dispatcher_.effects_.add(Effects::Kind::Displaced, which, name);
+      if (txn().find(a, watched, Touch::None) || txn().find(b, watched, Touch::None)) {
+        services_.effects.add_swapped_key(which, name);
       }
     }
-    dispatcher_.effects_.add(Effects::Kind::Swapped, which);
+    services_.effects.add_swap(which);
   }
-  txn_->swap(a, b);
-  ++changes_;
+  txn().swap(a, b);
+  changed_any_ = true;
 }
 
 bool Context::block(std::size_t first, std::size_t keys, storage::Type type,
                     storage::Millis timeout) {
   if (nesting_ != 0) return false;
-  dispatcher_.block_ = {first, keys, type, timeout, reply.mark()};
+  if (has_txn()) txn().lock();  // a waiter is added while its keys are locked
+  execution_.block = BlockRequest{first, keys, type, timeout, reply.mark()};
   return true;
+}
+
+void Context::defer(HandOver hand_over) {
+  execution_.block = BlockRequest{.reply_start = reply.mark(), .hand_over = hand_over};
+}
+
+std::size_t Context::publish(Subscription kind, std::string_view channel,
+                             std::string_view message) {
+  if (has_txn()) {
+    services_.effects.add_message(kind, channel, message);
+    return hub().pubsub.count_receivers(kind, channel);
+  }
+  // The message may announce an earlier write of this batch, so it too waits for the sync.
+  if (services_.store.entered()) services_.effects.commit_point().hold_mail();
+  return hub().pubsub.publish(kind, channel, message);
+}
+
+void Context::run_queue() { execution_.executor.run_queue(*this); }
+
+std::string Context::refusal_of(const Command* nested, Args nested_args, Caller caller) {
+  const Verdict verdict = services_.admission.check(client(), nested, nested_args, caller);
+  if (verdict == Verdict::Run) return {};
+  std::string error = services_.admission.explain(verdict, nested, nested_args, caller);
+  tally().add_rejection(nested, error);
+  return error;
 }
 
 void Context::call(const Command& nested, Args nested_args, proto::Writer& out, Db& selected,
                    bool use_reserve) noexcept {
-  Context inner(dispatcher_, client_, nested, nested_args, out, selected);
-  inner.nesting_ = nesting_ | kInScript;
-  dispatcher_.run_nested(*this, inner, use_reserve ? nested.flags & ~kDenyOom : nested.flags);
+  Context inner(execution_, nested, nested_args, out, selected, nesting_ | kInScript);
+  execution_.executor.run_nested(inner, use_reserve ? nested.flags & ~kDenyOom : nested.flags);
   selected = inner.db;
 }
 
-void Context::count_rejection(const Command* nested, std::string_view error) {
-  dispatcher_.desk_.tally.add_rejection(nested, error);
-}
-
 void Context::on_commit(std::function<void()> action) {
-  dispatcher_.effects_.add_action(std::move(action));
+  services_.effects.add_action(std::move(action));
 }
 
 std::string_view Context::failure() const {
-  if (txn_ == nullptr) return {};
-  if (!dispatcher_.failure_.empty()) return dispatcher_.failure_;
-  return errors::describe(txn_->status());
+  if (!execution_.failure.empty() || !has_txn()) return execution_.failure;
+  return errors::describe(txn().status());
 }
 
-void Context::fail(std::string_view error) {
-  if (txn_ == nullptr) return reply.error(error);
-  if (dispatcher_.failure_.empty()) dispatcher_.failure_ = error;
+void Context::fail(std::string_view error) noexcept {
+  if (execution_.failure.empty()) execution_.failure = error;
 }
 
 bool Context::serve_while_busy(std::string_view busy_error) {
-  Dispatcher& d = dispatcher_;
-  if (!std::exchange(d.busy_, true)) d.hub_.gate.set_busy(busy_error);
-  const std::int64_t began = d.last_tick_;
-  d.lending_ = true;
-  d.serve_others_();
-  d.lending_ = false;
-  d.last_tick_ = began;
+  execution_.executor.serve_others(busy_error);
   if (!server().stopping()) return true;
   fail("ERR the server is shutting down, and has undone the script");
   return false;
-}
-
-// The parts of the core's commands that reach into a transaction.
-
-void Dispatcher::watch(Context& c) {
-  if (c.txn_ != nullptr) c.txn_->lock();
-  for (std::size_t i = 1; i < c.args.size(); ++i) {
-    // The lookup drops a key that has expired already, which then does not count as a change.
-    // Under a busy script there is no looking, and to assume that the key exists is the safe side.
-    const bool exists = c.txn_ == nullptr || c.txn_->find(c.db, c.key(i), storage::Touch::None);
-    hub_.watches.add(c.client(), c.db, c.args[i], exists);
-  }
-}
-
-void Dispatcher::run_queued(Context& c) {
-  Client& client = c.client();
-  c.txn().lock();
-  // Looking at a key that has expired since it was watched breaks the watch.
-  for (const auto& [db, key] : client.watched) {
-    c.txn().find(db, session_.key(key), storage::Touch::None);
-  }
-  const bool broken = client.watch_broken;
-  const std::vector<StoredRequest> queued = std::move(client.queued);
-  end_multi(client);
-  if (broken) return c.reply.null_array();
-
-  c.reply.array(queued.size());
-  for (const StoredRequest& request : queued) {
-    if (!c.failure().empty()) return;
-    refresh_settings();
-    Context inner(*this, client, request.command(), request.args(), c.reply, c.db);
-    inner.nesting_ = Context::kInExec;
-    run_nested(c, inner, inner.command.flags);
-    c.db = inner.db;
-  }
-}
-
-std::size_t Dispatcher::publish(Context& c, Subscription kind) {
-  if (c.txn_ != nullptr) {
-    effects_.add_message(kind, c.args[1], c.args[2]);
-    return hub_.pubsub.audience(kind, c.args[1]);
-  }
-  if (in_batch_) effects_.hold_mail();  // the message may well announce an earlier write
-  return hub_.pubsub.publish(kind, c.args[1], c.args[2]);
 }
 
 void subcommand_help(Context& c) {

@@ -1,56 +1,53 @@
 // What a command's handler works with.
 //
-// The dispatcher has checked the arity and declared the keys that the table names. It commits
-// when the handler returns; if that fails, it takes back the reply and the changed() calls and
-// answers with the cause. So a handler checks its arguments, writes, calls changed(), and replies.
+// The arity has been checked, and the keys that the table names have been declared. The executor
+// commits when the handler returns. If the handler throws or the commit fails, it takes back the
+// writes, the reply and the changed() calls, and answers with the cause. So a handler checks its
+// arguments, writes, calls changed(), and replies.
+//
+// State outside the store is not taken back. A handler changes it last, in a step that either
+// happens whole or throws, and writes at most kReservedReplyBytes afterwards.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 
-#include "proto/writer.h"
-#include "server/core/command.h"
+#include "server/core/errors.h"
+#include "server/core/services.h"
 #include "server/core/text.h"
-#include "storage/session.h"
 #include "storage/txn.h"
 
 namespace dewar::server {
 
-class Dispatcher;
-class Server;
-struct Client;
-struct Settings;
+class Executor;
 
-// The classes of notify-keyspace-events, with the bits that the setting gives them.
-enum class Event : std::uint16_t {
-  Generic = 1U << 2,    // g
-  String = 1U << 3,     // $
-  List = 1U << 4,       // l
-  Set = 1U << 5,        // s
-  Hash = 1U << 6,       // h
-  SortedSet = 1U << 7,  // z
-  Expired = 1U << 8,    // x
-  Evicted = 1U << 9,    // e
-  KeyMiss = 1U << 12,   // m
-  New = 1U << 13,       // n
+// Gives the waiter of a deferred command to the thread that is to claim and finish it.
+using HandOver = void (*)(Server& server, std::shared_ptr<Waiter> waiter);
+
+// What a handler has asked for with Context::block() or defer().
+struct BlockRequest {
+  std::size_t first_key = 0;
+  std::size_t key_count = 0;
+  storage::Type type = storage::Type::None;
+  storage::Millis timeout = 0;
+  proto::Writer::Mark reply_start{};  // the reply from here on is the one for a timeout
+  HandOver hand_over = nullptr;
 };
 
-namespace errors {
-inline constexpr std::string_view kSyntax = "ERR syntax error";
-inline constexpr std::string_view kWrongType =
-    "WRONGTYPE Operation against a key holding the wrong kind of value";
-inline constexpr std::string_view kNotInteger = "ERR value is not an integer or out of range";
-inline constexpr std::string_view kNotPositive = "ERR value is out of range, must be positive";
-inline constexpr std::string_view kNotFloat = "ERR value is not a valid float";
-inline constexpr std::string_view kNoSuchKey = "ERR no such key";
-inline constexpr std::string_view kBadDb = "ERR DB index is out of range";
-inline constexpr std::string_view kOutOfMemory =
-    "OOM command not allowed when used memory > 'maxmemory'.";
-// The reply for a transaction that failed.
-[[nodiscard]] std::string_view describe(storage::Status status);
-}  // namespace errors
+// The state of one request while it runs. The commands inside EXEC or a script share it.
+struct Execution {
+  Services& services;
+  Executor& executor;
+  Client& client;
+  const bool silent = false;  // the reply is going to be dropped
+  storage::Txn* txn = nullptr;
+  std::string_view failure{};  // the error that undoes the transaction, if there is one
+  std::optional<BlockRequest> block{};
+  bool irreversible = false;
+  std::uint64_t nested_changes = 0;  // the commands inside it that have changed a key
+};
 
 // The result of a typed lookup: `if (found.refused) return;` and then `if (!found)` for a miss.
 template <class T>
@@ -69,17 +66,37 @@ class Context {
   using Key = storage::Key;
   using Touch = storage::Touch;
 
+  static constexpr std::uint8_t kInExec = 1;
+  static constexpr std::uint8_t kInScript = 2;
+
+  Context(Execution& execution, const Command& spec, Args request, proto::Writer& out, Db selected,
+          std::uint8_t nesting = 0)
+      : command(spec),
+        args(request),
+        reply(out),
+        db(selected),
+        execution_(execution),
+        services_(execution.services),
+        nesting_(nesting) {
+    if (client().has(kNoTouch) && spec.name != "touch") read_touch_ = Touch::None;
+  }
+
   const Command& command;
   const Args args;
   proto::Writer& reply;
   Db db;  // the selected database; SELECT assigns it
 
-  [[nodiscard]] Server& server() const;
+  [[nodiscard]] Server& server() const { return services_.server; }
+  [[nodiscard]] Hub& hub() const { return services_.hub; }
+  // The counters of the worker that runs the command.
+  [[nodiscard]] Tally& tally() const { return services_.desk.tally; }
   // They last until the handler returns or changes them.
-  [[nodiscard]] const Settings& settings() const;
-  [[nodiscard]] Client& client() const { return client_; }
-  // Not for a kNoKeyspace command.
-  [[nodiscard]] storage::Txn& txn() const { return *txn_; }
+  [[nodiscard]] const Settings& settings() const { return services_.settings(); }
+  [[nodiscard]] Client& client() const { return execution_.client; }
+  // A kNoKeyspace command has one only inside EXEC or a script. A kAllowBusy command has none while
+  // a script is busy.
+  [[nodiscard]] bool has_txn() const { return execution_.txn != nullptr; }
+  [[nodiscard]] storage::Txn& txn() const { return *execution_.txn; }
   [[nodiscard]] bool in_exec() const { return (nesting_ & kInExec) != 0; }
   [[nodiscard]] bool in_script() const { return (nesting_ & kInScript) != 0; }
 
@@ -109,16 +126,19 @@ class Context {
   // Keys, in the selected database unless one is given.
 
   [[nodiscard]] Key key(std::size_t i) const {
-    return i == hashed_position_ ? Key{args[i], hash_} : session_.key(args[i]);
+    return i == hashed_position_ ? Key{args[i], hash_} : key_named(args[i]);
   }
-  // A key that is not an argument. It borrows the name, and needs the whole store.
-  [[nodiscard]] Key key_named(std::string_view name) const { return session_.key(name); }
+  // It borrows the name. Using a key that the table does not name needs the whole store.
+  [[nodiscard]] Key key_named(std::string_view name) const {
+    return services_.store.session().key(name);
+  }
 
   // Txn::find, with CLIENT NO-TOUCH and the keymiss event. A write command passes Touch::Write.
   storage::Item find(const Key& key, Touch touch = Touch::Read) {
-    const storage::Item item = txn_->find(db, key, touch == Touch::Read ? read_touch_ : touch);
-    if (!item && touch == Touch::Read && observed())
-      record(db, key.name, Event::KeyMiss, "keymiss");
+    const storage::Item item = txn().find(db, key, touch == Touch::Read ? read_touch_ : touch);
+    if (!item && touch == Touch::Read && observed()) {
+      services_.effects.add_notification(db, key.name, Event::KeyMiss, "keymiss");
+    }
     return item;
   }
   // True, having answered WRONGTYPE, if the item exists and is of another type.
@@ -132,13 +152,13 @@ class Context {
   [[nodiscard]] Found<const T> view(const Key& key, Touch touch = Touch::Read) {
     const storage::Item item = find(key, touch);
     if (item.type != T::kType) return {nullptr, wrong_type(item, T::kType)};
-    return {&txn_->view<T>(item)};
+    return {&txn().view<T>(item)};
   }
   template <class T>
   [[nodiscard]] Found<T> edit(const Key& key) {
     const storage::Item item = find(key, Touch::Write);
     if (item.type != T::kType) return {nullptr, wrong_type(item, T::kType)};
-    return {&txn_->edit<T>(item)};
+    return {&txn().edit<T>(item)};
   }
   // Null only after WRONGTYPE. It calls created() for a new key.
   template <class T>
@@ -146,7 +166,7 @@ class Context {
     const Found<T> found = edit<T>(key);
     if (found || found.refused) return found.value;
     created(key);
-    return &txn_->create<T>(db, key);
+    return &txn().create<T>(db, key);
   }
 
   // Effects. They happen if and when the transaction commits.
@@ -158,13 +178,13 @@ class Context {
     changed(db, key, type, event);
   }
   void changed(Db in, const Key& key, Event type, std::string_view event) {
-    ++changes_;
-    if (observed()) record(in, key.name, type, event);
+    changed_any_ = true;
+    if (observed()) services_.effects.add_write(in, key.name, type, event);
   }
   // The "new" notification, for a key that did not exist. It comes before changed().
   void created(const Key& key) { created(db, key); }
   void created(Db in, const Key& key) {
-    if (observed()) record(in, key.name, Event::New, "new");
+    if (observed()) services_.effects.add_notification(in, key.name, Event::New, "new");
   }
 
   // Use these in place of Txn's: they also tell watchers, trackers and blocked clients.
@@ -178,53 +198,62 @@ class Context {
   // With no keys it only delays the reply.
   bool block(std::size_t first, std::size_t keys, storage::Type type, storage::Millis timeout);
 
-  // Scripts.
+  // For a kNoKeyspace command, outside MULTI and scripts, that another thread will answer. It is
+  // block() with no keys and no timeout.
+  void defer(HandOver hand_over);
 
-  // Runs a command inside this transaction, with `out`'s protocol version, and settles it. The
-  // caller has resolved it and checked its arity and flags. SELECT changes `selected`. It never
-  // throws; if failure() is not empty afterwards, the script should stop.
+  // Sends a message, at the commit if there is a transaction. Returns the number of receivers.
+  std::size_t publish(Subscription kind, std::string_view channel, std::string_view message);
+  // For a command that cannot do all that may fail before it changes its client's state. If it
+  // fails after this call, the connection is closed, since the client cannot know that state.
+  void mark_irreversible() { execution_.irreversible = true; }
+
+  // EXEC and scripts.
+
+  // Runs the client's queued commands inside this transaction, unless the client is dirty.
+  void run_queue();
+  // Asks Admission about a nested command, which is null if it is unknown. Returns the error, or
+  // nothing if the command may run. It counts a refusal.
+  [[nodiscard]] std::string refusal_of(const Command* nested, Args nested_args, Caller caller);
+  // Runs an admitted command for a script, with `out`'s protocol version. SELECT changes
+  // `selected`. If failure() is not empty afterwards, the script must stop without using `out`.
   // With `use_reserve`, even a kDenyOom command gets Intent::Shrink.
   void call(const Command& nested, Args nested_args, proto::Writer& out, Db& selected,
             bool use_reserve = false) noexcept;
-  // Counts a nested command that the caller refuses to run. `nested` is null if it is unknown.
-  void count_rejection(const Command* nested, std::string_view error);
-  // Runs `action` if the transaction commits, before it unlocks. It must not call into storage.
+  // Runs `action` if the transaction commits, before it unlocks. It must not throw or call into
+  // storage.
   void on_commit(std::function<void()> action);
-  // The error that this transaction is going to end with, or nothing.
+  // The error that this transaction is going to end with, or nothing. It is a literal.
   [[nodiscard]] std::string_view failure() const;
-  // Undoes the whole transaction when the handler returns, and makes `error` the only reply.
-  void fail(std::string_view error);
+  // Undoes the whole transaction when the handler returns, and makes `error`, a literal, the only
+  // reply.
+  void fail(std::string_view error) noexcept;
   // A kScript command that is past its time limit calls this every so often. From the first call
   // until it returns, other clients get `busy_error` (a literal), except for kAllowBusy commands,
   // which run on any worker's thread or inside this call. False if the server is stopping: the
   // transaction has then failed, and the script must end.
   [[nodiscard]] bool serve_while_busy(std::string_view busy_error);
 
-  // For the commands that are part of the core: connections, MULTI, pub/sub.
-  [[nodiscard]] Dispatcher& dispatcher() const { return dispatcher_; }
+  // For the dispatcher and the executor.
+
+  [[nodiscard]] Execution& execution() const { return execution_; }
+  // Spares key() the hash of args[position].
+  void set_known_hash(std::size_t position, storage::KeyHash hash) {
+    hashed_position_ = position;
+    hash_ = hash;
+  }
+  [[nodiscard]] bool changed_any() const { return changed_any_; }
 
  private:
-  friend class Dispatcher;
-  static constexpr std::uint8_t kInExec = 1;
-  static constexpr std::uint8_t kInScript = 2;
+  [[nodiscard]] bool observed() const { return services_.effects.commit_point().observed(); }
 
-  Context(Dispatcher& dispatcher, Client& client, const Command& spec, Args request,
-          proto::Writer& out, Db selected);
-
-  // The count rises only while the key's lock is held, or where order does not matter.
-  [[nodiscard]] bool observed() const { return observers_.load(std::memory_order_relaxed) != 0; }
-  void record(Db in, std::string_view key, Event type, std::string_view event);
-
-  Dispatcher& dispatcher_;
-  Client& client_;
-  const storage::Session& session_;
-  const std::atomic<std::uint32_t>& observers_;
-  storage::Txn* txn_ = nullptr;
-  std::size_t hashed_position_ = 0;  // the argument whose hash the prefetch has computed
+  Execution& execution_;
+  Services& services_;
+  std::size_t hashed_position_ = 0;
   storage::KeyHash hash_{};
-  std::uint32_t changes_ = 0;
+  bool changed_any_ = false;
   Touch read_touch_ = Touch::Read;
-  std::uint8_t nesting_ = 0;
+  const std::uint8_t nesting_;
 };
 
 }  // namespace dewar::server

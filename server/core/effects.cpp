@@ -1,124 +1,120 @@
 #include "server/core/effects.h"
 
+#include "storage/base/no_fail.h"
+
 namespace dewar::server {
+namespace {
 
-static_assert(static_cast<std::uint32_t>(Event::Generic) == notify::kGeneric &&
-              static_cast<std::uint32_t>(Event::Evicted) == notify::kEvicted &&
-              static_cast<std::uint32_t>(Event::New) == notify::kNewKey);
+// Redis has no event for damage, so subscribers hear of it as of an eviction.
+KeyChange change_for(storage::Db db, std::string_view key, storage::Removal why) {
+  if (why == storage::Removal::Expired) return {db, key, Cause::Expiry, Event::Expired, "expired"};
+  const Cause cause = why == storage::Removal::Evicted ? Cause::Eviction : Cause::Damage;
+  return {db, key, cause, Event::Evicted, "evicted"};
+}
 
-void Effects::add(Kind kind, storage::Db db, std::string_view key, Event type,
-                  std::string_view event) {
-  if (db >= storage::kDatabases) return;
-  const std::size_t offset = text_.size();
-  text_ += key;
-  entries_.push_back({kind, type, db, event, offset, key.size()});
-  has_reads_ = has_reads_ || kind == Kind::Read;
+}  // namespace
+
+void Effects::add(Entry entry, std::string_view key, std::string_view message) {
+  entry.offset = text_.size();
+  entry.key_size = key.size();
+  entry.message_size = message.size();
+  text_.append(key).append(message);
+  entries_.push_back(entry);
+}
+
+void Effects::add_write(storage::Db db, std::string_view key, Event type, std::string_view event) {
+  if (db < storage::kDatabases) add({Kind::Change, db, type, event}, key);
+}
+
+void Effects::add_notification(storage::Db db, std::string_view key, Event type,
+                               std::string_view event) {
+  if (commit_point_.notifies(type)) add({Kind::Notification, db, type, event}, key);
+}
+
+void Effects::add_read(std::string_view key) {
+  add({Kind::Read}, key);
+  has_reads_ = true;
+}
+
+void Effects::add_flush(storage::Db db) { add({Kind::Flush, db}); }
+
+void Effects::add_swap(storage::Db db) { add({Kind::Swap, db}); }
+
+void Effects::add_swapped_key(storage::Db db, std::string_view key) {
+  add({Kind::SwappedKey, db}, key);
 }
 
 void Effects::add_message(Subscription kind, std::string_view channel, std::string_view message) {
-  add(kind == Subscription::Shard ? Kind::ShardPublished : Kind::Published, 0, channel);
-  text_ += message;
-  entries_.back().message_size = message.size();
+  add({kind == Subscription::Shard ? Kind::ShardMessage : Kind::Message}, channel, message);
 }
 
 void Effects::add_action(std::function<void()> action) {
   actions_.push_back(std::move(action));
-  add(Kind::Action, 0);
+  add({Kind::Action});
+}
+
+bool Effects::is_of_interest(storage::Db db) const {
+  return db < storage::kDatabases && commit_point_.observed();
 }
 
 void Effects::removed(storage::Db db, std::string_view key, storage::Removal why) noexcept {
-  if (hub_.observers == 0 && settings_->notify_keyspace_events == 0) return;
-  if (db >= storage::kDatabases) return;
-  hub_.watches.touch(db, key);
-  const bool expired = why == storage::Removal::Expired;
-  if (expired && desk_ != nullptr) return add(Kind::Expired, db, key, Event::Expired, "expired");
-
-  // The rest stand whatever becomes of the transaction, and their keys are unlocked before it ends.
-  hold_mail();
-  hub_.tracking.invalidate(key, nullptr);
-  if (hub_.tracking.broadcasting()) hub_.tracking.broadcast({key}, nullptr);
-  notify(db, key, expired ? Event::Expired : Event::Evicted, expired ? "expired" : "evicted");
-  if (has_reads_) add(Kind::Expired, db, key);  // this transaction may itself have read the key
+  if (!is_of_interest(db)) return;
+  commit_point_.key_changed(change_for(db, key, why));
+  // The reads of the open transaction are remembered only when it commits, which is too late for
+  // the invalidation that has just been sent.
+  if (has_reads_ && !best_effort([&] { add({Kind::StaleRead}, key); })) all_reads_stale_ = true;
 }
 
-void Effects::apply(const Client* source) {
-  hold_mail();
-  const bool broadcasting = hub_.tracking.broadcasting();
-  std::vector<std::string_view> written;
-  bool emptied = false;
-  auto next_action = actions_.begin();
-  for (const Entry& entry : entries_) {
-    const std::string_view key = std::string_view(text_).substr(entry.offset, entry.key_size);
-    switch (entry.kind) {
-      case Kind::Changed:
-        hub_.watches.touch(entry.db, key);
-        hub_.waiters.signal(entry.db, key, ready);
-        hub_.tracking.invalidate(key, source);
-        if (broadcasting) written.push_back(key);
-        break;
-      case Kind::Expired:
-        hub_.tracking.invalidate(key, nullptr);
-        if (broadcasting) hub_.tracking.broadcast({key}, nullptr);
-        break;
-      case Kind::Noted: break;
-      case Kind::Action: (*next_action++)(); break;
-      case Kind::Displaced: hub_.watches.touch(entry.db, key); break;
-      case Kind::Read: hub_.tracking.remember(*source, key); break;
-      case Kind::Flushed:
-        hub_.watches.touch_existing(entry.db);
-        emptied = true;
-        break;
-      case Kind::Swapped:
-        hub_.waiters.signal_all(entry.db, ready);
-        emptied = true;
-        break;
-      case Kind::Published:
-      case Kind::ShardPublished:
-        hub_.pubsub.publish(
-            entry.kind == Kind::Published ? Subscription::Channel : Subscription::Shard, key,
-            {key.data() + key.size(), entry.message_size});
-        break;
-    }
-    if (!entry.event.empty()) notify(entry.db, key, entry.type, entry.event);
-  }
-  if (!written.empty()) hub_.tracking.broadcast(std::move(written), source);
-  if (emptied) hub_.tracking.invalidate_everything();
+void Effects::removed_in_txn(storage::Db db, std::string_view key, storage::Removal why) noexcept {
+  if (!is_of_interest(db)) return;
+  // EXEC looks its watched keys up to learn whether they have expired, and needs the answer before
+  // it commits. The key is gone for clients even if the transaction is rolled back.
+  if (hub_.watches.may_concern(FilterKey(key))) hub_.watches.touch_removed(db, key);
+  const KeyChange change = change_for(db, key, why);
+  const Entry entry{Kind::Change, db, change.type, change.event, change.cause};
+  // Announcing it now means announcing it again after a rollback, which is better than never.
+  if (!best_effort([&] { add(entry, key); })) removed(db, key, why);
+}
+
+void Effects::apply(Client& client) noexcept {
+  commit_point_.hold_mail();
+  for (const Entry& entry : entries_) apply_entry(entry, client);
+  commit_point_.end_commit(&client);
   if (has_reads_) hub_.tracking.trim(settings_->tracking_table_max_keys);
   discard();
 }
 
-void Effects::discard() {
+void Effects::apply_entry(const Entry& entry, Client& client) noexcept {
+  const std::string_view key(text_.data() + entry.offset, entry.key_size);
+  const std::string_view message(text_.data() + entry.offset + entry.key_size, entry.message_size);
+  switch (entry.kind) {
+    case Kind::Change:
+      return commit_point_.key_changed({entry.db, key, entry.cause, entry.type, entry.event,
+                                        entry.cause == Cause::Command ? &client : nullptr});
+    case Kind::Notification: return commit_point_.notify(entry.db, key, entry.type, entry.event);
+    case Kind::Read:
+      hub_.tracking.remember(client, key);
+      if (all_reads_stale_) hub_.tracking.invalidate(key, nullptr);
+      return;
+    case Kind::StaleRead: return hub_.tracking.invalidate(key, nullptr);
+    case Kind::Flush: return commit_point_.database_flushed(entry.db);
+    case Kind::Swap: return commit_point_.database_swapped(entry.db);
+    case Kind::SwappedKey: return hub_.watches.touch(entry.db, key);
+    case Kind::Message: hub_.pubsub.publish(Subscription::Channel, key, message); return;
+    case Kind::ShardMessage: hub_.pubsub.publish(Subscription::Shard, key, message); return;
+    case Kind::Action: return actions_[actions_done_++]();
+  }
+}
+
+void Effects::discard() noexcept {
   constexpr std::size_t kKeptBytes = 64 * kKiB;
   entries_.clear();
   text_.clear();
   actions_.clear();
-  has_reads_ = false;
-  if (entries_.capacity() * sizeof(Entry) > kKeptBytes) entries_.shrink_to_fit();
-  if (text_.capacity() > kKeptBytes) text_.shrink_to_fit();
-}
-
-void Effects::notify(storage::Db db, std::string_view key, Event type,
-                     std::string_view event) const {
-  const std::uint32_t wanted = settings_->notify_keyspace_events;
-  if ((wanted & static_cast<std::uint32_t>(type)) == 0 || hub_.pubsub.empty()) return;
-  const auto publish = [&](std::string channel, std::string_view topic, std::string_view message) {
-    channel.append(std::to_string(db)).append("__:").append(topic);
-    hub_.pubsub.publish(Subscription::Channel, channel, message);
-  };
-  if ((wanted & notify::kKeyspace) != 0) publish("__keyspace@", key, event);
-  if ((wanted & notify::kKeyevent) != 0) publish("__keyevent@", event, key);
-}
-
-void Effects::hold_mail() {
-  if (!commits_in_groups_ || desk_ == nullptr || holding_mail_) return;
-  holding_mail_ = true;
-  ++desk_->unsynced_mail;
-}
-
-void Effects::batch_synced() {
-  if (!std::exchange(holding_mail_, false)) return;
-  ++desk_->unsynced_mail;
-  desk_->unsynced_mail.notify_all();
+  actions_done_ = 0;
+  has_reads_ = all_reads_stale_ = false;
+  if (entries_.capacity() * sizeof(Entry) > kKeptBytes) std::vector<Entry>().swap(entries_);
+  if (text_.capacity() > kKeptBytes) std::string().swap(text_);
 }
 
 }  // namespace dewar::server

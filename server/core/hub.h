@@ -1,11 +1,13 @@
-// The tables through which clients on different workers affect each other.
+// The state that the workers share, through which their clients affect each other.
 //
-// Lock order: storage, then one table here, then the registry, then a client, then its mailroom.
+// Locks are taken in this order: storage, one of the tables here, the registry of clients, a
+// client, and its worker's mailbox.
 #pragma once
 
 #include "server/core/client.h"
 #include "server/core/clock.h"
 #include "server/core/monitors.h"
+#include "server/core/pause.h"
 #include "server/core/pubsub.h"
 #include "server/core/script_gate.h"
 #include "server/core/tally.h"
@@ -25,36 +27,26 @@ struct Desk {
   alignas(64) std::atomic<std::uint32_t> unsynced_mail{0};
 };
 
-// CLIENT PAUSE.
-class Pause {
- public:
-  // A pause is only ever made longer or stricter.
-  void extend(std::int64_t until, bool everything);
-  void end();
-  [[nodiscard]] bool active() const { return active_; }
-  [[nodiscard]] bool holds(bool writes) { return active_ && still_holds(writes); }
-
- private:
-  bool still_holds(bool writes);
-
-  Relaxed<bool> active_;
-  std::mutex mutex_;
-  std::int64_t writes_until_ = 0;  // steady_millis()
-  std::int64_t reads_until_ = 0;
-};
-
+// Each member is safe from any thread by itself.
 struct Hub {
-  Hub(std::size_t workers, std::size_t command_count);
+  Hub(std::size_t worker_count, std::size_t command_count);
 
-  // Read for every request and seldom written.
+  // These two are for the client's own worker.
+  // Drops the client's queued commands and its watches.
+  void end_multi(Client& client) noexcept;
+  // Ends MULTI, subscriptions, tracking and MONITOR.
+  void leave_modes(Client& client) noexcept;
+
+  // These are read for every request and seldom written.
+  ServerModes modes;
   alignas(64) Observers observers{0};
   alignas(64) std::atomic<bool> sync_failed{false};
   const TickClock ticks;
   std::vector<std::unique_ptr<Desk>> desks;
-  Pause pause;
-  Monitors monitors;
   ScriptGate gate;
 
+  Pause pause{modes};
+  Monitors monitors{modes};
   ClientRegistry clients;
   Watches watches{observers};
   Waiters waiters{observers};
@@ -62,10 +54,8 @@ struct Hub {
   Tracking tracking{observers, clients};
 
   Bell stop_bell;
-  Counter connections_received;  // these two by the accepting thread
+  Counter connections_received;  // the accepting thread counts these two
   Counter rejected_connections;
-  std::mutex baseline_mutex;
-  ServerStats baseline;  // as of the last reset
 };
 
 }  // namespace dewar::server

@@ -5,23 +5,26 @@
 
 namespace dewar::server {
 
+// It owns the server's kMonitored mode.
 class Monitors {
  public:
+  explicit Monitors(ServerModes& modes) : modes_(modes) {}
+
   // These two are for the client's own worker.
   void add(Client& client);
-  void remove(Client& client);
+  void remove(Client& client) noexcept;
 
-  [[nodiscard]] bool any() const { return any_; }
-  void show(const Client& client, bool from_script, storage::Db db, const Command& command,
-            Args args) const;
+  // `command` is the name in the command table. The line is left out if there is no memory for it.
+  void show(const Client& client, bool from_script, storage::Db db, std::string_view command,
+            Args args) const noexcept;
 
  private:
-  Relaxed<bool> any_;
+  ServerModes& modes_;
   mutable std::shared_mutex mutex_;
   std::vector<Client*> monitors_;
 };
 
 // The arguments as the slow log keeps them: few, short, and without passwords.
-[[nodiscard]] std::vector<std::string> abridge(const Command& command, Args args);
+[[nodiscard]] std::vector<std::string> abridge(std::string_view command, Args args);
 
 }  // namespace dewar::server

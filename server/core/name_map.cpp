@@ -7,7 +7,7 @@
 
 namespace dewar::server {
 
-std::size_t NameHash::operator()(std::string_view name) const {
+std::size_t NameHash::operator()(std::string_view name) const noexcept {
   static const std::uint64_t seed = [] {
     std::uint64_t random = 0;
     return ::getentropy(&random, sizeof random) == 0 ? random : steady_nanos();

@@ -1,9 +1,13 @@
-// What the dispatcher does once for many requests of one client: looking them up, prefetching their
-// keys, and running those that need no transaction.
-#include "server/core/dispatcher.h"
+#include "server/core/pipeline.h"
+
+#include "server/core/errors.h"
 
 namespace dewar::server {
 namespace {
+
+// Any other mode gives a command more to do than a shortcut does, such as dropping its reply or
+// remembering its key. Admission alone decides what these mean.
+constexpr Modes kModesWithShortcuts = kUnauthenticated | kPaused;
 
 // A pipeline mostly repeats one command, and the commonest have three letters.
 inline bool is_same_short_name(std::string_view a, std::string_view b) {
@@ -12,14 +16,23 @@ inline bool is_same_short_name(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-void Dispatcher::prepare(const Client& client, std::span<Request> requests) {
+void ShortcutContext::report_set(std::string_view key, bool created, bool expires) const noexcept {
+  if (created) commit_point_.notify(db, key, Event::New, "new");
+  commit_point_.key_changed({db, key, Cause::Shortcut, Event::String, "set", &client_});
+  if (expires) commit_point_.notify(db, key, Event::Generic, "expire");
+  commit_point_.end_commit(&client_);
+}
+
+void Pipeline::prepare(const Client& client, std::span<Request> requests) {
+  storage::Session& session = services_.store.session();
+  const CommandTable& commands = services_.server.commands();
   std::size_t count = 0;
   std::string_view last_name;
   const Command* command = nullptr;
   for (Request& request : requests) {
     const Args args = request.args;
     if (!is_same_short_name(args[0], last_name)) {
-      command = server_.commands().resolve(args);
+      command = commands.resolve(args);
       last_name = command != nullptr && command->shortcut != nullptr ? args[0] : "";
     }
     request.command = command;
@@ -30,59 +43,54 @@ void Dispatcher::prepare(const Client& client, std::span<Request> requests) {
     const KeyPositions& at = command->keys;
     const int last = std::min(at.last < 0 ? argc + at.last : at.last, argc - 1);
     if (at.first > last) continue;
-    if (command->accepts(args.size())) request.shortcut = command->shortcut;
+    request.shortcut = command->shortcut;
     request.hashed_position = at.first;
-    storage::KeyHash hash = request.hash = session_.key(args[at.first]).hash;
-    for (int i = at.first; count < lookups_.size(); hash = session_.key(args[i]).hash) {
+    storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
+    for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
       lookups_[count++] = {hash, client.db, command->has(kWrite)};
       i += std::max(at.step, 1);
       if (i > last) break;
     }
   }
-  // One key alone has nothing to overlap with.
-  if (count > 1 && !client.in_multi && !needs_auth(client) && enter_store()) {
-    session_.prefetch({lookups_.data(), count});
+  // Prefetching pays only if several loads overlap, and if the requests are about to run.
+  if (count > 1 && !client.has(kInMulti) && !needs_auth(client, services_.settings()) &&
+      services_.store.enter()) {
+    session.prefetch({lookups_.data(), count});
   }
-  last_tick_ = TickClock::now();
+  services_.accounting.restart_clock();
 }
 
-// Whether admit() would have nothing to say, and running a command nothing to add to it.
-bool Dispatcher::is_plain(const Client& client) const {
-  return client.reply_mode == ReplyMode::On && !needs_auth(client) && !client.in_multi &&
-         !client.listens() && !client.tracks(kTracking) && !client.caching && !client.no_touch &&
-         !hub_.gate.busy() && !hub_.pause.active() && !hub_.monitors.any();
+bool Pipeline::enter_store() {
+  if (services_.store.entered()) return true;
+  if (!services_.store.enter()) return false;
+  if (services_.store.may_wait()) services_.accounting.restart_clock();
+  return true;
 }
 
-// No shortcut changes what is_plain() looks at. What other workers change meanwhile races with
-// these requests anyway, since they have all arrived.
-std::size_t Dispatcher::take_shortcuts(Client& client, std::span<const Request> requests,
-                                       proto::Writer& reply, Mark enough) {
-  if (requests.front().shortcut == nullptr) return 0;
-  refresh_settings();
-  // Notifications are told even of a miss.
-  if (!is_plain(client) || observers_ == &always_observed_) return 0;
-  if (!in_batch_ || lending_) {
-    if (!enter_store()) return 0;
-    if (!alone_) last_tick_ = TickClock::now();
-  }
+std::size_t Pipeline::take_shortcuts(Client& client, std::span<const Request> requests,
+                                     proto::Writer& reply, proto::Writer::Mark enough) {
+  const Admission& admission = services_.admission;
+  Accounting& accounting = services_.accounting;
+  // No shortcut changes a mode. What another worker changes meanwhile races with these requests
+  // anyway, since they have all arrived.
+  if ((admission.modes(client) & ~kModesWithShortcuts) != 0) return 0;
 
-  const PlainClient plain{session_, *observers_, client.db, reply};
+  const ShortcutContext context(services_, client, reply);
   std::size_t done = 0;
-  Mark answered = reply.mark();
-  // If there is no room for a reply, the handler will find that too and report it.
-  guarded([&] {
+  proto::Writer::Mark answered = reply.mark();
+  // A shortcut that throws has changed nothing, and leaves its request to the handler.
+  static_cast<void>(error_from([&] {
     for (const Request& request : requests) {
       if (request.shortcut == nullptr || answered >= enough) return;
-      const bool writes = request.command->has(kWrite);
-      if (writes && plain.observers.load(std::memory_order_relaxed) != 0) return;
-      if (!request.shortcut(plain, request.args, request.hash)) return;
+      if (admission.check(client, request.command, request.args) != Verdict::Run) return;
+      if (done == 0 && !enter_store()) return;
+      if (!request.shortcut(context, request.args, request.hash)) return;
       answered = reply.mark();
       ++done;
-      desk_.tally.changes += writes ? 1 : 0;
-      const std::int64_t began = std::exchange(last_tick_, TickClock::now());
-      count_call(client, *request.command, request.args, last_tick_ - began);
+      accounting.count_changes(request.command->has(kWrite) ? 1 : 0);
+      accounting.count_call(client, *request.command, request.args, accounting.lap());
     }
-  });
+  }));
   reply.truncate(answered);
   if (done != 0) client.last_command = requests[done - 1].command;
   return done;

@@ -1,6 +1,7 @@
 #include "server/core/pubsub.h"
 
 #include "server/core/text.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 namespace {
@@ -11,16 +12,22 @@ void recount_subscriptions(Client& client) {
     client.subscription_counts[i] = static_cast<std::uint32_t>(client.topics[i].size());
     any = any || !client.topics[i].empty();
   }
-  client.subscribed = any;
+  client.set_modes(kSubscribed, any);
 }
 
 void send_to_subscribers(const std::unordered_set<Client*>& subscribers,
                          std::initializer_list<std::string_view> parts) {
   proto::Buffer encoded;
-  proto::Writer out(encoded);
-  out.array(parts.size());
-  for (const std::string_view part : parts) out.bulk(part);
+  const bool written = best_effort([&] {
+    proto::Writer out(encoded);
+    out.array(parts.size());
+    for (const std::string_view part : parts) out.bulk(part);
+  });
   for (Client* const client : subscribers) {
+    if (!written) {
+      client->close_for_lost_output();
+      continue;
+    }
     // A push of bulk strings differs from an array of them in its first byte alone.
     encoded.data()[0] = client->protocol == proto::Version::Resp3 ? '>' : '*';
     client->send(encoded.view());
@@ -29,34 +36,44 @@ void send_to_subscribers(const std::unordered_set<Client*>& subscribers,
 
 }  // namespace
 
-void PubSub::subscribe(Client& client, Subscription kind, std::string_view topic) {
+void PubSub::subscribe(Client& client, Subscription kind, NameSet topics) {
   const auto index = static_cast<std::size_t>(kind);
-  if (!client.topics[index].emplace(topic).second) return;
-  client.topic_bytes += name_footprint(topic);
-  recount_subscriptions(client);
   const std::lock_guard lock(mutex_);
-  find_or_add(tables_[index], topic).insert(&client);
-  subscriptions_ += 1;
+  ScopeExit undo([&] {
+    for (const std::string& topic : topics) remove(client, kind, topic);
+  });
+  for (const std::string& topic : topics) {
+    add_under_name(tables_[index], topic, [&client](Subscribers& all) { all.insert(&client); });
+    subscriptions_ += 1;
+  }
+  undo.cancel();
+  for (const std::string& topic : topics) client.topic_bytes += name_footprint(topic);
+  client.topics[index].merge(topics);
+  recount_subscriptions(client);
 }
 
-void PubSub::unsubscribe(Client& client, Subscription kind, std::string_view topic) {
+void PubSub::remove(Client& client, Subscription kind, std::string_view topic) noexcept {
+  NameMap<Subscribers>& topics = tables_[static_cast<std::size_t>(kind)];
+  const auto found = topics.find(topic);
+  if (found == topics.end() || found->second.erase(&client) == 0) return;
+  subscriptions_ -= 1;
+  if (found->second.empty()) topics.erase(found);
+}
+
+void PubSub::unsubscribe(Client& client, Subscription kind, std::string_view topic) noexcept {
   const auto index = static_cast<std::size_t>(kind);
   const auto own = client.topics[index].find(topic);
   if (own == client.topics[index].end()) return;
   {
     const std::lock_guard lock(mutex_);
-    const auto found = tables_[index].find(topic);
-    if (found != tables_[index].end() && found->second.erase(&client) != 0) {
-      subscriptions_ -= 1;
-      if (found->second.empty()) tables_[index].erase(found);
-    }
+    remove(client, kind, topic);
   }
   client.topic_bytes -= name_footprint(topic);
   client.topics[index].erase(own);
   recount_subscriptions(client);
 }
 
-void PubSub::unsubscribe_all(Client& client) {
+void PubSub::unsubscribe_all(Client& client) noexcept {
   for (std::size_t i = 0; i < client.topics.size(); ++i) {
     while (!client.topics[i].empty()) {
       unsubscribe(client, static_cast<Subscription>(i), *client.topics[i].begin());
@@ -65,16 +82,16 @@ void PubSub::unsubscribe_all(Client& client) {
 }
 
 std::size_t PubSub::publish(Subscription kind, std::string_view channel,
-                            std::string_view message) const {
+                            std::string_view message) const noexcept {
   return reach(kind, channel, message);
 }
 
-std::size_t PubSub::audience(Subscription kind, std::string_view channel) const {
+std::size_t PubSub::count_receivers(Subscription kind, std::string_view channel) const noexcept {
   return reach(kind, channel, std::nullopt);
 }
 
 std::size_t PubSub::reach(Subscription kind, std::string_view channel,
-                          std::optional<std::string_view> message) const {
+                          std::optional<std::string_view> message) const noexcept {
   if (empty()) return 0;
   const bool shard = kind == Subscription::Shard;
   std::size_t receivers = 0;

@@ -11,15 +11,19 @@ namespace dewar::server {
 
 class PubSub {
  public:
-  // These three are for the client's own worker. After unsubscribe(), no more of that topic's
-  // messages reach the client's mail.
-  void subscribe(Client& client, Subscription kind, std::string_view topic);
-  void unsubscribe(Client& client, Subscription kind, std::string_view topic);
-  void unsubscribe_all(Client& client);
+  // These three are for the client's own worker. subscribe() takes topics that are new to the
+  // client, and adds all of them or none. After unsubscribe(), no more of that topic's messages
+  // reach the client's mail.
+  void subscribe(Client& client, Subscription kind, NameSet topics);
+  void unsubscribe(Client& client, Subscription kind, std::string_view topic) noexcept;
+  void unsubscribe_all(Client& client) noexcept;
 
   // `kind` is Channel, which reaches patterns too, or Shard. Both return the number of receivers.
-  std::size_t publish(Subscription kind, std::string_view channel, std::string_view message) const;
-  [[nodiscard]] std::size_t audience(Subscription kind, std::string_view channel) const;
+  // A subscriber whose message cannot be allocated is closed.
+  std::size_t publish(Subscription kind, std::string_view channel,
+                      std::string_view message) const noexcept;
+  [[nodiscard]] std::size_t count_receivers(Subscription kind,
+                                            std::string_view channel) const noexcept;
 
   [[nodiscard]] std::size_t subscribers(Subscription kind, std::string_view topic) const;
   [[nodiscard]] std::vector<std::string> topics(Subscription kind) const;
@@ -29,8 +33,11 @@ class PubSub {
  private:
   using Subscribers = std::unordered_set<Client*>;
 
+  // It needs mutex_.
+  void remove(Client& client, Subscription kind, std::string_view topic) noexcept;
+  // Counts the receivers, and sends them the message if there is one.
   std::size_t reach(Subscription kind, std::string_view channel,
-                    std::optional<std::string_view> message) const;
+                    std::optional<std::string_view> message) const noexcept;
   [[nodiscard]] const NameMap<Subscribers>& table(Subscription kind) const {
     return tables_[static_cast<std::size_t>(kind)];
   }

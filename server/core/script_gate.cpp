@@ -4,33 +4,34 @@
 
 namespace dewar::server {
 
-bool ScriptGate::await_turn(std::unique_lock<std::mutex>& lock) {
+bool ScriptGate::wait_until_open(std::unique_lock<std::mutex>& lock) {
   const std::uint64_t arrived = openings_;
   ++waiting_;
-  changed_.wait(lock,
-                [&] { return busy_ || (!closed_ && (arrived != openings_ || overdue_ == 0)); });
+  changed_.wait(lock, [&] {
+    return modes_.has(kScriptBusy) || (!closed_ && (arrived != openings_ || overdue_ == 0));
+  });
   --waiting_;
   if (arrived != openings_ && --overdue_ == 0) changed_.notify_all();
-  return !busy_;
+  return !modes_.has(kScriptBusy);
 }
 
 bool ScriptGate::enter_after_script(std::size_t worker) {
   leave(worker);
   std::unique_lock lock(mutex_);
-  if (!await_turn(lock)) return false;
-  seats_[worker].taken.store(true);
+  if (!wait_until_open(lock)) return false;
+  slots_[worker].entered.store(true);
   return true;
 }
 
 bool ScriptGate::close() {
   {
     std::unique_lock lock(mutex_);
-    if (!await_turn(lock)) return false;
+    if (!wait_until_open(lock)) return false;
     closed_.store(true);
   }
   constexpr int kYields = 200;
-  for (const Seat& seat : seats_) {
-    for (int tries = 0; seat.taken.load(); ++tries) {
+  for (const Slot& slot : slots_) {
+    for (int tries = 0; slot.entered.load(); ++tries) {
       tries < kYields ? std::this_thread::yield()
                       : std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
@@ -48,7 +49,7 @@ void ScriptGate::open() {
 
 void ScriptGate::set_busy(std::string_view error) {
   const std::lock_guard lock(mutex_);
-  busy_.store(!error.empty());
+  modes_.set(kScriptBusy, !error.empty());
   if (error.empty()) return;
   busy_error_ = error;
   changed_.notify_all();

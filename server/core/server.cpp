@@ -16,31 +16,6 @@ ServerStats counts_since_start(const Hub& hub) {
 
 }  // namespace
 
-void Pause::extend(std::int64_t until, bool everything) {
-  const std::lock_guard lock(mutex_);
-  writes_until_ = std::max(writes_until_, until);
-  if (everything) reads_until_ = std::max(reads_until_, until);
-  active_ = true;
-}
-
-void Pause::end() {
-  const std::lock_guard lock(mutex_);
-  writes_until_ = reads_until_ = 0;
-  active_ = false;
-}
-
-bool Pause::still_holds(bool writes) {
-  const std::int64_t now = steady_millis();
-  const std::lock_guard lock(mutex_);
-  active_ = now < writes_until_;
-  return now < (writes ? writes_until_ : reads_until_);
-}
-
-Hub::Hub(std::size_t workers, std::size_t command_count) : gate(workers) {
-  desks.resize(workers);
-  for (auto& desk : desks) desk = std::make_unique<Desk>(command_count);
-}
-
 Server::Server(LiveSettings& settings, storage::Store& store,
                const std::vector<CommandFamily>& families)
     : settings_(settings),
@@ -54,14 +29,14 @@ ServerStats Server::stats() const {
   Hub& hub = *hub_;
   ServerStats stats;
   {
-    const std::lock_guard lock(hub.baseline_mutex);
+    const std::lock_guard lock(baseline_mutex_);
     stats = counts_since_start(hub);
-    subtract_counts(stats, hub.baseline);
+    subtract_counts(stats, baseline_);
   }
   for (const std::shared_ptr<Client>& client : hub.clients.all()) {
     ++stats.connected_clients;
-    stats.pubsub_clients += client->subscribed ? 1 : 0;
-    stats.client_buffer_bytes += client->input_bytes + client->output_bytes + client->queued_bytes;
+    stats.pubsub_clients += client->has(kSubscribed) ? 1 : 0;
+    stats.client_buffer_bytes += client->input_bytes + client->output_bytes + client->multi.bytes();
   }
   stats.blocked_clients += hub.waiters.clients();
   stats.blocking_keys = hub.waiters.keys();
@@ -76,9 +51,15 @@ ServerStats Server::stats() const {
   return stats;
 }
 
+std::uint64_t Server::changes() const noexcept {
+  std::uint64_t sum = 0;
+  for (const auto& desk : hub_->desks) sum += desk->tally.changes;
+  return sum;
+}
+
 void Server::reset_stats() {
-  const std::lock_guard lock(hub_->baseline_mutex);
-  hub_->baseline = counts_since_start(*hub_);
+  const std::lock_guard lock(baseline_mutex_);
+  baseline_ = counts_since_start(*hub_);
 }
 
 void Server::request_stop() noexcept {
@@ -86,7 +67,7 @@ void Server::request_stop() noexcept {
   hub_->stop_bell.ring();
 }
 
-void Server::stop_for_failed_sync() {
+void Server::stop_for_failed_sync() noexcept {
   if (!hub_->sync_failed.exchange(true)) {
     log::warning("The pool could not be synced to its medium. Stopping without further replies.");
   }

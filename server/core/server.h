@@ -32,8 +32,7 @@ class Extension {
 class Server {
  public:
   // Both must outlive it. `threads` in the settings must not be 0.
-  Server(LiveSettings& settings, storage::Store& store,
-         const std::vector<CommandFamily>& families = command_families());
+  Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families);
   ~Server();
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
@@ -46,12 +45,14 @@ class Server {
   [[nodiscard]] Hub& hub() const { return *hub_; }
 
   [[nodiscard]] ServerStats stats() const;
+  // ServerStats::changes alone. It needs no memory.
+  [[nodiscard]] std::uint64_t changes() const noexcept;
   void reset_stats();
 
   // Makes serve() return. Safe in a signal handler. A SHUTDOWN that writes no reply gets none.
   void request_stop() noexcept;
   // For whoever sees the pool fail to sync: nothing more is acknowledged, and serve() fails.
-  void stop_for_failed_sync();
+  void stop_for_failed_sync() noexcept;
   [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
   // Readable once a stop has been requested.
   [[nodiscard]] int stop_descriptor() const;
@@ -84,6 +85,9 @@ class Server {
   SlowLog slow_log_;
   std::unique_ptr<Hub> hub_;
   std::atomic<bool> stopping_{false};
+
+  mutable std::mutex baseline_mutex_;
+  ServerStats baseline_;  // the counts at the last reset
 
   std::recursive_mutex extensions_mutex_;
   std::array<std::atomic<Extension*>, static_cast<std::size_t>(Extension::Slot::Count)>

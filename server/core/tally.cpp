@@ -1,46 +1,20 @@
 #include "server/core/tally.h"
 
-#include "server/core/clock.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 
-TickClock::TickClock() {
-  struct ClockSample {
-    std::int64_t ticks;
-    std::int64_t nanos;
-  };
-  // The quickest of a few tries is one that was not preempted between the two clocks.
-  const auto read_both = [] {
-    ClockSample best{};
-    std::int64_t quickest = INT64_MAX;
-    for (int i = 0; i < 5; ++i) {
-      const ClockSample reading{now(), steady_nanos()};
-      if (const std::int64_t took = now() - reading.ticks; took < quickest) {
-        quickest = took;
-        best = reading;
-      }
-    }
-    return best;
-  };
-  constexpr std::int64_t kCalibrationNanos = 200'000;
-  const ClockSample first = read_both();
-  ClockSample last = first;
-  while (last.nanos - first.nanos < kCalibrationNanos) last = read_both();
-  nanos_per_tick_ = static_cast<double>(last.nanos - first.nanos) /
-                    static_cast<double>(std::max<std::int64_t>(last.ticks - first.ticks, 1));
-}
-
-void Tally::add_failure(const Command& command, std::string_view error) {
+void Tally::add_failure(const Command& command, std::string_view error) noexcept {
   commands[command.id].failed += 1;
   add_error(error);
 }
 
-void Tally::add_rejection(const Command* command, std::string_view error) {
+void Tally::add_rejection(const Command* command, std::string_view error) noexcept {
   if (command != nullptr) commands[command->id].rejected += 1;
   add_error(error);
 }
 
-void Tally::add_error(std::string_view error) {
+void Tally::add_error(std::string_view error) noexcept {
   // Scripts can make up codes, so their number, length and alphabet are bounded.
   constexpr std::size_t kMaxCodes = 128;
   constexpr std::size_t kMaxCodeBytes = 32;
@@ -55,7 +29,7 @@ void Tally::add_error(std::string_view error) {
   if (const auto known = errors_.find(code); known != errors_.end()) {
     ++known->second;
   } else if (errors_.size() < kMaxCodes) {
-    errors_.emplace(code, 1);
+    best_effort([&] { errors_.emplace(code, 1); });
   }
 }
 

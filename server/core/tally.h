@@ -35,8 +35,8 @@ class alignas(64) Tally {
   explicit Tally(std::size_t command_count) : commands(command_count) {}
 
   // `error` starts with its code. A rejected command is null if it is unknown.
-  void add_failure(const Command& command, std::string_view error);
-  void add_rejection(const Command* command, std::string_view error);
+  void add_failure(const Command& command, std::string_view error) noexcept;
+  void add_rejection(const Command* command, std::string_view error) noexcept;
   void add_to(ServerStats& sum) const;
 
   Counter net_input_bytes;
@@ -53,7 +53,7 @@ class alignas(64) Tally {
   std::vector<CommandTally> commands;
 
  private:
-  void add_error(std::string_view error);
+  void add_error(std::string_view error) noexcept;
 
   Counter error_replies_;
   mutable std::mutex errors_mutex_;

@@ -1,11 +1,12 @@
-// CLIENT TRACKING: who may have cached which keys. As in Redis, databases are not told apart.
+// CLIENT TRACKING: which clients may have cached which keys. As in Redis, a key's database is
+// ignored. Safe from any thread.
 //
 // A read is remembered, and a write invalidates, while the key is locked in storage. So a client
-// hears of every change that follows the value that it was given. Safe from any thread.
+// hears of every change that follows the value that it was given.
 #pragma once
 
 #include "server/core/client.h"
-#include "server/core/name_map.h"
+#include "server/core/key_filter.h"
 
 namespace dewar::server {
 
@@ -14,23 +15,34 @@ class Tracking {
   Tracking(Observers& observers, const ClientRegistry& clients)
       : observers_(observers), clients_(clients) {}
 
-  // These two are for the client's own worker. Enabling again adds to its prefixes.
-  void enable(Client& client, std::uint8_t flags, ClientId redirect, Args prefixes);
-  void disable(Client& client);
+  // These two are for the client's own worker. Enabling again adds to the client's prefixes. If
+  // enable() throws, nothing has changed.
+  void enable(Client& client, Modes options, ClientId redirect, Args prefixes);
+  void disable(Client& client) noexcept;
 
-  void remember(const Client& client, std::string_view key);
-  // Tells those who read the key. `writer` is null for expiry and eviction.
-  void invalidate(std::string_view key, const Client* writer);
-  // Tells those who follow a prefix of these keys, with one message for each prefix.
-  void broadcast(std::vector<std::string_view> keys, const Client* writer) const;
-  void invalidate_everything();
+  // If there is no memory to remember the read, it invalidates the client's copy at once.
+  void remember(Client& client, std::string_view key) noexcept;
+
+  [[nodiscard]] bool may_concern(FilterKey key) const noexcept {
+    return key_count_ != 0 && keys_filter_.may_contain(key);
+  }
+  // Tells the clients that have read the key. `writer` is null for expiry and eviction.
+  void invalidate(std::string_view key, const Client* writer) noexcept;
+
+  [[nodiscard]] bool may_broadcast(std::string_view key) const noexcept {
+    return prefix_filter_.may_match(key);
+  }
+  // Tells the clients that track a prefix of these keys, with one message for each prefix. It
+  // reorders the keys.
+  void broadcast(std::span<std::string_view> keys, const Client* writer) const noexcept;
+
+  void invalidate_everything() noexcept;
   // Invalidates keys until at most `max_keys` are remembered; 0 is no limit.
-  void trim(std::uint64_t max_keys);
+  void trim(std::uint64_t max_keys) noexcept;
 
-  [[nodiscard]] bool broadcasting() const { return prefix_count_ != 0; }
-  [[nodiscard]] std::size_t clients() const { return client_count_; }
+  [[nodiscard]] std::size_t clients() const;
   [[nodiscard]] std::size_t keys() const { return key_count_; }
-  [[nodiscard]] std::size_t prefixes() const { return prefix_count_; }
+  [[nodiscard]] std::size_t prefixes() const;
   [[nodiscard]] std::size_t items() const;
 
  private:
@@ -44,20 +56,27 @@ class Tracking {
   Shard& shard_of(std::string_view key) {
     return shards_[(NameHash{}(key) >> 32) % shards_.size()];
   }
-  void forget(Shard& shard, NameMap<Readers>::iterator entry, const Client* writer);
+  // These two need the shard's mutex.
+  void add_reader(Shard& shard, Readers& readers, ClientId reader);
+  void invalidate_entry(Shard& shard, NameMap<Readers>::iterator entry,
+                        const Client* writer) noexcept;
+  // These two need clients_mutex_.
+  void add_prefix(Client& client, const std::string& prefix);
+  void remove_prefix(Client& client, const std::string& prefix) noexcept;
   // No keys means all of them.
-  void notify(Client& client, Args keys) const;
+  void send_invalidation(Client& client, Args keys) const noexcept;
 
   Observers& observers_;
   const ClientRegistry& clients_;
-  std::atomic<std::size_t> client_count_{0};
-  std::atomic<std::size_t> key_count_{0};
+  KeyFilter keys_filter_{20};  // about as many counters as tracking-table-max-keys has by default
+  PrefixFilter prefix_filter_;
+  alignas(64) std::atomic<std::size_t> key_count_{0};
   std::atomic<std::size_t> next_to_trim_{0};
   std::array<Shard, 64> shards_;
 
-  mutable std::shared_mutex prefixes_mutex_;
-  std::map<std::string, std::set<Client*>, std::less<>> followers_;
-  Relaxed<std::size_t> prefix_count_;
+  mutable std::shared_mutex clients_mutex_;  // guards what follows
+  std::set<Client*> tracking_clients_;
+  std::map<std::string, std::set<Client*>, std::less<>> clients_by_prefix_;
 };
 
 }  // namespace dewar::server

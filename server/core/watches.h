@@ -1,44 +1,57 @@
-// Who has WATCHed which keys.
+// Which clients have WATCHed which keys. Safe from any thread.
 //
-// A watch is added, broken and checked while the key is locked in storage, so EXEC cannot slip
-// between a write and the mark that it leaves.
+// A watch is added, touched and checked while its key is locked in storage, so an EXEC cannot come
+// between a write and the mark that it leaves. A client that becomes dirty can learn nothing more
+// from its watches. They all leave the table at once, and later writes do no work for them.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <vector>
 
-#include "server/core/name_map.h"
-#include "storage/base/basics.h"
+#include "server/core/client.h"
+#include "server/core/key_filter.h"
 
 namespace dewar::server {
 
-struct Client;
-
 class Watches {
  public:
-  explicit Watches(Observers& observers) : filter_(observers) {}
+  explicit Watches(Observers& observers) : observers_(observers) {}
 
-  // These two are for the client's own worker.
+  // These three are for the client's own worker. If add() throws, nothing has changed.
   void add(Client& client, storage::Db db, std::string_view key, bool exists);
-  void clear(Client& client);
+  void make_dirty(Client& client) noexcept;
+  void clear(Client& client) noexcept;
 
-  void touch(storage::Db db, std::string_view key);
-  // Breaks the watches on keys that existed in a database that has been emptied.
-  void touch_existing(storage::Db db);
+  [[nodiscard]] bool may_concern(FilterKey key) const noexcept { return filter_.may_contain(key); }
+  // Makes the key's watchers dirty.
+  void touch(storage::Db db, std::string_view key) noexcept;
+  // The same for a key that storage has removed. It spares those who found the key gone already.
+  void touch_removed(storage::Db db, std::string_view key) noexcept;
+  // The same for every key of a database that has been emptied.
+  void touch_all_removed(storage::Db db) noexcept;
 
   [[nodiscard]] std::vector<std::string> keys_in(storage::Db db) const;
+  // The number of key names that clients who are not dirty watch.
   [[nodiscard]] std::size_t size() const;
 
  private:
   struct Watch {
     Client* client;
-    storage::Db db;
-    bool existed;  // and so still does, unless the watch is broken already
+    bool existed;  // the key did when it was watched, and still does since the client is not dirty
   };
+  using Watchers = std::map<std::pair<storage::Db, ClientId>, Watch>;
+  using Table = NameMap<Watchers>;
 
-  NameFilter filter_;
+  // These need mutex_.
+  void touch_locked(storage::Db db, std::string_view key, bool only_if_existed) noexcept;
+  void make_dirty_locked(Client& client) noexcept;
+  Table::iterator erase_if_unwatched(Table::iterator entry) noexcept;
+
+  Observers& observers_;
+  KeyFilter filter_{16};
   mutable std::mutex mutex_;
-  NameMap<std::vector<Watch>> watches_;
+  Table table_;
 };
 
 }  // namespace dewar::server

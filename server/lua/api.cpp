@@ -158,7 +158,9 @@ int raise_error(lua_State* state, std::string_view error) {
 
 Sha1Hex sha1_hex(std::string_view bytes) {
   std::array<unsigned char, SHA_DIGEST_LENGTH> digest{};
-  SHA1(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  // OpenSSL allocates a context, and that is the only way in which this can fail.
+  const auto* const data = reinterpret_cast<const unsigned char*>(bytes.data());
+  if (SHA1(data, bytes.size(), digest.data()) == nullptr) throw std::bad_alloc();
   Sha1Hex hex;
   for (std::size_t i = 0; i < hex.digits.size(); ++i) {
     hex.digits[i] = "0123456789abcdef"[i % 2 == 0 ? digest[i / 2] >> 4 : digest[i / 2] & 0xf];
@@ -170,21 +172,21 @@ void push_redis_table(lua_State* state, Api api, std::string_view version) {
   lua_newtable(state);
   push(state, version);
   lua_setfield(state, -2, "REDIS_VERSION");
-  add_api_functions(state, {{"log", redis_log}});
+  add_api_functions(state, {{"log", guarded<redis_log>}});
   add_api_numbers(state, {{"REDIS_VERSION_NUM", version_number(version)},
                           {"LOG_DEBUG", static_cast<int>(log::Level::Debug)},
                           {"LOG_VERBOSE", static_cast<int>(log::Level::Verbose)},
                           {"LOG_NOTICE", static_cast<int>(log::Level::Notice)},
                           {"LOG_WARNING", static_cast<int>(log::Level::Warning)}});
   if (api == Api::Loading) return;
-  add_api_functions(state, {{"call", redis_call},
-                            {"pcall", redis_pcall},
-                            {"acl_check_cmd", redis_acl_check_cmd},
-                            {"error_reply", redis_error_reply},
+  add_api_functions(state, {{"call", guarded<redis_call>},
+                            {"pcall", guarded<redis_pcall>},
+                            {"acl_check_cmd", guarded<redis_acl_check_cmd>},
+                            {"error_reply", guarded<redis_error_reply>},
                             {"status_reply", redis_status_reply},
                             {"set_repl", redis_set_repl},
                             {"setresp", redis_setresp},
-                            {"sha1hex", redis_sha1hex}});
+                            {"sha1hex", guarded<redis_sha1hex>}});
   add_api_numbers(state, {{"REPL_NONE", 0},
                           {"REPL_AOF", 1},
                           {"REPL_REPLICA", 2},

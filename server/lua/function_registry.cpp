@@ -92,15 +92,16 @@ void FunctionRegistry::catch_up(storage::Txn& txn, const KeyMaker& key_named) {
 }
 
 void FunctionRegistry::adopt(Libraries libraries, std::uint64_t stamp) {
-  functions_.clear();
-  libraries_.swap(libraries);
-  stamp_ = stamp;
-  for (const auto& [name, library] : libraries_) {
+  const Vm::Use use(loader_.vm());
+  Functions functions;
+  for (const auto& [name, library] : libraries) {
     for (const Function& function : library->functions) {
-      functions_.emplace(to_lower(function.name), &function);
+      functions.emplace(to_lower(function.name), &function);
     }
   }
-  const Vm::Use use(loader_.vm());
+  functions_.swap(functions);
+  libraries_.swap(libraries);
+  stamp_ = stamp;
   libraries.clear();
   if (libraries_.empty()) loader_.vm().collect();
 }
@@ -155,7 +156,7 @@ const Function* FunctionRegistry::find(Context& c, std::string_view name) {
 void FunctionRegistry::run(Context& c, RunSpace& space, const Function& function,
                            std::size_t keys) {
   Run run(c, space, {Language::Function, function.name, function.flags});
-  if (!run.admit()) return;
+  if (!run.may_start()) return;
   Vm& vm = loader_.vm();
   const Vm::Use use(vm);
   lua_rawgeti(vm.state(), LUA_REGISTRYINDEX, function.callback);

@@ -1,7 +1,9 @@
 // Lua CJSON behind guards. It builds its text in buffers of its own, which the memory cap cannot
-// see, whose sizes are ints, and whose failure ends the process. So the guards size the work first.
+// see, whose sizes are ints, and whose failure ends the process. So the guards size the work first,
+// and make sure that the system has that much memory to give.
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "server/lua/libraries.h"
 
@@ -15,13 +17,25 @@ constexpr std::size_t kMaxJsonBytes = std::size_t{128} << 20;
 constexpr std::size_t kLongestScalar = 24;
 constexpr std::size_t kBytesPerDecodedValue = 96;
 constexpr int kMaxJsonDepth = 1000;
+constexpr std::size_t kSmallestJsonBuffer = 4096;
 constexpr const char* kJsonSettingsKey = "cjson settings";
+constexpr const char* kJsonDefaultsKey = "cjson defaults";
 
 // A guard runs CJSON's function in its own frame, so its first upvalue must be that function's.
 constexpr int kFunctionUpvalue = lua_upvalueindex(2);
 constexpr int kSettingsUpvalue = lua_upvalueindex(3);  // the unguarded module
 
 int call_cjson(lua_State* state) { return lua_tocfunction(state, kFunctionUpvalue)(state); }
+
+// Aborts the script unless CJSON could allocate this much now.
+void require_system_memory(lua_State* state, std::size_t bytes) {
+  void* volatile probe = std::malloc(bytes + kSmallestJsonBuffer);
+  const bool available = probe != nullptr;
+  std::free(probe);
+  if (available) return;
+  Vm::of(state).abort_for_lack_of_memory();
+  Vm::of(state).raise_if_aborted(state);
+}
 
 // Adds up a bound on the length of a value's JSON, and fails once that is too long.
 class JsonSizer {
@@ -36,6 +50,10 @@ class JsonSizer {
     }
   }
 
+  // CJSON's buffer can grow to twice the text and the room that it reserves for one string. While
+  // it is being moved, the old half is there too.
+  [[nodiscard]] std::size_t buffer_bytes() const { return 3 * (bytes_ + 6 * longest_string_); }
+
  private:
   void add(std::size_t bytes) {
     bytes_ += bytes;
@@ -47,6 +65,7 @@ class JsonSizer {
     const auto escaped = [](unsigned char c) {
       return c < ' ' || c == '"' || c == '\\' || c == '/' || c == 0x7f;
     };
+    longest_string_ = std::max(longest_string_, text.size());
     add(text.size() + 3 + 5 * std::count_if(text.begin(), text.end(), escaped));
   }
 
@@ -87,10 +106,13 @@ class JsonSizer {
   lua_State* state_;
   Vm& vm_;
   std::size_t bytes_ = 0;
+  std::size_t longest_string_ = 0;
 };
 
 int guard_json_encode(lua_State* state) {
-  if (lua_gettop(state) == 1) JsonSizer(state).add_top_value(0);
+  JsonSizer sizer(state);
+  if (lua_gettop(state) == 1) sizer.add_top_value(0);
+  require_system_memory(state, sizer.buffer_bytes());
   const Vm::Uncapped uncapped(Vm::of(state));
   return call_cjson(state);
 }
@@ -104,6 +126,7 @@ int guard_json_decode(lua_State* state) {
     const std::size_t values = std::count_if(text.begin(), text.end(), starts_value);
     vm.require_room(state, text.size() + values * kBytesPerDecodedValue);
   }
+  require_system_memory(state, text.size());
   const Vm::Uncapped uncapped(vm);
   return call_cjson(state);
 }
@@ -156,6 +179,7 @@ void push_json_modules(lua_State* state) {
 }
 
 int new_json_module(lua_State* state) {
+  require_system_memory(state, 0);
   push_json_modules(state);
   return 1;
 }
@@ -166,15 +190,18 @@ void push_json_library(lua_State* state) {
   push_json_modules(state);
   lua_insert(state, -2);
   lua_setfield(state, LUA_REGISTRYINDEX, kJsonSettingsKey);
+  lua_pushcfunction(state, luaopen_cjson);
+  lua_call(state, 0, 1);
+  lua_setfield(state, LUA_REGISTRYINDEX, kJsonDefaultsKey);
 }
 
-// Copies each setting from a fresh module: called with no arguments, it returns its values.
+// Copies each setting from a module that no script can reach. A setting's function returns its
+// values when it is called with no arguments.
 void reset_json(Vm& vm) {
   lua_State* state = vm.state();
   lua_getfield(state, LUA_REGISTRYINDEX, kJsonSettingsKey);
   const int shared = lua_gettop(state);
-  lua_pushcfunction(state, luaopen_cjson);
-  lua_call(state, 0, 1);
+  lua_getfield(state, LUA_REGISTRYINDEX, kJsonDefaultsKey);
   const int fresh = shared + 1;
   for (const char* name : {"decode_invalid_numbers", "decode_max_depth", "encode_invalid_numbers",
                            "encode_max_depth", "encode_number_precision", "encode_sparse_array"}) {

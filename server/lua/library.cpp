@@ -6,6 +6,7 @@
 #include "server/core/text.h"
 #include "server/lua/api.h"
 #include "server/lua/libraries.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server::lua {
 namespace {
@@ -42,8 +43,8 @@ class Loading final : public Vm::Driver {
     if (!names_.insert(to_lower(function.name)).second) {
       raise_error(state, "ERR Function already exists in the library");
     }
-    function.callback = luaL_ref(state, LUA_REGISTRYINDEX);
-    library_.functions.push_back(std::move(function));
+    Function& added = library_.functions.emplace_back(std::move(function));
+    added.callback = luaL_ref(state, LUA_REGISTRYINDEX);
   }
 
  private:
@@ -144,7 +145,7 @@ LibraryLoader::LibraryLoader(std::string_view version) {
 
   lua_newtable(state);
   push_redis_table(state, Api::Loading, version);
-  lua_pushcfunction(state, register_function);
+  lua_pushcfunction(state, guarded<register_function>);
   lua_setfield(state, -2, "register_function");
   forbid_missing_names(state);
   freeze(state);
@@ -168,8 +169,8 @@ LibraryLoader::Result LibraryLoader::load(std::string_view source, std::int64_t 
   const auto library = std::make_shared<Library>(vm_, header.name, source);
   Loading loading(*library, budget_ms);
   expose(loading_globals_);
+  const ScopeExit restore([&] { expose(running_globals_); });  // it only overwrites, so cannot fail
   const std::optional<Failure> failure = vm_.call(0, loading);
-  expose(running_globals_);
   if (failure) return {.error = "ERR Error registering functions: " + failure->message};
   if (library->functions.empty()) return {.error = "ERR No functions registered"};
   return {.library = library};

@@ -244,7 +244,7 @@ int msgpack_unpack_limit(lua_State* state) {
 }  // namespace
 
 void push_msgpack_library(lua_State* state) {
-  constexpr luaL_Reg kFunctions[] = {{"pack", msgpack_pack},
+  constexpr luaL_Reg kFunctions[] = {{"pack", guarded<msgpack_pack>},
                                      {"unpack", msgpack_unpack},
                                      {"unpack_one", msgpack_unpack_one},
                                      {"unpack_limit", msgpack_unpack_limit},

@@ -76,7 +76,7 @@ Run::~Run() {
   space_.long_run.run_ = nullptr;
 }
 
-bool Run::admit() {
+bool Run::may_start() {
   if (!script_.flags || (*script_.flags & kNoWrites) != 0) return true;
   if (c_.command.has(kReadOnly)) {
     c_.reply.error("ERR Can not execute a script with write flag using *_ro command.");
@@ -111,7 +111,7 @@ void Run::poll(Vm& vm) {
                  script_.name, elapsed);
   }
   if ((overdue || c_.server().stopping()) && !c_.serve_while_busy(busy_error(script_.language))) {
-    return vm.abort(std::string(c_.failure()));
+    return vm.abort(c_.failure());
   }
   const std::lock_guard lock(space_.long_run.mutex_);
   abort_if_killed(vm);
@@ -155,21 +155,10 @@ Run::Request Run::read_request(lua_State* state) {
   return {.command = c_.server().commands().resolve(space_.args)};
 }
 
-std::string_view Run::objection_to(const Command* command) const {
-  if (command == nullptr) return "ERR Unknown Redis command called from script";
-  if (!command->accepts(space_.args.size())) {
-    return "ERR Wrong number of args calling Redis command from script";
-  }
-  if (command->has(kNoScript)) return "ERR This Redis command is not allowed from script";
-  if (read_only_ && command->has(kWrite | kMayWrite)) {
-    return "ERR Write commands are not allowed from read-only scripts.";
-  }
-  // Until its first write, a script without flags can catch this. After that, a write that does
-  // not fit fails the transaction.
-  if (!script_.flags && !wrote_ && command->has(kDenyOom) && c_.server().store().over_limit()) {
-    return errors::kOutOfMemory;
-  }
-  return {};
+// Until its first write, a script without flags is refused a command that exceeds maxmemory, and
+// can catch that error. After that, a write that does not fit fails the whole transaction.
+Caller Run::as_caller() const {
+  return {Caller::Kind::Script, read_only_, !script_.flags && !wrote_};
 }
 
 bool Run::call_command(lua_State* state) {
@@ -177,10 +166,11 @@ bool Run::call_command(lua_State* state) {
   poll(vm);
   vm.raise_if_aborted(state);
   const Request request = read_request(state);
-  const std::string_view error =
-      request.error.empty() ? objection_to(request.command) : request.error;
+  if (!request.error.empty()) c_.tally().add_rejection(nullptr, request.error);
+  const std::string error = request.error.empty()
+                                ? c_.refusal_of(request.command, space_.args, as_caller())
+                                : std::string(request.error);
   if (!error.empty()) {
-    c_.count_rejection(request.command, error);
     push_tagged(state, "err", error);
     return false;
   }
@@ -193,7 +183,7 @@ bool Run::call_command(lua_State* state) {
   proto::Writer out(space_.reply, version_);
   c_.call(*request.command, space_.args, out, db_, (script_.flags.value_or(0) & kAllowOom) != 0);
   if (const std::string_view failure = c_.failure(); !failure.empty()) {
-    vm.abort(std::string(failure));
+    vm.abort(failure);
     vm.raise_if_aborted(state);
   }
   const std::string_view reply = space_.reply.view();

@@ -58,7 +58,7 @@ class Run final : public Vm::Driver {
   Run& operator=(const Run&) = delete;
 
   // False, having answered, if the script's flags forbid it to start.
-  [[nodiscard]] bool admit();
+  [[nodiscard]] bool may_start();
   // Calls the function that is under `arguments` values on the stack, and answers.
   void call_and_reply(Vm& vm, int arguments);
 
@@ -77,7 +77,7 @@ class Run final : public Vm::Driver {
 
   void poll(Vm& vm) override;
   void announce();
-  [[nodiscard]] std::string_view objection_to(const Command* command) const;
+  [[nodiscard]] Caller as_caller() const;
   void note_write(Vm& vm);
   void abort_if_killed(Vm& vm) const;
 

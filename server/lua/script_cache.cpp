@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "storage/base/no_fail.h"
+
 namespace dewar::server::lua {
 namespace {
 
@@ -11,6 +13,13 @@ constexpr std::size_t kMaxEvaluatedScripts = 500;
 constexpr std::size_t kCacheShareOfLimit = 4;  // a quarter
 constexpr std::size_t kBookkeepingBytesPerScript = 256;
 constexpr std::size_t kLargeArgumentBytes = std::size_t{64} << 10;
+
+std::optional<Sha1Hex> parse_sha(std::string_view text) {
+  Sha1Hex sha;
+  if (text.size() != sha.digits.size()) return std::nullopt;
+  std::transform(text.begin(), text.end(), sha.digits.begin(), [](char c) { return to_lower(c); });
+  return sha;
+}
 
 }  // namespace
 
@@ -37,11 +46,15 @@ const ScriptCache::Script* ScriptCache::touch(Queue::iterator script, bool loade
 }
 
 const ScriptCache::Script* ScriptCache::find(std::string_view sha) {
-  Sha1Hex lower;
-  if (sha.size() != lower.digits.size()) return nullptr;
-  std::transform(sha.begin(), sha.end(), lower.digits.begin(), [](char c) { return to_lower(c); });
-  const auto found = by_sha_.find(lower.view());
+  const std::optional<Sha1Hex> lower = parse_sha(sha);
+  const auto found = lower ? by_sha_.find(lower->view()) : by_sha_.end();
   return found == by_sha_.end() ? nullptr : touch(found->second, false);
+}
+
+bool ScriptCache::contains(std::string_view sha) const {
+  const std::optional<Sha1Hex> lower = parse_sha(sha);
+  const std::lock_guard lock(by_sha_mutex_);
+  return lower && by_sha_.contains(lower->view());
 }
 
 const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source, bool loaded) {
@@ -62,29 +75,44 @@ const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source,
   const Vm::Use use(vm_);
   // The collector rests meanwhile, so that the growth is the size of the code.
   lua_gc(vm_.state(), LUA_GCSTOP, 0);
+  const ScopeExit restart([this] { lua_gc(vm_.state(), LUA_GCRESTART, 0); });
   const std::size_t before = vm_.used();
   const std::optional<std::string> error = vm_.compile(header.body, "@user_script");
   const std::size_t bytes = vm_.used() - before + source.size() + kBookkeepingBytesPerScript;
-  lua_gc(vm_.state(), LUA_GCRESTART, 0);
   if (error) {
     c.reply.error("ERR Error compiling script (new function): " + *error);
     return nullptr;
   }
-
-  make_room(bytes, loaded);
-  Queue& queue = loaded ? loaded_ : evaluated_;
-  const auto script =
-      queue.insert(queue.end(), {sha, std::string(source), header.flags,
-                                 luaL_ref(vm_.state(), LUA_REGISTRYINDEX), bytes, loaded});
-  by_sha_.emplace(script->sha.view(), script);
-  by_source_.emplace(script->source, script);
-  bytes_ += bytes;
-  source_bytes_ += source.size();
-  ++count_;
-  return &*script;
+  return insert({sha, std::string(source), header.flags, LUA_NOREF, bytes, loaded});
 }
 
-void ScriptCache::make_room(std::size_t bytes, bool loaded) {
+// The compiled function is on top of the stack. All that can fail comes before any script is
+// evicted, and is undone if it does.
+const ScriptCache::Script* ScriptCache::insert(Script script) {
+  Queue fresh;
+  const auto added = fresh.insert(fresh.end(), std::move(script));
+  ScopeExit undo([&] {
+    luaL_unref(vm_.state(), LUA_REGISTRYINDEX, added->function);
+    by_source_.erase(added->source);
+  });
+  added->function = luaL_ref(vm_.state(), LUA_REGISTRYINDEX);
+  by_source_.emplace(added->source, added);
+  {
+    const std::lock_guard lock(by_sha_mutex_);
+    by_sha_.emplace(added->sha.view(), added);
+  }
+  undo.cancel();
+
+  make_room(added->bytes, added->loaded);
+  Queue& queue = queue_of(*added);
+  queue.splice(queue.end(), fresh);
+  bytes_ += added->bytes;
+  source_bytes_ += added->source.size();
+  ++count_;
+  return &*added;
+}
+
+void ScriptCache::make_room(std::size_t bytes, bool loaded) noexcept {
   const auto full = [&] {
     return bytes_ + bytes > vm_.limit() / kCacheShareOfLimit ||
            (!loaded && evaluated_.size() >= kMaxEvaluatedScripts);
@@ -92,10 +120,13 @@ void ScriptCache::make_room(std::size_t bytes, bool loaded) {
   for (; count_ > 0 && full(); ++evictions_) drop_oldest(evaluated_.empty() ? loaded_ : evaluated_);
 }
 
-void ScriptCache::drop_oldest(Queue& queue) {
+void ScriptCache::drop_oldest(Queue& queue) noexcept {
   const Script& script = queue.front();
   luaL_unref(vm_.state(), LUA_REGISTRYINDEX, script.function);
-  by_sha_.erase(script.sha.view());
+  {
+    const std::lock_guard lock(by_sha_mutex_);
+    by_sha_.erase(script.sha.view());
+  }
   by_source_.erase(script.source);
   bytes_ -= script.bytes;
   source_bytes_ -= script.source.size();
@@ -111,7 +142,7 @@ void ScriptCache::flush() {
 
 void ScriptCache::run(Context& c, RunSpace& space, const Script& script, std::size_t keys) {
   Run run(c, space, {Language::Eval, script.sha.view(), script.flags});
-  if (!run.admit()) return;
+  if (!run.may_start()) return;
   const Vm::Use use(vm_);
   const std::size_t before = vm_.used();
   set_arguments(c.args.subspan(kFirstKeyArg, keys), c.args.subspan(kFirstKeyArg + keys));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 #include <unordered_map>
 
 #include "server/lua/api.h"
@@ -26,7 +27,8 @@ class ScriptCache {
   // Call it before each use. A lower limit evicts scripts, which could otherwise take all of it.
   void set_limit(std::size_t bytes);
 
-  // In either case. A result lasts until the next set_limit(), add() or flush().
+  // The SHA1 may be in upper or lower case. A result lasts until the next set_limit(), add() or
+  // flush().
   [[nodiscard]] const Script* find(std::string_view sha);
   // Compiles the source unless it is here already. Null, having answered, if it cannot.
   [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);
@@ -35,6 +37,7 @@ class ScriptCache {
   void run(Context& c, RunSpace& space, const Script& script, std::size_t keys);
 
   // These are safe from any thread.
+  [[nodiscard]] bool contains(std::string_view sha) const;
   [[nodiscard]] std::size_t vm_bytes() const { return vm_.reported_use(); }
   [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] std::size_t source_bytes() const { return source_bytes_; }
@@ -45,14 +48,17 @@ class ScriptCache {
 
   Queue& queue_of(const Script& script) { return script.loaded ? loaded_ : evaluated_; }
   const Script* touch(Queue::iterator script, bool loaded);
-  void make_room(std::size_t bytes, bool loaded);
-  void drop_oldest(Queue& queue);
+  const Script* insert(Script script);
+  void make_room(std::size_t bytes, bool loaded) noexcept;
+  void drop_oldest(Queue& queue) noexcept;
   void set_arguments(Args keys, Args arguments);
 
   Vm vm_;
   int globals_ = LUA_NOREF;
   Queue evaluated_;
   Queue loaded_;
+  // Changing by_sha_ takes this too, so that contains() need not lock the store.
+  mutable std::mutex by_sha_mutex_;
   std::unordered_map<std::string_view, Queue::iterator> by_sha_;
   std::unordered_map<std::string_view, Queue::iterator> by_source_;  // spares EVAL the SHA1
   std::size_t bytes_ = 0;

@@ -210,8 +210,10 @@ int struct_size(lua_State* state) {
 }  // namespace
 
 void push_struct_library(lua_State* state) {
-  constexpr luaL_Reg kFunctions[] = {
-      {"pack", struct_pack}, {"unpack", struct_unpack}, {"size", struct_size}, {nullptr, nullptr}};
+  constexpr luaL_Reg kFunctions[] = {{"pack", guarded<struct_pack>},
+                                     {"unpack", struct_unpack},
+                                     {"size", struct_size},
+                                     {nullptr, nullptr}};
   lua_newtable(state);
   luaL_register(state, nullptr, kFunctions);
 }

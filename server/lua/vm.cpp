@@ -5,23 +5,30 @@
 #include <new>
 
 #include "server/lua/libraries.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server::lua {
 namespace {
 
 constexpr int kInstructionsPerPoll = 1000;
 constexpr std::size_t kSlowAllocation = std::size_t{1} << 20;
-constexpr int kErrorHandlerSlot = 1;  // stays at the bottom of the stack
+constexpr int kFreeListKey = 0;  // where luaL_unref keeps its list in the registry
 constexpr int kFramesSearchedForSite = 4;
 
 }  // namespace
 
-Vm::Vm() : state_(lua_newstate(allocate, this)) {
+Vm::Vm() {
+  state_ = lua_newstate(allocate, this);
   if (state_ == nullptr) throw std::bad_alloc();
   // Outside a protected call, only the system allocator can make Lua fail.
   lua_atpanic(state_, [](lua_State*) -> int { throw std::bad_alloc(); });
   lua_sethook(state_, hook, LUA_MASKCOUNT, kInstructionsPerPoll);
-  lua_pushcfunction(state_, note_error_site);
+  // With the end of that list marked, its key is never nil. So luaL_unref never has to add the key,
+  // which could fail, and destructors may call it.
+  lua_pushinteger(state_, 0);
+  lua_rawseti(state_, LUA_REGISTRYINDEX, kFreeListKey);
+  lua_pushcfunction(state_, guarded<note_error_site>);
+  error_handler_ = luaL_ref(state_, LUA_REGISTRYINDEX);
   reseed(*this);
 }
 
@@ -53,7 +60,12 @@ void* Vm::allocate(void* self, void* block, std::size_t old_size, std::size_t ne
     if (growth > vm.room()) return nullptr;
   }
   void* moved = block == nullptr ? std::malloc(new_size) : std::realloc(block, new_size);
-  if (moved != nullptr) vm.used_ = vm.used_ - old_size + new_size;
+  if (moved == nullptr && new_size > old_size) {
+    if (vm.state_ != nullptr) vm.abort_for_lack_of_memory();
+    return nullptr;
+  }
+  if (moved == nullptr) moved = block;  // Lua relies on shrinking never to fail
+  vm.used_ = vm.used_ - old_size + new_size;
   return moved;
 }
 
@@ -61,7 +73,7 @@ void Vm::hook_soon(lua_State* state) { lua_sethook(state, hook, LUA_MASKCOUNT, 1
 
 void Vm::hook(lua_State* state, lua_Debug* /*unused*/) {
   Vm& vm = of(state);
-  if (!vm.aborted()) vm.driver_->poll(vm);
+  if (!vm.aborted()) abort_on_bad_alloc(state, [&vm] { vm.driver_->poll(vm); });
   vm.raise_if_aborted(state);
   if (vm.wants_collection_) {
     const Uncapped uncapped(vm);
@@ -78,13 +90,22 @@ void Vm::note_collection() {
   collect_at_ = used_ + std::max(room() / 2, limit_ / 64);
 }
 
-void Vm::abort(std::string message) {
-  if (!aborted_) aborted_ = std::move(message);
+void Vm::abort(std::string_view message) noexcept {
+  if (!aborted()) abort_message_ = message;
   hook_soon(state_);
 }
 
+void Vm::abort_for_lack_of_memory() noexcept {
+  system_refused_ = wants_collection_ = true;
+  abort("not enough memory");
+}
+
+void Vm::throw_if_system_refused() {
+  if (system_refused_) throw std::bad_alloc();
+}
+
 void Vm::raise_if_aborted(lua_State* state) {
-  if (!aborted_) return;
+  if (!aborted()) return;
   // Whatever catches this error fails again at its next instruction.
   hook_soon(state);
   lua_pushnil(state);
@@ -94,7 +115,7 @@ void Vm::raise_if_aborted(lua_State* state) {
 void Vm::require_room(lua_State* state, std::size_t bytes) {
   if (bytes <= room()) return;
   wants_collection_ = true;
-  luaL_error(state, "%s", out_of_memory_text().c_str());
+  abort_on_bad_alloc(state, [&] { luaL_error(state, "%s", out_of_memory_text().c_str()); });
 }
 
 std::string Vm::out_of_memory_text() const {
@@ -106,6 +127,7 @@ std::optional<std::string> Vm::compile(std::string_view source, const char* name
   capped_ = true;
   const int status = luaL_loadbuffer(state_, source.data(), source.size(), name);
   capped_ = false;
+  throw_if_system_refused();
   if (status == 0) return std::nullopt;
   std::string why = status == LUA_ERRMEM ? out_of_memory_text() : std::string(to_view(state_, -1));
   lua_pop(state_, 1);
@@ -127,21 +149,22 @@ int Vm::note_error_site(lua_State* state) {
 }
 
 std::optional<Failure> Vm::call(int arguments, Driver& driver) {
+  const int handler = lua_gettop(state_) - arguments;
+  lua_rawgeti(state_, LUA_REGISTRYINDEX, error_handler_);
+  lua_insert(state_, handler);
   driver_ = &driver;
   capped_ = true;
-  const int status = lua_pcall(state_, arguments, 1, kErrorHandlerSlot);
+  const int status = lua_pcall(state_, arguments, 1, handler);
   capped_ = false;
   driver_ = nullptr;
-  if (status == 0 && !aborted_) return std::nullopt;
-  Failure failure{describe_error(status), std::move(error_site_)};
-  error_site_.clear();
-  aborted_.reset();
-  return failure;
+  throw_if_system_refused();
+  if (status == 0 && !aborted()) return std::nullopt;
+  return Failure{describe_error(status), error_site_};
 }
 
-// Runs no metamethod: nothing is watching the clock any more.
+// It runs no metamethod, because nothing would stop one that never returned.
 std::string Vm::describe_error(int status) {
-  if (aborted_) return *aborted_;
+  if (aborted()) return std::string(abort_message_);
   if (status != LUA_ERRRUN && status != LUA_ERRERR) return "ERR " + out_of_memory_text();
   const int error = lua_gettop(state_);
   switch (lua_type(state_, error)) {
@@ -156,17 +179,29 @@ std::string Vm::describe_error(int status) {
   }
 }
 
-void Vm::finish() {
-  lua_settop(state_, kErrorHandlerSlot);
+void Vm::prepare() {
+  if (!scratch.json_configured) return;
+  ScopeExit clean_up([this] { finish(); });
+  reset_json(*this);
+  clean_up.cancel();
+}
+
+// Empties the stack, and leaves the next user as much memory as possible.
+void Vm::finish() noexcept {
+  lua_settop(state_, 0);
   if (scratch.seeded) reseed(*this);
-  if (scratch.json_configured) reset_json(*this);
   if (wants_collection_ || used_ > used_at_rest_ + limit_ / 8) collect();
+  abort_message_ = {};
+  system_refused_ = false;
+  error_site_.clear();
   used_at_rest_ = std::min(used_at_rest_, used_);
   reported_use_.store(used_, std::memory_order_relaxed);
 }
 
-void Vm::collect() {
-  lua_gc(state_, LUA_GCCOLLECT, 0);
+void Vm::collect() noexcept {
+  best_effort([this] { lua_gc(state_, LUA_GCCOLLECT, 0); });
+  abort_message_ = {};
+  system_refused_ = false;
   note_collection();
   used_at_rest_ = used_;
 }

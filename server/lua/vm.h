@@ -1,13 +1,18 @@
 // One Lua 5.1 interpreter, with a cap on its memory and a way to stop what it runs.
 //
 // Dewar links the C++ build of Lua, in which a Lua error is an exception, so destructors run when
-// one passes through. That build also swallows every other exception: let none reach it.
+// one passes through. That build treats any other exception as a Lua error too, which a script
+// could catch. So a C function that allocates outside Lua is registered as guarded<function>.
+//
+// Reaching the cap is a Lua error. An allocation that the system refuses is not: it ends the script
+// whatever the script does, and is thrown as std::bad_alloc, which undoes the transaction.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <lua.hpp>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,7 +46,7 @@ class Vm {
   [[nodiscard]] lua_State* state() const { return state_; }
   [[nodiscard]] Driver* driver() const { return driver_; }
   [[nodiscard]] std::size_t used() const { return used_; }
-  // As of the last finish(). Safe from any thread, which nothing else here is.
+  // As of the end of the last Use. Safe from any thread, which nothing else here is.
   [[nodiscard]] std::size_t reported_use() const { return reported_use_.load(); }
   [[nodiscard]] std::size_t limit() const { return limit_; }
   [[nodiscard]] std::size_t room() const { return used_ < limit_ ? limit_ - used_ : 0; }
@@ -52,24 +57,24 @@ class Vm {
   // Calls the function under `arguments` values, and leaves its first result in their place.
   // The memory cap holds only in here and in compile(), so other pushes raise no Lua error.
   std::optional<Failure> call(int arguments, Driver& driver);
-  // Empties the stack and leaves the next user as much memory as possible.
-  void finish();
-  // Frees all garbage.
-  void collect();
+  // Frees all garbage, unless the collector itself runs out of memory.
+  void collect() noexcept;
 
-  // Ends the running call with `message`. No pcall or coroutine can hold that up.
-  void abort(std::string message);
-  [[nodiscard]] bool aborted() const { return aborted_.has_value(); }
+  // Ends the running call with `message`, a literal. No pcall or coroutine can hold that up.
+  void abort(std::string_view message) noexcept;
+  // The same, after the system has refused an allocation.
+  void abort_for_lack_of_memory() noexcept;
+  [[nodiscard]] bool aborted() const { return !abort_message_.empty(); }
   // Unwinds `state` if the call has been aborted.
   void raise_if_aborted(lua_State* state);
   // Raises a Lua error unless `bytes` more would fit under the cap.
   void require_room(lua_State* state, std::size_t bytes);
   [[nodiscard]] std::string out_of_memory_text() const;
 
-  // Calls finish() at the end of a scope.
+  // Surrounds each use of the interpreter, so that the next one finds it clean however this ends.
   class Use {
    public:
-    explicit Use(Vm& vm) : vm_(vm) {}
+    explicit Use(Vm& vm) : vm_(vm) { vm.prepare(); }
     ~Use() { vm_.finish(); }
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
@@ -91,7 +96,7 @@ class Vm {
     bool was_capped_;
   };
 
-  // Library state that a script may change, and that finish() puts back.
+  // Library state that a script may change, and that is put back before the next one runs.
   struct Scratch {
     std::uint64_t random = 0;
     bool seeded = false;
@@ -102,6 +107,9 @@ class Vm {
   static void* allocate(void* self, void* block, std::size_t old_size, std::size_t new_size);
   static void hook(lua_State* state, lua_Debug* unused);
   static int note_error_site(lua_State* state);
+  void prepare();
+  void finish() noexcept;
+  void throw_if_system_refused();
   void hook_soon(lua_State* state);
   void note_collection();
   std::string describe_error(int status);
@@ -114,10 +122,30 @@ class Vm {
   bool capped_ = false;
   bool wants_collection_ = false;
   Driver* driver_ = nullptr;
-  std::optional<std::string> aborted_;
+  std::string_view abort_message_;
+  bool system_refused_ = false;
+  int error_handler_ = LUA_NOREF;  // in the registry
   std::string error_site_;
   lua_State* state_ = nullptr;
 };
+
+// Runs C++ code that Lua has called. If it runs out of memory, the script is aborted.
+template <class Work>
+void abort_on_bad_alloc(lua_State* state, Work work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    Vm::of(state).abort_for_lack_of_memory();
+  }
+  Vm::of(state).raise_if_aborted(state);
+}
+
+template <lua_CFunction kFunction>
+int guarded(lua_State* state) {
+  int results = 0;
+  abort_on_bad_alloc(state, [&] { results = kFunction(state); });
+  return results;
+}
 
 inline std::string_view to_view(lua_State* state, int index) {
   std::size_t size = 0;

@@ -145,7 +145,7 @@ void Acceptor::assign_to_worker(const ListeningSocket& listener, Descriptor sock
   const TlsContext* const tls = listener.transport == Transport::Tls ? listeners_.tls() : nullptr;
   const auto connection = std::make_shared<Connection>(
       hub.clients.next_id(), worker.mailroom(), std::move(origin), Socket(std::move(socket), tls));
-  connection->authenticated = settings_->requirepass.empty();
+  connection->set_modes(kUnauthenticated, !settings_->requirepass.empty());
   // This is the last step that can fail, so a registered client always reaches its worker.
   hub.clients.add(connection);
   hub.connections_received += 1;

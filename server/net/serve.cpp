@@ -40,7 +40,7 @@ class MaintenanceLoop {
   void run() {
     pollfd stop{server_.stop_descriptor(), POLLIN, 0};
     while (!server_.stopping()) {
-      settings_.refresh();
+      if (settings_.refresh()) effects_.commit_point().adopt_settings();
       const std::chrono::milliseconds rest = session_.maintain();
       if (rest.count() > 0) ::poll(&stop, 1, static_cast<int>(rest.count()));
     }

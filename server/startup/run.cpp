@@ -15,6 +15,7 @@
 #include "server/admin/admin.h"
 #include "server/admin/http.h"
 #include "server/admin/metrics.h"
+#include "server/commands/families.h"
 #include "server/config/values.h"
 #include "server/lua/status.h"
 #include "server/net/listeners.h"
@@ -193,7 +194,7 @@ int run_with_log(const Invocation& invocation, Settings settings, const StopSign
   const PidFile pid_file(settings.pidfile);
   {
     LiveSettings live(settings);
-    Server server(live, store);
+    Server server(live, store, command_families());
     server.install(std::make_unique<Admin>(server, invocation.settings));
     load_functions(server);
     server.on_latency = [&server](const Command& command, std::uint64_t milliseconds) {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "server/admin/syntax.h"
-#include "server/core/command.h"
+#include "server/commands/families.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
 
@@ -246,7 +246,7 @@ std::size_t fewest_words(const server::SyntaxArgument& argument) {
 }
 
 TEST_CASE("every command has a summary, and a syntax line that agrees with its arity") {
-  const server::CommandTable table;
+  const server::CommandTable table(server::command_families());
   for (const server::Command& command : table.all()) {
     if (command.has(server::kUnsupported) || !command.children.empty()) continue;
     std::size_t words = command.parent == nullptr ? 1 : 2;

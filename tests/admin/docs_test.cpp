@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "server/admin/metric_table.h"
+#include "server/commands/families.h"
 #include "server/config/foreign.h"
 #include "server/config/table.h"
 #include "server/core/text.h"
@@ -49,7 +50,7 @@ std::string choices_in_words(std::string_view hint) {
 }
 
 TEST_CASE("docs/commands.md lists the command table", "[docs]") {
-  const server::CommandTable table;
+  const server::CommandTable table(server::command_families());
   std::map<server::Group, std::map<std::string, std::string>> groups;
   std::map<std::string_view, server::config::Words> missing;
   for (const server::Command& command : table.all()) {
@@ -104,7 +105,7 @@ TEST_CASE("docs/monitoring.md lists the table of metrics", "[docs]") {
   storage::Options options;
   options.size = storage::kMinPoolBytes;
   storage::Store store(options);
-  server::Server idle(live, store);
+  server::Server idle(live, store, server::command_families());
   const server::Reading now = idle.extension<server::Admin>().read();
 
   std::string rows = "\n| Series | INFO field | Meaning |\n|---|---|---|\n";

@@ -6,6 +6,7 @@
 
 #include "proto/numbers.h"
 #include "proto/parser.h"
+#include "server/commands/families.h"
 #include "server/core/dispatcher.h"
 #include "storage/store.h"
 
@@ -83,7 +84,7 @@ class Bench {
     for (const auto& client : clients) dispatcher_.disconnect(*client);
     deliver_mail();
     require(hub.observers == 0 && hub.pubsub.empty() && hub.waiters.keys() == 0 &&
-            hub.watches.size() == 0 && hub.tracking.prefixes() == 0 && !hub.monitors.any());
+            hub.watches.size() == 0 && hub.tracking.prefixes() == 0 && hub.modes.get() == 0);
   }
 
  private:
@@ -118,7 +119,7 @@ class Bench {
 
   LiveSettings settings_{fuzz_settings()};
   storage::Store store_{fuzz_pool()};
-  Server server_{settings_, store_};
+  Server server_{settings_, store_, command_families()};
   Dispatcher dispatcher_{server_, 0, [] {}};
 };
 

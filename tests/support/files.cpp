@@ -10,7 +10,10 @@
 
 namespace dewar::test {
 
-TempDir::TempDir() : path_(std::filesystem::temp_directory_path() / "dewar-test-XXXXXX") {
+TempDir::TempDir() : TempDir(std::filesystem::temp_directory_path()) {}
+
+TempDir::TempDir(const std::string& parent)
+    : path_(std::filesystem::path(parent) / "dewar-test-XXXXXX") {
   if (mkdtemp(path_.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), path_);
   }

@@ -10,6 +10,8 @@ namespace dewar::test {
 class TempDir {
  public:
   TempDir();
+  // The same under another folder.
+  explicit TempDir(const std::string& parent);
   ~TempDir();
   TempDir(const TempDir&) = delete;
   TempDir& operator=(const TempDir&) = delete;

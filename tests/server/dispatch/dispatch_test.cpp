@@ -1,5 +1,5 @@
 // The command table, connections, and the path of a request.
-#include "server/core/command.h"
+#include "server/commands/families.h"
 #include "server/core/text.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
@@ -10,7 +10,7 @@ namespace {
 using namespace dewar::server;
 
 TEST_CASE("every row of the command table is complete, consistent and found by its name") {
-  const CommandTable table;
+  const CommandTable table(command_families());
   std::string faults;
   for (const Command& command : table.all()) {
     const auto expect = [&](bool holds, const char* what) {

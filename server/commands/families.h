@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "server/core/command.h"
+
+namespace dewar::server {
+
+// Every family of commands that the server has.
+[[nodiscard]] std::vector<CommandFamily> command_families();
+
+}  // namespace dewar::server

@@ -1,0 +1,89 @@
+// Every way of running a command is subject to the same restrictions.
+#include "tests/server/support/embedded_server.h"
+#include "tests/support/catch.h"
+
+namespace dewar::test {
+namespace {
+
+TEST_CASE("no shortcut gets around a client's restriction, and each returns when that ends") {
+  const struct {
+    const char* enter;
+    const char* reply;
+    const char* leave;
+  } cases[] = {
+      {"RESET", "-NOAUTH", "AUTH secret"},
+      {"MULTI", "QUEUED", "DISCARD"},
+      {"SUBSCRIBE channel", "-ERR Can't execute 'set'", "UNSUBSCRIBE"},
+      {"MONITOR", "-ERR Replica can't interact", "RESET"},
+  };
+  for (const auto& test : cases) {
+    CAPTURE(test.enter);
+    server::Settings settings;
+    settings.requirepass = "secret";
+    EmbeddedServer server(settings);
+    EmbeddedClient c(server);
+    c("AUTH secret");
+    c(test.enter);
+    CHECK_THAT(c("SET k wrong"), StartsWith(test.reply));
+    c(test.leave);
+    c("AUTH secret");
+    CHECK(c.shortcuts_taken() == 0);
+    CHECK(c("GET k") == "nil");
+    CHECK(c.shortcuts_taken() == 1);
+    CHECK((c.state().modes() | server.hub().modes.get()) == 0);
+  }
+}
+
+TEST_CASE("a pause of writes holds the SET shortcut, and leaves the GET shortcut on") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  EmbeddedClient admin(server, 1);
+  admin("CLIENT PAUSE 600000 WRITE");
+  c.send("SET k v");
+  CHECK(c.state().postponed);
+  CHECK(c("GET k") == "nil");
+  CHECK(c.shortcuts_taken() == 1);
+  admin("CLIENT UNPAUSE");
+  CHECK(c("SET k v") == "OK");
+  CHECK(c.shortcuts_taken() == 2);
+}
+
+TEST_CASE("a pause that has run out leaves no mode behind") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  c("CLIENT PAUSE 0");
+  CHECK(c("SET k v") == "OK");
+  CHECK(server.hub().modes.get() == 0);
+}
+
+TEST_CASE("a pause lets its own transaction finish, and holds the blocked client that it wakes") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  EmbeddedClient popper(server, 1);
+  popper.send("BLPOP list 0");
+  for (const char* line : {"MULTI", "CLIENT PAUSE 600000 WRITE", "RPUSH list a"}) c(line);
+  CHECK(c("EXEC") == "[OK, :1]");
+  server.idle_turn();
+  CHECK(popper.blocked());
+  CHECK(c("LLEN list") == ":1");
+  c("CLIENT UNPAUSE");
+  server.idle_turn();
+  CHECK(popper.read() == "[list, a]");
+}
+
+TEST_CASE("a script's calls are admitted one by one, and its refusals are counted") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  const auto call = [&c](const std::string& eval, const std::string& arguments) {
+    return c({eval, "return redis.pcall(" + arguments + ")", "0"});
+  };
+  CHECK(call("EVAL", "'nothing'") == "-ERR Unknown Redis command called from script");
+  CHECK_THAT(call("EVAL", "'get'"), StartsWith("-ERR Wrong number of args"));
+  CHECK_THAT(call("EVAL", "'multi'"), Has("not allowed from script"));
+  CHECK_THAT(call("EVAL_RO", "'set', 'k', 'v'"), Has("not allowed from read-only scripts"));
+  CHECK(call("EVAL", "'set', 'k', 'v'") == "OK");
+  CHECK_THAT(c.info("cmdstat_set"), StartsWith("calls=1,") && Has("rejected_calls=1,"));
+}
+
+}  // namespace
+}  // namespace dewar::test
