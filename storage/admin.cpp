@@ -16,12 +16,12 @@ namespace {
 
 constexpr std::size_t kFindingsKept = 100;
 
-// A pool, mapped read-only and surveyed.
+// A pool that is mapped read-only, with its tables scanned.
 struct PoolView {
   PoolView(const std::string& path, Access access)
       : medium(open_medium(path, access, 0)),
         base(medium->bytes().data()),
-        // A server's log is moving, and the pool in its page cache needs no redo.
+        // A running server keeps changing its log, and the page cache already has those changes.
         header(*medium, access == Access::Inspect && is_locked(path) ? Header::Log::Skip
                                                                      : Header::Log::Read),
         geometry(header.super, header.size),
@@ -29,7 +29,8 @@ struct PoolView {
         map(geometry),
         tables(redo_in_a_copy(), quarantined, map) {}
 
-  // What the next start would see. The file stays as it is.
+  // Replays the redo log in a private mapping, to show what the next start would see without
+  // changing the file.
   [[nodiscard]] const char* redo_in_a_copy() const {
     if (!header.log || header.log_condition.end == header.log->start ||
         !header.distrust(*medium).empty())
@@ -107,7 +108,8 @@ class Checker {
     if (pool_.header.log_condition.damaged) found("the redo log is bad");
   }
 
-  // A record that a committed lane has yet to finish with may disagree with its own word.
+  // Notes the words that committed lanes have yet to change. Until recovery redoes those lanes,
+  // such a record may disagree with its commit word without being damaged.
   void check_lanes() {
     for (std::uint32_t lane = 0; lane < pool_.geometry.lanes(); ++lane) {
       if (load_word(pool_.base + raw(pool_.geometry.lane(lane))) == 0) continue;
@@ -179,7 +181,7 @@ struct StoppedClock final : Clock {
   Millis time;
 };
 
-// Leaves it stopped cleanly.
+// Opens the pool, which formats or grows it as needed, and then stops it cleanly.
 void open_and_close(std::unique_ptr<Medium> medium, std::uint64_t size, const Clock& clock) {
   Options options;
   options.clock = &clock;

@@ -1,4 +1,4 @@
-// One thread's way into a Store.
+// A thread's handle on a Store.
 #pragma once
 
 #include <chrono>

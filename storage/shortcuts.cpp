@@ -28,7 +28,8 @@ template <bool kReadsValue>
     } else {
       const SlotLocation location = engine.map().locate(SlotRef{entry->target()});
       bytes = engine.base() + raw(location.offset);
-      // Asked for together with the header, a long value arrives sooner than a copy would get it.
+      // Prefetching a long value along with its header is faster than missing on it during the
+      // copy.
       if (kReadsValue && location.capacity > kLongValueBytes) {
         for (std::uint64_t i = 0; i < std::min(location.capacity, kMostBytesAhead); i += kCacheLine)
           prefetch_line(bytes + i);

@@ -66,7 +66,7 @@ Store::Store(const Options& options) : Store(options, medium_for(options)) {}
 
 Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
   const auto began = std::chrono::steady_clock::now();
-  // Opening repairs them.
+  // Damaged state words are looked for first, because opening the pool repairs them.
   const std::vector<std::string> bad_words =
       medium->traits().is_new ? std::vector<std::string>() : damaged_state_words(medium->bytes());
   engine_ = std::make_unique<Engine>(options, std::move(medium));

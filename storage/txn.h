@@ -82,8 +82,8 @@ class Txn {
   T& edit(const Item& item) {
     return static_cast<T&>(open(item));
   }
-  // An empty T that, at end_command(), replaces whatever the key holds. Until then find() sees the
-  // old.
+  // Returns an empty T that replaces whatever the key holds at end_command(). Until then find()
+  // sees the old value.
   template <class T>
   T& create(Db db, const Key& key, Millis expiry = kNoExpiry) {
     return static_cast<T&>(adopt(db, key, std::make_unique<T>(), expiry));

@@ -17,8 +17,8 @@ enum class Touch : std::uint8_t {
   None,   // leaves no trace
 };
 
-// What find() saw. It, and any view of its value, lasts until that key is written or the command
-// ends with end_command() or commit().
+// The result of find(). It and any view of its value are valid until that key is written, or the
+// command ends with end_command() or commit().
 class Item {
  public:
   explicit operator bool() const { return type != Type::None; }

@@ -37,7 +37,7 @@ bool Backoff::spun_out() const { return rounds_ >= kSpins; }
 
 void Backoff::set_hook(void (*hook)()) { wait_hook = hook; }
 
-void SpinLock::wait_for_it(std::uint32_t holder) {
+void SpinLock::lock_contended(std::uint32_t holder) {
   Backoff backoff;
   while (!held_by(0) || !try_lock(holder)) backoff.wait();
 }

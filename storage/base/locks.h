@@ -1,5 +1,5 @@
-// The locks of storage/. From outermost to innermost: the gate, shards (by address), a slot
-// cache, then any one of the others.
+// The locks of storage/. They are taken in this order: the store lock, shards (by address), a slot
+// cache, and then any one of the others.
 #pragma once
 
 #include <atomic>
@@ -45,7 +45,7 @@ class SpinLock {
                                            std::memory_order_relaxed);
   }
   void lock(std::uint32_t holder = kAnyone) {
-    if (!try_lock(holder)) wait_for_it(holder);
+    if (!try_lock(holder)) lock_contended(holder);
   }
   void unlock() { holder_.store(0, std::memory_order_release); }
   [[nodiscard]] bool held_by(std::uint32_t holder) const {
@@ -54,13 +54,13 @@ class SpinLock {
 
  private:
   static constexpr std::uint32_t kAnyone = ~std::uint32_t{0};
-  void wait_for_it(std::uint32_t holder);
+  void lock_contended(std::uint32_t holder);
 
   std::atomic<std::uint32_t> holder_{0};
 };
 
-// A reader-writer lock over the whole store. Sharing it writes only to the session's own seat.
-// Those who must wait go in the order in which they came.
+// A reader-writer lock over the whole store. Taking it shared writes only to the session's own
+// flag, so readers share no cache line. Sessions that must wait are served in order of arrival.
 class StoreLock {
  public:
   void lock_shared(unsigned session_id) {
@@ -70,10 +70,10 @@ class StoreLock {
   void unlock_shared(unsigned session_id) {
     readers_[session_id].active.store(false, std::memory_order_release);
   }
-  // Whether someone is waiting for the sharers to leave.
+  // Whether a session holds the lock exclusively, or is waiting for the readers to release it.
   [[nodiscard]] bool contended() const { return exclusive_.load(std::memory_order_relaxed); }
 
-  // The caller must not be inside.
+  // The caller must not hold the lock shared, or it would wait for itself.
   void lock_exclusive();
   void unlock_exclusive();
 

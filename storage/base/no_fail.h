@@ -28,7 +28,8 @@ void reserve_more(Vector& items, std::size_t count = 1) {
   }
 }
 
-// Scratch vectors keep their capacity, unless one huge transaction is what they got it for.
+// Frees an empty scratch vector that a huge transaction has enlarged. Smaller ones keep their
+// capacity for reuse.
 template <class Vector>
 void shrink_if_idle(Vector& items) noexcept {
   if (items.capacity() > 16384 && items.empty()) Vector().swap(items);

@@ -44,20 +44,22 @@ class Commit {
   }
   void reserve_keyspace() { reserve_more(keyspaces_); }
 
-  // One step is a new word, perhaps with the old word of the same key: a crash may keep either.
-  // Two or more steps must land together, and take a lane. What may land on its own, such as an
-  // expiry or a relocation, counts no step.
+  // Counts a change that must be atomic with the others. One step is a new word, perhaps with the
+  // zeroing of the same key's old word, and a crash may keep either. Two or more steps must become
+  // durable together, so they go through a lane. A change that is safe on its own, such as removing
+  // an expired key or relocating a record, is not counted.
   void count_step() { ++steps_; }
   void set(Offset at, Word word) {
     changes_.push_back({at, word});
     zeros_ += word == 0 ? 1 : 0;
   }
-  // The same for a word that readers look at: an expiry or a length.
+  // Like set(), for a word inside a live record (an expiry or a length), which load() must see.
   void set_in_place(Offset at, Word word) {
     set(at, word);
     in_place_ = true;
   }
-  // Zeroes the slot's word. A head's extents, looked up in `shard` if given, follow it.
+  // Zeroes the slot's commit word. If `shard` is given, the record's extents are looked up there
+  // and freed too.
   void retire(SlotRef slot, Shard* shard);
   void retire(std::unique_ptr<Keyspace> keyspace) { keyspaces_.push_back(std::move(keyspace)); }
   [[nodiscard]] std::unique_ptr<Keyspace> unretire_keyspace();
@@ -75,8 +77,8 @@ class Commit {
   // Makes the work up to `end` durable. Its slots can still be read until recycle().
   void persist(const Mark& end) noexcept;
   void recycle(const Mark& end) noexcept;
-  // A whole write of one slot, with nothing else pending. `old` is the slot that it replaces, if
-  // any, which has no extents.
+  // Commits a record of one slot, when nothing else is pending. `old` is the slot that it replaces,
+  // if any, and must have no extents.
   void persist_one(const Heap& heap, SlotRef head, Offset at, Word word, Millis deadline,
                    SlotRef old);
   // Drops the work after `from`. `heads` and `extents` were written for it.
@@ -93,7 +95,7 @@ class Commit {
 
   [[gnu::always_inline]] inline void persist_directly(std::span<const WordChange> changes);
   void persist_through_lane(std::span<const WordChange> changes);
-  // Calls for_each(visit), twice, to have it name the extents.
+  // Frees extents. `for_each` must visit each of them, and is called twice.
   void release(Visitor<void(Visitor<void(SlotRef)>)> for_each);
   bool borrow_overflow();
   void forget(const Mark& end);

@@ -53,7 +53,7 @@ class Engine {
 
   [[nodiscard]] Stats stats() const;
   void log(Severity severity, std::string_view message) const;
-  // Counts a finding, and logs the first few.
+  // Counts a finding of damage. The first few are logged, and later ones ever more rarely.
   void report_damage(std::string_view what);
 
  private:

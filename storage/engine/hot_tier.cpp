@@ -9,10 +9,11 @@ namespace {
 
 constexpr std::uint32_t kMaxSegments = 1U << 18;
 constexpr std::int64_t kLargestSegment = std::int64_t{2} << 20;
-// With copies turned off, collections still have to be somewhere to be used.
+// A collection must be loaded to be used, so loaded objects get this budget when dram-size is 0.
 constexpr std::int64_t kObjectBudgetWhenOff = std::int64_t{4} << 20;
-// A copy costs several reads, mostly in fresh pages. At this pace copying takes about a hundredth
-// of a worker's time however useless it is, and the keys that are read most still come first.
+// Making a copy costs as much as several reads, mostly because it touches fresh pages. This rate
+// limits copying to about a hundredth of a session's time, even when no copy is ever read. The keys
+// that are read most are still the first to be copied.
 constexpr std::int64_t kCopiedBytesPerMilli = 4096;
 constexpr Millis kCopyBurst = 4000;
 // Over a pool that is itself in DRAM, copies help only by lying close together.
@@ -254,7 +255,7 @@ bool HotTier::drop_objects(std::uint32_t holder, const Object* spare, std::int64
   return dropped;
 }
 
-// Whichever of copies and objects has more than half of the budget gives way first.
+// Copies are dropped first if they take more than half of the budget, and otherwise objects are.
 void HotTier::trim(std::uint32_t holder, const Object* spare, bool objects_only) {
   while (over_budget()) {
     const std::int64_t before = dram::thread_balance();
@@ -274,7 +275,8 @@ bool HotTier::maintain(std::uint32_t holder) {
   uptime_ += std::clamp<Millis>(now - std::exchange(last_maintained_, now), 0, kCopyBurst);
   const std::int64_t before = dram::thread_balance();
   if (free_pending()) dram::trim();
-  // Sizes that have gone out of use leave sparse pages, which empty as the hand goes round.
+  // Object sizes that are no longer in use leave the allocator with sparse pages. That waste counts
+  // against the budget until the CLOCK hand has dropped the objects that remain on them.
   const std::int64_t objects = object_bytes_.load();
   const bool changed = std::exchange(objects_when_measured_, objects) != objects;
   if (changed) {

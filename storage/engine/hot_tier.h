@@ -30,7 +30,7 @@ class HotTier {
   // Whether a copy is worth making for a value that has not proved hot: it pushes out no other, and
   // either the pool is slow or the tier is still small.
   [[nodiscard]] bool copies_are_cheap() const { return !full_ && segment_bytes_ < cheap_bytes_; }
-  // False too while the session has made all the copies that it may for now.
+  // False if the tier is off, or while the session is over its rate limit for making copies.
   [[nodiscard]] bool takes_copies(unsigned session_id) const {
     return enabled() && writers_[session_id].rests_until <= uptime_;
   }
@@ -55,7 +55,8 @@ class HotTier {
   // Objects. These need the shard's lock too.
   Loaded& keep(Shard& shard, SlotRef head, Loaded loaded);
   [[nodiscard]] Loaded take(Shard& shard, SlotRef head);
-  // One that would take most of the budget, or more, stays, uncounted, while it is in use.
+  // Marks the object as recently used. One that needs over three quarters of the budget is
+  // oversized: it stays loaded, outside the budget, for as long as it keeps being used.
   void used(Loaded& loaded);
 
   // Takes a change in dram::thread_balance() into account.
@@ -67,14 +68,15 @@ class HotTier {
     return pending_frees_.size();
   }
 
-  // The rest need the gate, and no object may be in use by the caller.
+  // The rest need the store lock, and the caller must not be using any loaded object.
   [[nodiscard]] bool over_budget() const {
     return object_load() + static_cast<std::int64_t>(segment_bytes_) > object_budget();
   }
   // Drops what it must to meet the budget, sparing the object used last. `holder` may hold shard
   // locks only if `objects_only`.
   void trim(std::uint32_t holder, const Object* spare, bool objects_only);
-  // Background work: frees the buried, and makes way for new copies. True if there is more to do.
+  // Background work: frees what was passed to free_later(), and makes room for new copies. True if
+  // there is more to do.
   bool maintain(std::uint32_t holder);
 
  private:
@@ -88,12 +90,12 @@ class HotTier {
     std::uint32_t id;
     std::uint32_t size;
     unsigned session_id;
-    std::uint32_t used = 0;  // guarded by its seat's Writer until it is closed
+    std::uint32_t used = 0;  // guarded by its session's Writer until it is closed
   };
   struct alignas(kCacheLine) Writer {
     SpinLock lock;
     Segment* open = nullptr;
-    // These are its session's own, in uptime_.
+    // The rate limit on copies, as values of uptime_. Only the session itself uses these.
     Millis paid_until = 0;
     Millis rests_until = 0;
   };
@@ -141,8 +143,8 @@ class HotTier {
   Relaxed<std::int64_t> oversized_bytes_;
   Relaxed<std::int64_t> fragmented_bytes_;
   Relaxed<Millis> uptime_;                  // as maintain() has seen it pass; it never steps back
-  Millis last_maintained_ = 0;              // maintain()'s own
-  std::int64_t objects_when_measured_ = 0;  // likewise
+  Millis last_maintained_ = 0;              // used only by maintain()
+  std::int64_t objects_when_measured_ = 0;  // used only by maintain()
   std::unique_ptr<char*[]> bases_;          // by segment number
   std::unique_ptr<Writer[]> writers_ = std::make_unique<Writer[]>(kMaxSessions);
 

@@ -55,15 +55,17 @@ void IndexOps::add_key(const Place& at, SlotRef head, bool on_probation) {
   count_keys(1);
 }
 
-// A value earns a copy by coming up twice within a few thousand reads, or a large one within a few
-// hundred. While copies are cheap, a small value need only be read again. The lot is for hot keys
-// that keep pushing each other out of the table, and draws more often where the pool is slow.
+// A value gets a copy when it is read twice within a few thousand reads, or within a few hundred if
+// it is large. While copies are cheap, a small value only has to have been used before. Hot keys
+// can keep displacing each other from recent_reads_, so a random share of reads qualifies too. That
+// share is larger where the pool is slow.
 bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record) {
   const bool small = record.header().value_bytes < engine_.hot().spill_threshold();
   if (small && engine_.hot().copies_are_cheap()) return entry.frequency() > 0;
   const std::size_t places = small ? recent_reads_.size() : kRecentLargeReads;
-  const auto print = static_cast<std::uint16_t>(raw(hash) >> 16);
-  const bool recent = std::exchange(recent_reads_[raw(hash) >> 32 & (places - 1)], print) == print;
+  const auto fingerprint = static_cast<std::uint16_t>(raw(hash) >> 16);
+  const bool recent =
+      std::exchange(recent_reads_[raw(hash) >> 32 & (places - 1)], fingerprint) == fingerprint;
   const std::uint64_t one_in =
       kCopyOneIn * (small ? 1 : 4) * (engine_.hot().pool_is_slow() ? 1 : 8);
   if (!recent && (session_.random().next() & (one_in - 1)) != 0) return false;

@@ -28,7 +28,7 @@ class IndexOps {
                ? load_word(engine_.hot().record(entry))
                : session_.commit().load(engine_.map().offset(SlotRef{entry.target()}));
   }
-  // Whether the key is among its shard's `expiring`.
+  // Whether the key has a deadline, and so is counted in Shard::expiring.
   [[nodiscard]] bool expires(Entry entry);
   // Checks a record from an earlier run, and marks it verified if it is sound.
   [[nodiscard]] bool verify(const Shard& shard, Entry& entry);
@@ -42,7 +42,7 @@ class IndexOps {
   void report_bad_record(SlotRef head);
   // Throws std::bad_alloc, and then has not added it.
   void add_key(const Place& at, SlotRef head, bool on_probation);
-  // Has the entry lead to the key's next value, which is already written.
+  // Points the entry at the key's new record, which must already be written.
   [[gnu::always_inline]] void repoint(Shard& shard, Entry& entry, SlotRef head) {
     if (!entry.has(Entry::kHot) ||
         !engine_.hot().refresh(entry, head,
@@ -68,7 +68,7 @@ class IndexOps {
   }
   // Drops the key's copy or object. The entry is left pointing at the slot.
   void drop_from_dram(Shard& shard, Entry& entry);
-  // Frees it once the locks are released.
+  // Keeps the object until free_discarded(), so that freeing it does not delay the write.
   void discard(Loaded loaded);
   void free_discarded();
   enum class Finality : bool { Durable, InTxn };

@@ -1,5 +1,5 @@
-// The order of persists for a write. The caller holds the keys' locks from before the first to
-// after the last, and replies only then. A slot is reused only after all of them.
+// The order of persists for a write. The caller holds the keys' locks from before the first persist
+// until after the last, and replies only then. A slot is reused only after the last.
 #include "storage/engine/commit.h"
 #include "storage/engine/engine.h"
 
@@ -30,8 +30,8 @@ void Commit::persist_one(const Heap& heap, SlotRef head, Offset at, Word word, M
   if (old != SlotRef::None) engine_.allocator().give(cache_, out_, old, &heap);
 }
 
-// A word never leads to a record that is not whole, and a key's old word goes only once its new
-// one is safe. A crash in between leaves both, and recovery keeps one.
+// The record is durable before its commit word is stored, and the new word is durable before the
+// key's old word is zeroed. A crash in between leaves both words, and recovery keeps one.
 void Commit::persist_directly(std::span<const WordChange> changes) {
   out_.barrier(Barrier::Fill);
   for (const WordChange& change : changes) {
@@ -44,8 +44,8 @@ void Commit::persist_directly(std::span<const WordChange> changes) {
   out_.barrier(Barrier::Retire);
 }
 
-// One store decides. The lane is retired before anyone else may touch these keys, or its redo
-// would undo their work.
+// Storing the lane's commit word commits all the changes at once. The lane is cleared before the
+// keys are unlocked, or else recovery could redo it over a later write to them.
 void Commit::persist_through_lane(std::span<const WordChange> changes) {
   const std::uint32_t lane = engine_.lanes().acquire(session_id_);
   const Offset commit_word = engine_.geometry().lane(lane);
@@ -60,8 +60,9 @@ void Commit::persist_through_lane(std::span<const WordChange> changes) {
   engine_.lanes().release(lane);
 }
 
-// Extents go after their head, so that a live head never lacks one, and before its slot is
-// reused, so that they never name a stranger.
+// Extents are freed after their head's word is zeroed, so that a live head never lacks one. They
+// are freed before the head's slot is reused, so that they never appear to belong to another
+// record.
 void Commit::release(Visitor<void(Visitor<void(SlotRef)>)> for_each) {
   for_each([this](SlotRef extent) {
     out_.store(engine_.map().word_offset(extent), 0);

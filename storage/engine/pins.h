@@ -9,7 +9,8 @@
 
 namespace dewar::storage {
 
-// The hashes of the keys that the open transaction has used. Room is never made at their expense.
+// The hashes of the keys that the open transaction has used. Making room never evicts or moves
+// them.
 class Pins {
  public:
   void add(Db db, KeyHash hash) {
@@ -17,7 +18,7 @@ class Pins {
       keys_.emplace_back(CommitWord::kept(hash), db);
   }
   [[nodiscard]] bool contains(KeyHash hash);
-  // Each once.
+  // Returns the keys sorted, without duplicates.
   [[nodiscard]] std::span<const std::pair<KeyHash, Db>> all();
   void clear() {
     keys_.clear();

@@ -13,7 +13,8 @@ namespace {
 constexpr std::uint64_t kMostRecordBytes = 3 * kCacheLine;
 constexpr std::uint64_t kCopyBytes = 2 * kCacheLine + 16;
 
-// Addresses only: by the time they are asked for, something else may be there.
+// The addresses to prefetch for one key. They are never dereferenced, because the record may have
+// moved once its shard is unlocked.
 struct Target {
   const char* first;
   const char* last;
@@ -38,7 +39,8 @@ void request(std::span<const Target> targets, bool mostly_writes) {
   burst<Into::FirstLevel>(targets);
 }
 
-// Calls visit(Entry) under the lock, if the key seems to be there. False if it is not.
+// Calls visit(Entry) under the shard's lock if an entry has the key's tag. Returns false only if
+// the key is certainly absent: a shard that is busy is skipped.
 template <class Visit>
 bool peek(const SessionState& session, const Lookup& lookup, Visit visit) {
   const Place place = session.engine().databases().place(lookup.db, lookup.hash);
@@ -49,8 +51,8 @@ bool peek(const SessionState& session, const Lookup& lookup, Visit visit) {
   return entry.matches(place.tag);
 }
 
-// The slot that a write frees is the one that the next write fills, unless that goes around the
-// cache.
+// A write prefetches the old record too, because the next write will reuse that slot. A large slot
+// is filled with stores that bypass the cache, so only its first line is wanted.
 Target target_for(Engine& engine, SlotRef slot, bool writes) {
   const SlotLocation location = engine.map().locate(slot);
   const bool streamed = writes && location.capacity >= kUncachedFillBytes;

@@ -1,5 +1,5 @@
 // Starts the loads that transactions are about to wait for, so that their cache misses overlap.
-// These need the gate, change nothing, and never wait for a lock.
+// These functions need the store lock, change nothing, and never wait for a lock.
 #pragma once
 
 #include <span>
@@ -11,13 +11,13 @@ namespace dewar::storage {
 class SessionState;
 struct SlotLocation;
 
-// Index lines, and then what they lead to.
+// Prefetches the keys' index lines, and then the records or copies that those point to.
 void prefetch_keys(const SessionState& session, std::span<const Lookup> lookups);
-// For a long value, whose copy or checksum hides the wait if no batch has prefetched the key: its
-// index lines, and the header and the word of its new slot.
+// Prefetches a key's index lines, and the header and commit word of its new slot. Call it before
+// copying or checksumming a long value, which hides the wait if no batch has prefetched the key.
 void prefetch_before_write(const SessionState& session, const Lookup& lookup,
                            const SlotLocation& location);
-// For a key whose index line is on its way already.
+// Prefetches the record of a key whose index line has already been requested.
 void prefetch_record(const SessionState& session, const Lookup& lookup);
 
 }  // namespace dewar::storage

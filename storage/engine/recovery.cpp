@@ -16,7 +16,8 @@ namespace {
 constexpr ChunkId kChunksPerTurn = 16;
 constexpr std::size_t kFewEntries = 512;
 
-// Returned to the system at once, which malloc does not promise.
+// A temporary array of entries. It is mapped directly, because malloc might not return the memory
+// to the system afterwards.
 class Scratch {
  public:
   explicit Scratch(std::size_t entries)
@@ -248,7 +249,8 @@ class Recovery {
     }
   }
 
-  // Two words for one key are a write that was never acknowledged. The lower slot wins.
+  // A key has two commit words only if a crash interrupted a write that was not yet acknowledged.
+  // Either value is therefore correct, and the one in the lower slot is kept.
   std::size_t drop_duplicates(std::span<Entry> sorted, Shard& shard, Part& part) const {
     std::size_t losers = 0;
     for (std::size_t first = 0, end = 1; first < sorted.size(); first = end++) {

@@ -9,7 +9,7 @@
 
 namespace dewar::storage {
 
-// They belong to an id rather than to a session, so the totals never go down.
+// Counters belong to a session id and outlive the session, so the totals never go down.
 struct alignas(kCacheLine) Counters {
   Relaxed<std::uint64_t> dram_hits;
   Relaxed<std::uint64_t> pool_hits;

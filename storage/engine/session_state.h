@@ -1,4 +1,4 @@
-// One session's hold on the store: its share of the store lock, its batch, and its way of writing.
+// The state of one session: how it holds the store lock, its batch, and its pending writes.
 #pragma once
 
 #include "storage/engine/commit.h"
@@ -16,7 +16,7 @@ class SessionState {
 
   [[nodiscard]] Engine& engine() const { return engine_; }
   [[nodiscard]] unsigned id() const { return id_; }
-  // What a shard's lock holds while this session has it.
+  // The value that identifies this session as the holder of a shard's lock.
   [[nodiscard]] std::uint32_t holder() const { return id_ + 1; }
   [[nodiscard]] Counters& counters() const { return counters_; }
   [[nodiscard]] Persister& persister() { return persister_; }

@@ -5,8 +5,9 @@
 // are judged by a CLOCK hand that walks the commit words in pool order, so that the room it frees
 // is contiguous and new keys land just behind it.
 //
-// When hardly any probationer is wanted, nothing would move the hand, and old keys would keep nine
-// tenths of the pool for ever. So then it is forced round, once for each pool's worth evicted.
+// When hardly any key on probation is read, the queue supplies every victim and the hand never
+// moves, so old keys would keep nine tenths of the pool for ever. In that case the hand is forced
+// to make one turn for each pool's worth of bytes evicted.
 #include "storage/eviction/reclaimer.h"
 
 namespace dewar::storage {
@@ -14,11 +15,11 @@ namespace {
 
 constexpr double kForcedBelowShare = 0.02;
 constexpr double kShareMemory = 512;
-// A forced hand wears down a key that was read more than once only every so many turns, so that a
-// scan several times the pool's size leaves it in place.
+// A forced hand ages a key that was read more than once only once in this many turns, so that a
+// scan of several times the pool's size does not evict it.
 constexpr std::uint64_t kTurnsPerForcedAging = 4;
-// After this many survivors in a row the hand takes a key of one more use: a write must not wait
-// for a whole turn.
+// Each time the hand has passed this many keys in a row without evicting one, it accepts a victim
+// with one more recent use. Otherwise a write might wait for a whole turn.
 constexpr std::uint64_t kPatience = 1024;
 constexpr std::size_t kHandLookahead = 32;
 
@@ -60,7 +61,8 @@ Reclaimer::~Reclaimer() {
   });
 }
 
-// Later rounds of one attempt are larger, as are rounds that each cost a sync.
+// Evicts one round of keys. The round is larger if earlier ones did not free enough, or if each
+// commit costs a sync.
 bool Reclaimer::evict(unsigned round, std::uint64_t bytes) {
   const Policy policy = engine_.policy();
   if (policy == Policy::NoEviction) return false;
@@ -129,7 +131,8 @@ std::uint64_t Reclaimer::judge_probationer(bool may_evict) {
     if (leaving_.empty()) return 0;
   }
   const KeyRef ref = leaving_.back();
-  // A ticket that was lost would leave its key on probation for good, so nothing throws later.
+  // Memory is reserved before the KeyRef leaves the queue. If an exception lost it, its key would
+  // stay on probation for good.
   reserve_more(joining_);
   commit_.reserve(1);
   reserve_more(removed_);

@@ -8,7 +8,7 @@ using namespace std::chrono_literals;
 constexpr auto kIdleRest = 100ms;
 constexpr auto kBusyRest = 2ms;
 constexpr auto kUnhurriedRest = 10ms;
-// The first requests after a restart have the machine to themselves.
+// Scrubbing and prefaulting wait this long after a restart, so as not to slow the first requests.
 constexpr auto kQuietStart = 1s;
 constexpr Millis kHeartbeatEvery = 250;
 constexpr std::uint64_t kKeysPerSlice = 4096;

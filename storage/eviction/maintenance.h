@@ -10,7 +10,7 @@ namespace dewar::storage {
 class Maintenance {
  public:
   Maintenance(SessionState& session, IndexOps& keys, Reclaimer& reclaimer);
-  // Returns how long to rest.
+  // Does one slice of work, and returns how long to sleep before the next.
   std::chrono::milliseconds step();
 
  private:

@@ -4,7 +4,8 @@ namespace dewar::storage {
 namespace {
 
 constexpr unsigned kMostWaits = 2000;
-// A sweep that finds this little is not repeated for every key that needs room.
+// If a sweep finds fewer than one key in kPoorYield expired, some evictions come before the next
+// sweep, so that it is not repeated for every write that needs room.
 constexpr std::uint64_t kPoorYield = 32;
 constexpr std::uint64_t kEvictionsAfterPoorSweep = 64;
 
@@ -32,7 +33,7 @@ Reclaimer::LockedKey::LockedKey(Reclaimer& reclaimer, KeyRef ref, SlotRef head)
   }
   for (Entry* same = shard->index.seek(place.tag); entry == nullptr && same->matches(place.tag);
        ++same) {
-    // A tag is shared by more keys than a ticket's hash is, and one of those may be pinned.
+    // A tag has fewer bits than a KeyRef's hash, so it may match another key, which may be pinned.
     const Word word = session.commit().load_pending(
         session.engine().map().word_offset(session.engine().hot().slot_of(*same)));
     if (same->has(Entry::kProbation) && CommitWord(word).hash() == ref.hash()) entry = same;
@@ -103,7 +104,8 @@ bool Reclaimer::make_room(Attempt& attempt) {
   if (engine_.allocator().can_compact() && evacuate(attempt)) return true;
   if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||
       expire_before_evicting(true)) {
-    // One round is usually enough. If not, a whole chunk is needed, and shelves must not hide it.
+    // One round is usually enough. If not, a whole chunk is needed, and slots on the sessions' free
+    // lists must not keep one from becoming empty.
     if (++attempt.rounds > 1) engine_.allocator().drain(session_.persister());
     return true;
   }
@@ -136,7 +138,7 @@ bool Reclaimer::shed_keys() {
 bool Reclaimer::could_free(std::uint64_t bytes) {
   const Policy policy = engine_.policy();
   if (policy == Policy::AllKeys || policy == Policy::AllKeysRandom) return true;
-  // What may go is what has a deadline or, where nothing is evicted, what is past it.
+  // A volatile policy may remove any key that has a deadline, and noeviction only expired keys.
   const Millis horizon = policy == Policy::NoEviction ? session_.now() - 1 : Deadlines::kNone;
   std::uint64_t found = 0;
   for (ChunkId chunk = 0; chunk < engine_.geometry().chunks() && found < bytes; ++chunk) {
@@ -153,7 +155,8 @@ bool Reclaimer::could_free(std::uint64_t bytes) {
   return found >= bytes;
 }
 
-// Removes up to `most` keys whose deadline is at or before `horizon`, and learns the chunk's next.
+// Removes up to `most` keys whose deadline is at or before `horizon`, and records the earliest
+// deadline that remains in the chunk.
 Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t most) {
   Sweep result;
   Millis next = Deadlines::kNone;

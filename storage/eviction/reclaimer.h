@@ -1,8 +1,8 @@
 // Frees room: by expiry, by eviction, and by moving records out of sparse chunks.
 //
-// It runs inside another key's transaction, so it only ever tries a shard's lock, leaves that
-// transaction's keys alone, and commits on its own: what it frees must be durable before reuse,
-// whatever becomes of the transaction. All of it needs the gate.
+// It runs in the middle of another key's transaction. So it never blocks on a shard's lock, and
+// does not touch that transaction's keys. It commits separately, because a removal must be durable
+// before its slot is reused, even if the transaction rolls back. Every call needs the store lock.
 //
 // A call that runs out of memory first commits what it has done, and unlocks.
 #pragma once
@@ -13,7 +13,7 @@ namespace dewar::storage {
 
 class Reclaimer {
  public:
-  // One allocation's efforts so far.
+  // What has been tried so far to make room for one allocation.
   struct Attempt {
     std::uint64_t bytes = 0;  // wanted, if it is more than a slot
     unsigned rounds = 0;
@@ -33,11 +33,11 @@ class Reclaimer {
   Reclaimer(const Reclaimer&) = delete;
   Reclaimer& operator=(const Reclaimer&) = delete;
 
-  // One round of whatever costs least. False when there is nothing left to try.
+  // Does one round of the cheapest work that may free room. False when nothing is left to try.
   bool make_room(Attempt& attempt);
   // Removes keys until the index may take another. False if it cannot.
   bool shed_keys();
-  // Whether the policy lets at least this much go.
+  // Whether the eviction policy allows at least this many bytes to be freed.
   bool could_free(std::uint64_t bytes);
 
   // Removes the expired keys of the next chunk that may have any. Nothing if none is due.
@@ -50,13 +50,14 @@ class Reclaimer {
   void remove(Db db, Shard& shard, Entry& entry, Removal why);
   void finish() noexcept;
 
-  // Eviction's view of a new key (eviction.cpp): whether it starts on probation.
+  // Decides whether a new key starts on probation (eviction.cpp).
   bool admit(const Place& at, KeyHash hash) {
     return under_pressure() && at.db != kSystemDb && admit_under_pressure(at.keyspace, hash);
   }
 
  private:
-  // A key whose shard is locked, for as long as this lives or, if kept, until the commit.
+  // Finds a key and tries to lock its shard. The lock lasts as long as this object or, after
+  // keep(), until finish().
   class LockedKey {
    public:
     // `head` is None to look for the key's entry on probation.
@@ -141,7 +142,7 @@ class Reclaimer {
   double wanted_share_ = 0.25;  // of recent probationers
 };
 
-// For a word that may be overwritten while it is read. What it says is only a hint until a Claim
+// Reads a word that another thread may be overwriting. The value is only a hint until a LockedKey
 // has confirmed it.
 __attribute__((no_sanitize("thread"))) inline Word peek_word(const char* address) {
   return *reinterpret_cast<const volatile Word*>(address);

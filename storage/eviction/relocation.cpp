@@ -30,7 +30,7 @@ bool Reclaimer::evacuate(Attempt& attempt) {
     if (allocator.unpin(chunk, session_.persister())) return true;
     attempt.stuck.push_back(chunk);
   }
-  // What blocked these may pass, but not before something has been evicted.
+  // Whatever blocked these chunks may be temporary, so they are retried after some evictions.
   if (attempt.rounds % kMostStuckChunks == kMostStuckChunks - 1) attempt.stuck.clear();
   return false;
 }
@@ -52,7 +52,8 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
   bool spread = false;
   if (const LockedKey look(*this, ref, from); look)
     spread = look.shard->extents_of(from) != nullptr;
-  // Its extents name the slot, so they all change with it, in a lane of their own.
+  // Each extent's word names the head's slot, so they must all change atomically with it. Earlier
+  // work is committed first, so that the lane holds only this move.
   if (spread) finish();
   LockedKey locked(*this, ref, from);
   if (!locked) return !locked.busy;

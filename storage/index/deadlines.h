@@ -20,7 +20,8 @@ class Deadlines {
       deadline.store(kNone, std::memory_order_relaxed);
   }
 
-  // After the key's words are stored and a full fence, so that a sweep sees either them or this.
+  // Call this after storing the key's words and a full fence. A concurrent sweep then either sees
+  // the words or leaves this deadline in place.
   void note(ChunkId chunk, Millis deadline) {
     deadline = std::min(deadline, kNone - 1);
     lower(earliest_[chunk], deadline);

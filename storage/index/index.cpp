@@ -169,7 +169,7 @@ void Index::rebuild(std::span<const Entry> sorted, std::uint32_t count, std::uin
   std::uninitialized_fill_n(cells, length + kSeekCells, Entry());
   std::uint64_t next = 0;
   for (const Entry& entry : sorted) {
-    // An empty cell is copied too, to be overwritten: a branch here would be a coin toss.
+    // An empty cell is copied too, and overwritten later, because a branch would be unpredictable.
     const std::uint64_t at = entry.empty() ? next : place(entry, next);
     cells[at] = entry;
     next = at + (entry.empty() ? 0 : 1);

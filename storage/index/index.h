@@ -1,8 +1,9 @@
 // One shard's index: 8-byte entries in a linear-probing table that is kept sorted by tag.
 //
-// An entry's home is its tag scaled to the table, and no empty cell lies between the two. Order
-// makes a miss as short as a hit, growth a sequential copy that never touches the pool, and a tag
-// a SCAN cursor that survives growth. Keys stay in their slots; equal tags are told apart there.
+// An entry's home cell is its tag scaled to the table's size, and no empty cell lies between an
+// entry and its home. Keeping the order has three benefits: a miss is as quick as a hit, growth is
+// a sequential copy that never reads the pool, and a tag can serve as a SCAN cursor that survives
+// growth. The table holds no keys, so entries with equal tags are told apart by their records.
 #pragma once
 
 #include <map>
@@ -122,7 +123,8 @@ class Index {
     static constinit Entry nothing;
     Entry* cell = cells_;
     if (cell == nullptr) return &nothing;
-    // How far it is cannot be predicted, so it is counted rather than walked.
+    // The distance from the home cell is unpredictable, so the smaller entries are counted a cache
+    // line at a time instead of branching on each.
     const Entry least(tag, SlotRef::None);
     cell += home(tag);
     for (std::size_t before = kSeekCells; before == kSeekCells; cell += before) {

@@ -45,7 +45,7 @@ struct alignas(kCacheLine) Shard {
   Relaxed<std::uint32_t> copies;
   Relaxed<std::uint32_t> objects;
   Index index;
-  std::unique_ptr<std::unordered_map<SlotRef, Extents>> extents_by_head;  // by head
+  std::unique_ptr<std::unordered_map<SlotRef, Extents>> extents_by_head;
   std::unique_ptr<LoadedMap> loaded;
 };
 static_assert(sizeof(Shard) == kCacheLine);

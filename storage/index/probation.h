@@ -16,7 +16,8 @@
 
 namespace dewar::storage {
 
-// Leads to a key's index entry, if the key is still there.
+// Identifies a key by its hash and its heap. That is enough to find its index entry, if it still
+// has one.
 class KeyRef {
  public:
   KeyRef(KeyHash hash, std::uint32_t heap)
@@ -39,7 +40,7 @@ class Probation {
     size_ = queue_.size();
   }
 
-  // The oldest, which ends up at the back of `out`.
+  // Moves the oldest `count` keys to `out`, with the very oldest at the back.
   void leave(std::size_t count, std::vector<KeyRef>& out) {
     const std::lock_guard guard(lock_);
     const auto end = queue_.begin() + static_cast<std::ptrdiff_t>(std::min(count, queue_.size()));
@@ -54,11 +55,11 @@ class Probation {
   Relaxed<std::uint64_t> size_;
 };
 
-// Sixteen bits a key, in buckets of four that each forget their oldest. Threads race on a bucket
-// without a lock: the worst outcome is a ghost lost.
+// Remembers recently evicted keys as 16-bit fingerprints, in buckets of four that each drop their
+// oldest. Threads update a bucket without a lock, since a race can at worst lose a ghost.
 class Ghosts {
  public:
-  // Only address space until keys are evicted.
+  // Reserves address space only. No memory is used until keys are evicted.
   explicit Ghosts(std::uint64_t most_keys) : capacity_(most_keys / kWays + 1) {
     void* address = mmap(nullptr, capacity_ * sizeof(Word), PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -70,7 +71,8 @@ class Ghosts {
 
   [[nodiscard]] std::uint64_t bytes() const { return count_ * sizeof(Word); }
 
-  // A change of size scrambles them all, so it waits until the size is well off.
+  // Resizes the table for that many keys. Resizing invalidates every ghost, so it is done only when
+  // the size is wrong by more than a quarter.
   void fit(std::uint64_t keys) {
     const std::uint64_t wanted = std::min(keys / kWays + 1, capacity_);
     const std::uint64_t count = count_;
@@ -85,16 +87,17 @@ class Ghosts {
 
   void add(KeyHash hash) {
     const std::atomic_ref<Word> cell(buckets_[bucket(hash)]);
-    cell.store(cell.load(std::memory_order_relaxed) << 16 | print(hash), std::memory_order_relaxed);
+    cell.store(cell.load(std::memory_order_relaxed) << 16 | fingerprint(hash),
+               std::memory_order_relaxed);
   }
 
   bool take(KeyHash hash) {
     if (count_ == 0U) return false;
     const std::atomic_ref<Word> cell(buckets_[bucket(hash)]);
-    const Word prints = cell.load(std::memory_order_relaxed);
+    const Word fingerprints = cell.load(std::memory_order_relaxed);
     for (unsigned shift = 0; shift < 64; shift += 16) {
-      if ((prints >> shift & 0xFFFF) != print(hash)) continue;
-      cell.store((prints >> 16 & ~low_bits(shift)) | (prints & low_bits(shift)),
+      if ((fingerprints >> shift & 0xFFFF) != fingerprint(hash)) continue;
+      cell.store((fingerprints >> 16 & ~low_bits(shift)) | (fingerprints & low_bits(shift)),
                  std::memory_order_relaxed);
       return true;
     }
@@ -107,7 +110,7 @@ class Ghosts {
   [[nodiscard]] std::uint64_t bucket(KeyHash hash) const {
     return (raw(hash) >> 34) * (count_ & low_bits(34)) >> 30;
   }
-  static Word print(KeyHash hash) { return std::max<Word>(raw(hash) >> 16 & 0xFFFF, 1); }
+  static Word fingerprint(KeyHash hash) { return std::max<Word>(raw(hash) >> 16 & 0xFFFF, 1); }
 
   std::uint64_t capacity_;
   Word* buckets_;

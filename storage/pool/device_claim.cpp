@@ -14,7 +14,8 @@ constexpr auto kSilence = std::chrono::milliseconds(350);
 std::optional<Word> abandoned_token(const Medium& medium) {
   const char* owner = medium.bytes().data() + raw(kOwnerOffset);
   const Word first = load_word(owner);
-  // It counts naps and not time, so that a pause of the whole machine is not taken for silence.
+  // Counting sleeps instead of reading a clock keeps a pause of the whole machine from being
+  // mistaken for a dead owner.
   constexpr auto kNap = kBeat / 4;
   auto naps = kSilence / kNap;
   for (Word seen = first; seen != 0; seen = load_word(owner)) {

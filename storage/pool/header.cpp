@@ -52,7 +52,8 @@ bool is_blank(const Medium& medium) {
   if (medium.traits().is_new) return true;
   if (bytes.size() < raw(kLanesOffset)) return false;
   if (load_word(bytes.data()) == kUnfinishedSignature) return true;
-  // Reading terabytes would take minutes. Whatever lives on a device labels one of its ends.
+  // Reading terabytes would take minutes, so a large device is only sampled between its two ends.
+  // Other formats put their labels at one end or the other.
   constexpr std::size_t kEnd = std::size_t{256} << 20;
   constexpr std::size_t kStride = std::size_t{16} << 20;
   if (!medium.traits().is_device || bytes.size() <= 2 * kEnd) return all_zero(bytes);

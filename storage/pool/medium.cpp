@@ -123,7 +123,7 @@ class MappedMedium final : public Medium {
     if (room >= (flushes ? kLineAlignedSlotBytes : kUncachedFillBytes) &&
         (raw(at) | room) % kCacheLine == 0) {
       stream_lines(base_ + raw(at), parts);
-      // Only a flushing writer's barrier is a fence, and these stores are ordered by nothing less.
+      // Non-temporal stores are ordered only by a fence, and a barrier has one only if it flushes.
       if (!flushes) pmem_drain();
     } else if (flushes && parts.size() == 1 && room >= kStreamingCopyBytes) {
       pmem_memcpy_nodrain(base_ + raw(at), parts[0].data(), parts[0].size());
@@ -138,12 +138,12 @@ class MappedMedium final : public Medium {
       return true;
     }
     if (why == Barrier::Checkpoint || why == Barrier::Heartbeat)
-      return sync_aside(raw(begin), raw(end));
+      return sync_separately(raw(begin), raw(end));
     // The kernel writes only the dirty pages in a range, so one wide call beats many narrow ones.
     return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
   }
 
-  bool sync_all() override { return traits_.is_device || sync_aside(0, size_); }
+  bool sync_all() override { return traits_.is_device || sync_separately(0, size_); }
 
   void extend(std::uint64_t size) override {
     if (!traits_.is_device) fill_holes();
@@ -242,7 +242,7 @@ class MappedMedium final : public Medium {
 
   // For a sync that may overlap a commit's. The kernel reports a failed write once to each open of
   // a file, so this one must not use libpmem's, or the commit might be told that all went well.
-  [[nodiscard]] bool sync_aside(std::uint64_t begin, std::uint64_t end) const {
+  [[nodiscard]] bool sync_separately(std::uint64_t begin, std::uint64_t end) const {
     const std::uint64_t from = begin / kPageBytes * kPageBytes;
     void* view =
         mmap(nullptr, end - from, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(from));

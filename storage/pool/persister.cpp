@@ -42,8 +42,8 @@ void Persister::fail() {
   if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
   std::atomic<bool> ignored{false};
   Persister out(medium_, Durability::Ordered, ignored);
-  // Such a pool was whole under any boot id. From now on it is so only under this one, which a
-  // start that fails may not have recorded yet.
+  // A DirtyMsync pool is valid after any reboot, but a SyncFailed one only within the same boot.
+  // The boot id is written here because a start that is failing may not have recorded it yet.
   if (status == PoolStatus::DirtyMsync) write_state(out, State::BootId, medium_.traits().boot_id);
   write_status(out, PoolStatus::SyncFailed);
 }

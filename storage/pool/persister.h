@@ -1,5 +1,5 @@
-// The seam: every store to the pool and every persist goes through one of these. Each thread has
-// its own. Under Durability::Ordered it compiles down to the stores themselves.
+// Every store to the pool and every persist goes through a Persister. Each thread has its own.
+// Under Durability::Ordered it compiles down to the stores themselves.
 #pragma once
 
 #include <algorithm>
@@ -24,8 +24,8 @@ class RedoLog;
 
 class Persister {
  public:
-  // `failed` is shared by the pool's persisters. Once it is set, none whose barriers sync stores
-  // again, because a word must never get ahead of a barrier that did not hold. With a `log`, it is
+  // `failed` is shared by the pool's persisters. Once it is set, all but the Ordered ones stop
+  // storing, because a word must not be stored if the barrier before it failed. With a `log`, it is
   // the log that makes stores durable.
   Persister(Medium& medium, Durability durability, std::atomic<bool>& failed,
             RedoLog* log = nullptr)

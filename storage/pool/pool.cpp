@@ -175,7 +175,8 @@ void Pool::reopen(const Options& options) {
   start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
 
   const bool trusted = discard_reason_.empty();
-  // Going on with a log spares the start a sync of all that the last run left to a checkpoint.
+  // Resuming the old log saves this start from syncing every page changed since the last
+  // checkpoint.
   const bool resumes_log = trusted && header.log && !header.log_condition.ragged &&
                            header.status == PoolStatus::DirtyMsync && options.size <= size_ &&
                            header.log->bytes == wanted_log_bytes(options);
@@ -194,8 +195,9 @@ void Pool::reopen(const Options& options) {
   begin_run(options, resumes_log);
 }
 
-// No word may get ahead of its entry. What a killed process appended last may not be durable, and
-// if its sync failed, the kernel takes those pages for written.
+// The log is synced before it is replayed, so that no word is durable before its entry. The last
+// entries of a killed process may not be durable yet. If its sync failed, the kernel regards their
+// pages as written, so they are dirtied again first.
 void Pool::redo(const LogRing& log, std::uint64_t end) {
   Persister in_place(*medium_, Durability::Ordered, failed_);
   for (std::uint64_t position = log.done; position < end && Header::same_boot(*medium_);) {
@@ -210,7 +212,8 @@ void Pool::redo(const LogRing& log, std::uint64_t end) {
   write_state(in_place, State::LogDone, end / kLogUnit);
 }
 
-// Before this run may claim more than the last one gave, or store what a redo would undo. A start
+// Makes the last run's stores durable, and then drops its log. This must happen before this run
+// promises more durability than the last, or stores anything that a redo would overwrite. A start
 // that was killed may have dropped the log only in the page cache.
 void Pool::sync_last_run(const Header& header) {
   const bool left_unsynced =
@@ -289,14 +292,15 @@ void Pool::begin_run(const Options& options, bool resumes_log) {
     out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
     out.include(superblock, sizeof super_);
   }
-  // A crash or a flipped bit may have left two copies that differ. Settle on the one being read.
+  // A crash or a flipped bit may have left two copies that differ. Both get the value that
+  // read_state() returns.
   for (unsigned i = 0; i < static_cast<unsigned>(State::Quarantine) + kQuarantineRanges; ++i) {
     if (state_offset(State{i}, 0) == kOwnerOffset) continue;
     const std::optional<Word> value = read_state(base_, State{i});
-    const Word settled = value ? state_word(State{i}, *value) : 0;
+    const Word agreed = value ? state_word(State{i}, *value) : 0;
     for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
       const Offset at = state_offset(State{i}, copy);
-      if (value || word(at) != 0) out.store(at, settled);
+      if (value || word(at) != 0) out.store(at, agreed);
     }
   }
   write_state(out, State::BootId, medium_->traits().boot_id);

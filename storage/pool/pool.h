@@ -22,7 +22,7 @@ class DeviceClaim {
   ~DeviceClaim();
 
   static bool is_held(const Medium& medium);
-  // Spares the next owner the wait.
+  // Clears the word, so that the next owner need not wait to see whether it still changes.
   void release();
 
  private:

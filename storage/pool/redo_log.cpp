@@ -8,7 +8,8 @@
 namespace dewar::storage {
 namespace {
 
-// Bounds an entry, and the bytes for one barrier: more cost less to sync where they lie.
+// One entry, or the bytes logged for one barrier, may take a quarter of the ring. Anything larger
+// is cheaper to sync in place.
 constexpr std::uint64_t kLoggedShare = 4;
 // Bounds the redo after a host crash, when writes are too few to fill the ring.
 constexpr Millis kCheckpointEvery = 10'000;
@@ -98,7 +99,8 @@ void RedoLog::checkpoint() {
   ring_.done = tail_;
 }
 
-// No entry is overwritten, and no byte that was left out is relied on, while a start might redo it.
+// Durably moves the log's start to `position`. Until then a recovery might replay the earlier
+// entries, so they must not be overwritten, and nothing may rely on bytes that record() left out.
 void RedoLog::forget_before(std::uint64_t position) {
   if (position <= ring_.start) return;
   // Of two checkpoints that overlap, only one is told of a failed write. This barrier always is.
@@ -128,8 +130,8 @@ bool RedoLog::checkpoint_some(Millis now) {
   return due && sweep_a_slice();
 }
 
-// A checkpoint advances from the ring's fifth eighth to its seventh, so that many commits wait a
-// little, and none for all of it.
+// Once the ring is five eighths full, writers do slices of the checkpoint, at a pace that completes
+// it by seven eighths. Many commits then wait briefly, and none waits for a whole checkpoint.
 void RedoLog::keep_pace() {
   const std::uint64_t eighth = ring_.bytes / 8;
   if (backlog() <= 5 * eighth) return;

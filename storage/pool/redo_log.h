@@ -4,8 +4,8 @@
 // store is also appended to a ring, and a barrier syncs only the ring. The pool's own pages are
 // synced at checkpoints, when many stores share each. A start redoes the ring.
 //
-// An entry counts only if all before it do, so what is appended needs no barrier to keep its order.
-// The kernel may write a page of the pool at any moment, so a store in place still does.
+// An entry is valid only if all those before it are, so appends need no barriers between them. A
+// store in place still needs one, because the kernel may write a page of the pool at any moment.
 #pragma once
 
 #include "storage/base/locks.h"

@@ -23,8 +23,8 @@ Allocator::Allocator(Pool& pool, SlotMap& map)
     : pool_(pool),
       map_(map),
       geometry_(map.geometry()),
-      // The slot just freed is warm in the cache, but a sync costs by the page: it wants them in
-      // order.
+      // A slot that was just freed is still in the cache, so it is the best one to reuse. But a
+      // sync costs by the page, and then it is better to fill slots in address order.
       reuse_at_once_(pool.durability() != Durability::Msync),
       chunks_(geometry_.chunks()),
       free_chunks_(geometry_.chunks()) {
@@ -121,7 +121,8 @@ SlotRef Allocator::take_spare(Heap& heap, ClassId size_class) {
   return heap.bins[size_class].first != 0 ? pop(heap, size_class) : SlotRef::None;
 }
 
-// What was value bytes is about to be commit words: they are zero before the table says so.
+// The chunk's word area may hold bytes of old values. It is durably zeroed before the table entry
+// is stored, or recovery could read those bytes as commit words.
 bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve) {
   if (room(reserve) == 0) return false;
   const SizeClass& shape = map_.size_class(size_class);
@@ -193,7 +194,8 @@ void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap*
   if (emptied.first != 0) release(emptied, out);
 }
 
-// The oldest go, so that no slot sits on a shelf for ever and keeps its chunk from emptying.
+// Returns the oldest slots to their chunks, so that no slot stays on a free list for ever and keeps
+// its chunk from emptying.
 void Allocator::flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep,
                       Emptied& emptied) {
   const auto going = static_cast<std::ptrdiff_t>(free_list.size() - keep);
@@ -224,7 +226,7 @@ bool Allocator::drain(Persister& out) {
   return any;
 }
 
-// The table calls a chunk free before anything else is written in it.
+// The table durably marks a chunk as free before the chunk can be reused.
 void Allocator::release(Emptied emptied, Persister& out) {
   if (emptied.first == 0) return;
   for (ChunkId id = emptied.first; id != 0; id = chunks_[id].next) {
@@ -339,8 +341,8 @@ void Allocator::finish_restoring() {
   }
 }
 
-// Whether a new chunk is worth its room, because the free slots are so far apart that each write
-// would have a page to itself. Meanwhile the old chunks gain more.
+// Whether to take a new chunk although there are free slots, because those are so far apart that
+// each write would dirty a page of its own. Meanwhile more slots become free in the old chunks.
 bool Allocator::scattered(const Heap& heap, ClassId size_class) const {
   const Heap::Bin& bin = heap.bins[size_class];
   const std::uint64_t few = map_.size_class(size_class).slots / kScatteredShare;
@@ -406,7 +408,7 @@ void Allocator::list(ChunkId id) {
   count_free(id, chunk.free_slots);
 }
 
-// For the chunk that was listed last.
+// Moves a chunk from the end of its bin's list to the front.
 void Allocator::list_first(ChunkId id) {
   Chunk& chunk = chunks_[id];
   Heap::Bin& bin = chunk.heap->bins[map_.class_of(id)];

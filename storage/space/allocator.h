@@ -1,8 +1,8 @@
 // Hands out slots and runs of chunks. Its state is in DRAM only; recovery rebuilds it.
 //
-// A slot is in one of three places: in use, on a session's shelf, or in its chunk's free bitmap.
-// It is given back only once its zeroed word is durable. Sessions take from and give to their own
-// shelves, and come to the shared lock only to trade a shelf's worth.
+// A slot is in one of three places: in use, on a session's free list, or in its chunk's free
+// bitmap. It is given back only once its zeroed word is durable. A session takes from and gives to
+// its own free lists, and takes the allocator's lock only to move a batch of slots.
 //
 // Taking may throw std::bad_alloc, and then has taken nothing. Giving back never throws.
 #pragma once
@@ -35,8 +35,8 @@ class SlotCache {
  private:
   friend class Allocator;
   using FreeList = std::vector<SlotRef>;
-  SpinLock lock_;                     // its session's, but for the moments when it is drained
-  std::vector<FreeList> free_lists_;  // by Heap::first_shelf, plus class
+  SpinLock lock_;                     // contended only while another session drains it
+  std::vector<FreeList> free_lists_;  // by Heap::first_free_list, plus class
   Relaxed<std::uint64_t> bytes_;
 };
 
@@ -53,21 +53,21 @@ class Allocator {
   void attach(SlotCache& cache);
   void detach(SlotCache& cache, Persister& out);
   void open_heap(Heap& heap, KeyspaceId keyspace);
-  // Frees all its chunks. Nobody else may be in the store.
+  // Frees all the heap's chunks. It needs the store lock exclusively.
   void close_heap(Heap& heap, Persister& out);
 
   // None if there is no room without eviction.
   SlotRef take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
-  // From the chunks that the class already has.
+  // Takes a slot from the chunks that the class already has, without adding one.
   SlotRef take_spare(Heap& heap, ClassId size_class);
   // As much of `chunks` as lies in one run. The caller writes the run's table entry.
   SlotRef take_run(Heap& heap, ChunkId chunks, Reserve reserve);
   // Naming the slot's heap saves a cache miss.
   void give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap = nullptr) noexcept;
-  // Empties every session's shelves. False if they were empty.
+  // Empties every session's free lists. False if they were already empty.
   bool drain(Persister& out);
 
-  // A free chunk to write in for a moment; the pool still calls it free. 0 if there is none.
+  // Lends a free chunk for temporary use, while the table still marks it free. 0 if there is none.
   ChunkId borrow();
   void give_back(ChunkId chunk);
 
@@ -122,7 +122,7 @@ class Allocator {
   bool drain(SlotCache& cache, Emptied& emptied);
   void release(Emptied emptied, Persister& out);
   void prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const;
-  // Whether prepare_free_list() has given the shelf all the room that it will ever need.
+  // Whether prepare_free_list() has given the free list all the capacity that it will ever need.
   static bool has_free_list(const SlotCache& cache, const Heap& heap, ClassId size_class) {
     return heap.first_free_list < cache.free_lists_.size() &&
            cache.free_lists_[heap.first_free_list + size_class].capacity() != 0;

@@ -1,4 +1,4 @@
-// Redo logs that make several word changes one.
+// Lanes are small redo logs in the pool, which make several word changes atomic.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ class Lanes {
   // Free chunks that a list needs beyond the lane itself.
   [[nodiscard]] std::size_t overflow_chunks(std::size_t changes, std::size_t zeros) const;
 
-  // Waits for a free lane, trying the seat's own first.
+  // Waits for a free lane. The search starts from the session id, so that sessions seldom collide.
   [[nodiscard]] std::uint32_t acquire(unsigned session_id);
   void release(std::uint32_t lane) { locks_[lane].lock.unlock(); }
 

@@ -12,7 +12,8 @@ Keyspace& enter_keyspace(TxnCore& txn, Db db) {
 
 }  // namespace
 
-// Does nothing under the exclusive lock.
+// Locks one shard, and commits the removals made in it before unlocking. It does nothing if the
+// session holds the store lock exclusively.
 class KeyScanner::ShardLock {
  public:
   ShardLock(KeyScanner& scanner, Shard& shard)
@@ -81,7 +82,8 @@ std::uint64_t KeyScanner::scan(std::uint64_t cursor, std::size_t count,
   return 0;
 }
 
-// Each is as likely as it has keys. Null if the sizes changed while they were being read.
+// Picks a shard with a probability in proportion to its number of keys. Null if the sizes changed
+// while they were being read.
 Shard* KeyScanner::random_shard() const {
   std::uint64_t rank = session_.random().below(std::max<std::uint64_t>(keyspace_.size(), 1));
   for (Shard& shard : keyspace_.shards()) {

@@ -18,7 +18,8 @@ void TxnCore::begin(Intent intent) {
   set_intent(intent);
   session_.forget_time();
   session_.start_metering_dram();
-  // One lock for all the writes of a batch, which readers respect: nobody sees what is not synced.
+  // A batch whose writes share one commit holds the store lock exclusively, so that no other
+  // session sees a write before it is synced.
   if (session_.exclusive() || (session_.in_group() && intent != Intent::Read)) declare_all();
 }
 
@@ -113,7 +114,8 @@ void TxnCore::fail_as_damaged(const Place& at, KeyHash hash, SlotRef head) {
   fail(Status::Damaged);
 }
 
-// The rollback has taken the record with it if it was the transaction's own copy of another.
+// Removes the damaged record after the rollback. If the transaction had made that record by copying
+// another, the rollback has already removed it.
 void TxnCore::drop_damaged() {
   const auto [ref, head] = *damaged_;
   const std::optional<Db> db = engine_.databases().db_of(ref);

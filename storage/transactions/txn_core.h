@@ -1,7 +1,7 @@
 // The open transaction of a session: its locks, its undo log, and the few ways to change a key.
 //
-// DRAM changes at once and can be undone; the pool's words wait in the worker's Commit. Making room
-// moves index entries, so no Entry* is kept across an allocation.
+// Changes to DRAM are made at once and can be undone. Changes to the pool's words wait in the
+// session's Commit. Making room moves index entries, so no Entry* is kept across an allocation.
 //
 // Each change first reserves all the memory that it and its undoing need, and only then begins.
 #pragma once
@@ -72,9 +72,10 @@ class TxnCore {
     session_.commit().count_step();
   }
   void set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis expiry);
-  // Makes the draft the key's value. True if that replaced another.
+  // Makes the new record the key's value. True if that replaced another.
   bool install(Db db, const Key& key, NewRecord record, Millis expiry);
-  // Before a record's log is added to: undoing drops its object and any new extents.
+  // Call this before appending to a record's log. A rollback then drops its loaded object and any
+  // new extents.
   void before_logging(const Place& at, SlotRef head);
   void flush(Db db);
   void swap(Db a, Db b);

@@ -33,7 +33,7 @@ Entry* TxnCore::locate(Db db, const Key& key, const Place& at) {
   return nullptr;
 }
 
-// A value that is about to go is not worth reading through to verify.
+// Like locate(), but avoids verifying a value that is about to be replaced.
 Entry* TxnCore::locate_to_replace(Db db, const Key& key, const Place& at) {
   Entry* entry = at.shard.index.seek(at.tag);
   if (!entry->matches(at.tag)) return nullptr;

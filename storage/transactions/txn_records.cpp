@@ -101,8 +101,8 @@ Status TxnCore::extend(const Place& at, SlotRef head, std::uint64_t bytes) {
   return Status::Ok;
 }
 
-// An extent's word means nothing until its head is live, or its log reaches that far. So it is
-// stored with the fill.
+// An extent's word has no effect until its head is committed, or the head's log reaches that far.
+// So it is stored at once, with the record's bytes, instead of waiting for the commit.
 void TxnCore::own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
                           std::size_t first) {
   for (const Extent& extent : extents) {
@@ -134,7 +134,7 @@ SlotRef TxnCore::allocate_slot(Heap& heap, std::uint64_t bytes) {
     slot =
         allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Use);
   if (allocator.over_limit() && reserve_ == Reserve::Keep) return slot;
-  // Better a slot that is too large than a refusal.
+  // As a last resort, a slot of a larger class is used instead of refusing the write.
   for (std::size_t larger = size_class + 1;
        slot == SlotRef::None && larger < engine_.map().class_count(); ++larger) {
     slot = allocator.take_spare(heap, static_cast<ClassId>(larger));
@@ -154,7 +154,7 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
     reserve_more(extents);
     SlotRef slot = SlotRef::None;
     if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
-      // All the room first: freed chunks then have a chance to join into long runs.
+      // All the room is made before any is taken, so that freed chunks can join into long runs.
       while (engine_.allocator().room(Reserve::Keep) < chunks && reclaimer_.make_room(attempt)) {
       }
       do {
@@ -185,7 +185,8 @@ Status TxnCore::make_way_for_key(Db db, const Key& key) {
   return reclaimer_.shed_keys() || reserve_ == Reserve::Use ? Status::Ok : Status::NoRoom;
 }
 
-// What the transaction has replaced, written or used cannot go until it ends.
+// The bytes that the transaction has replaced, written or used, which cannot be freed until it
+// ends.
 std::uint64_t TxnCore::pinned_bytes() {
   lock();
   std::uint64_t bytes = session_.commit().retired_bytes();
