@@ -22,7 +22,7 @@ foreach(function malloc realloc posix_memalign mmap memkind_malloc memkind_posix
   target_link_options(dewar_allocation_faults INTERFACE LINKER:--wrap=${function})
 endforeach()
 
-set(libraries dewar_storage dewar_proto dewar_server dewar_client)
+set(libraries dewar_server_startup dewar_client)
 
 add_library(dewar_embedded_server STATIC server/support/embedded_server.cpp)
 target_link_libraries(dewar_embedded_server PUBLIC dewar_test_support ${libraries})

@@ -11,7 +11,7 @@
 #include "server/admin/latency_monitor.h"
 #include "server/admin/saver.h"
 #include "server/config/settings.h"
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
 #include "storage/store.h"
 
 namespace dewar::server {

@@ -15,7 +15,7 @@
 
 #include "server/admin/metrics.h"
 #include "server/config/settings.h"
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
 #include "server/net/listeners.h"
 #include "storage/base/no_fail.h"
 

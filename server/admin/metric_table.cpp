@@ -10,9 +10,9 @@
 #include <numeric>
 
 #include "server/admin/metrics.h"
+#include "server/base/host.h"
 #include "server/config/table.h"
 #include "server/lua/status.h"
-#include "server/startup/host.h"
 
 namespace dewar::server {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "server/admin/metric_table.h"
-#include "server/core/text.h"
+#include "server/base/text.h"
 
 namespace dewar::server {
 namespace {

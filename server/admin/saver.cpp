@@ -6,8 +6,8 @@
 
 #include "server/admin/latency_monitor.h"
 #include "server/config/settings.h"
-#include "server/core/hub.h"
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
+#include "server/dispatch/shared_state.h"
 #include "storage/base/no_fail.h"
 #include "storage/store.h"
 
@@ -53,7 +53,7 @@ void Saver::run() {
     lock.lock();
     after.requested = status_.requested;
     status_ = after;
-    Waiters& blocked = server_.hub().waiters;
+    Waiters& blocked = server_.shared().waiters;
     for (const auto& waiter : waiters) {
       if (!blocked.claim(*waiter)) continue;
       blocked.finish(*waiter, after.last_ok ? "+OK\r\n" : "-ERR the pool could not be synced\r\n");

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/core/text.h"
+#include "server/base/text.h"
 
 namespace dewar::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "server/core/command.h"
+#include "server/dispatch/command.h"
 
 namespace dewar::server {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "proto/numbers.h"
-#include "server/core/text.h"
+#include "server/base/text.h"
 
 namespace dewar::server::config {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "server/base/text.h"
 #include "server/config/codecs.h"
-#include "server/core/text.h"
 
 namespace dewar::server::config {
 namespace {
@@ -53,7 +53,7 @@ constexpr InertSetting kInertSettings[] = {
     {"min-replicas-to-write", "0", "min-slaves-to-write", kNoReplication},
 };
 
-// Whole names, not prefixes, so that a slip such as "replica-of" is not passed over.
+// Whole names, not prefixes, so that a typo such as "replica-of" is not passed over.
 constexpr std::string_view kOtherDirectives =
     "acl-pubsub-default acllog-max-len active-defrag-cycle-max active-defrag-cycle-min "
     "active-defrag-cycle-us active-defrag-ignore-bytes active-defrag-max-scan-fields "

@@ -33,7 +33,7 @@ struct InertSetting {
 // ignorable.
 [[nodiscard]] bool may_ignore(std::string_view name, std::string_view value);
 
-// The setting or directive that `name` is most likely a slip for. Empty if none is near.
+// The setting or directive that `name` is most likely a typo for. Empty if none is near.
 [[nodiscard]] std::string nearest_name(std::string_view name);
 
 }  // namespace dewar::server::config

@@ -9,9 +9,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "server/base/text.h"
 #include "server/config/foreign.h"
 #include "server/config/table.h"
-#include "server/core/text.h"
 #include "storage/base/descriptor.h"
 
 namespace dewar::server::config {

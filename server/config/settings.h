@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "server/log.h"
+#include "server/base/log.h"
 
 namespace dewar::server {
 

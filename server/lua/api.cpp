@@ -6,7 +6,7 @@
 #include <charconv>
 #include <initializer_list>
 
-#include "server/log.h"
+#include "server/base/log.h"
 #include "server/lua/convert.h"
 #include "server/lua/libraries.h"
 #include "server/lua/run.h"

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "server/config/settings.h"
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
 #include "storage/store.h"
 
 namespace dewar::server::lua {
@@ -153,7 +153,7 @@ const Function* FunctionRegistry::find(Context& c, std::string_view name) {
   return found == functions_.end() ? nullptr : found->second;
 }
 
-void FunctionRegistry::run(Context& c, RunSpace& space, const Function& function,
+void FunctionRegistry::run(Context& c, RunWorkspace& space, const Function& function,
                            std::size_t keys) {
   Run run(c, space, {Language::Function, function.name, function.flags});
   if (!run.may_start()) return;

@@ -33,7 +33,7 @@ class FunctionRegistry {
   [[nodiscard]] const Libraries& libraries(Context& c);
   // In any case. Null if there is none.
   [[nodiscard]] const Function* find(Context& c, std::string_view name);
-  void run(Context& c, RunSpace& space, const Function& function, std::size_t keys);
+  void run(Context& c, RunWorkspace& space, const Function& function, std::size_t keys);
 
   // Adds all of the sources. False, having answered, if it added none.
   [[nodiscard]] bool add(Context& c, Args sources, Merge merge);

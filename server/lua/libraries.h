@@ -1,8 +1,8 @@
 // What scripts find in their globals, apart from the `redis` table.
 //
 // Stock Lua has no read-only tables. So a script never holds a shared table itself, only an empty
-// stand-in whose metatable passes reads on and refuses writes. The functions that go around
-// metatables (rawset, rawget, next, pairs, table.insert, setmetatable) know about stand-ins.
+// proxy whose metatable passes reads on and refuses writes. The functions that go around
+// metatables (rawset, rawget, next, pairs, table.insert, setmetatable) know about proxies.
 #pragma once
 
 #include "server/lua/vm.h"
@@ -12,7 +12,7 @@ namespace dewar::server::lua {
 // Pushes a table of the globals that every script gets, with each library already frozen.
 void push_standard_globals(lua_State* state);
 
-// Replaces the table on top of the stack with its read-only stand-in.
+// Replaces the table on top of the stack with its read-only proxy.
 void freeze(lua_State* state);
 // Makes reading a name that the table on top of the stack lacks an error.
 void forbid_missing_names(lua_State* state);

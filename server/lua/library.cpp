@@ -3,7 +3,7 @@
 #include <ctime>
 #include <set>
 
-#include "server/core/text.h"
+#include "server/base/text.h"
 #include "server/lua/api.h"
 #include "server/lua/libraries.h"
 #include "storage/base/no_fail.h"

@@ -5,7 +5,7 @@
 #include <ctime>
 
 #include "server/config/settings.h"
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
 #include "server/lua/convert.h"
 #include "storage/store.h"
 
@@ -61,7 +61,7 @@ std::optional<LongRun::Description> LongRun::describe() {
                      coarse_milliseconds() - run_->started_};
 }
 
-Run::Run(Context& c, RunSpace& space, const Script& script)
+Run::Run(Context& c, RunWorkspace& space, const Script& script)
     : c_(c),
       space_(space),
       script_(script),
@@ -166,7 +166,7 @@ bool Run::call_command(lua_State* state) {
   poll(vm);
   vm.raise_if_aborted(state);
   const Request request = read_request(state);
-  if (!request.error.empty()) c_.tally().add_rejection(nullptr, request.error);
+  if (!request.error.empty()) c_.stats().add_rejection(nullptr, request.error);
   const std::string error = request.error.empty()
                                 ? c_.refusal_of(request.command, space_.args, as_caller())
                                 : std::string(request.error);

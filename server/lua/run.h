@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "proto/numbers.h"
-#include "server/core/context.h"
+#include "server/dispatch/context.h"
 #include "server/lua/shebang.h"
 #include "server/lua/vm.h"
 
@@ -37,7 +37,7 @@ class LongRun {
 };
 
 // What runs share. Only one goes at a time, since each holds the whole store.
-struct RunSpace {
+struct RunWorkspace {
   LongRun long_run;
   std::vector<std::string_view> args;
   std::vector<proto::NumberText> numbers;  // the text of those args that were numbers
@@ -52,7 +52,7 @@ class Run final : public Vm::Driver {
     std::optional<ScriptFlags> flags;  // none for a script without a shebang
   };
 
-  Run(Context& c, RunSpace& space, const Script& script);
+  Run(Context& c, RunWorkspace& space, const Script& script);
   ~Run() override;
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -82,7 +82,7 @@ class Run final : public Vm::Driver {
   void abort_if_killed(Vm& vm) const;
 
   Context& c_;
-  RunSpace& space_;
+  RunWorkspace& space_;
   const Script script_;
   const bool read_only_;
   const std::int64_t started_;

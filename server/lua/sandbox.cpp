@@ -17,14 +17,14 @@ namespace {
 constexpr std::ptrdiff_t kMaxPatternDepth = 2000;
 constexpr std::size_t kMaxChunkBytes = std::size_t{512} << 20;
 
-// Its address is the key under which a stand-in's metatable holds the real table.
+// Its address is the key under which a proxy's metatable holds the real table.
 constexpr char kRealTableKey = 0;
 
 void push_real_table_key(lua_State* state) {
   lua_pushlightuserdata(state, const_cast<char*>(&kRealTableKey));
 }
 
-// If the value at `index` is a stand-in, pushes the table behind it.
+// If the value at `index` is a proxy, pushes the table behind it.
 bool push_real_table(lua_State* state, int index) {
   if (lua_getmetatable(state, index) == 0) return false;
   push_real_table_key(state);
@@ -35,7 +35,7 @@ bool push_real_table(lua_State* state, int index) {
   return false;
 }
 
-// Pops a table, and puts it behind the stand-in whose metatable is then on top.
+// Pops a table, and puts it behind the proxy whose metatable is then on top.
 void set_real_table(lua_State* state) {
   push_real_table_key(state);
   lua_pushvalue(state, -2);
@@ -285,8 +285,8 @@ void push_frozen_string_library(lua_State* state) {
   lua_pop(state, 3);
 }
 
-// Makes the thread's globals a stand-in with nothing behind it yet.
-void install_globals_stand_in(lua_State* state) {
+// Makes the thread's globals a proxy with nothing behind it yet.
+void install_globals_proxy(lua_State* state) {
   lua_newtable(state);
   freeze(state);
   push_metatable_view(state);
@@ -350,7 +350,7 @@ void push_standard_globals(lua_State* state) {
   push_struct_library(state);
   add_frozen("struct");
 
-  install_globals_stand_in(state);
+  install_globals_proxy(state);
   lua_pushvalue(state, LUA_GLOBALSINDEX);
   lua_setfield(state, -2, "_G");
   forbid_missing_names(state);

@@ -140,7 +140,7 @@ void ScriptCache::flush() {
   vm_.collect();
 }
 
-void ScriptCache::run(Context& c, RunSpace& space, const Script& script, std::size_t keys) {
+void ScriptCache::run(Context& c, RunWorkspace& space, const Script& script, std::size_t keys) {
   Run run(c, space, {Language::Eval, script.sha.view(), script.flags});
   if (!run.may_start()) return;
   const Vm::Use use(vm_);

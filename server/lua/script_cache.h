@@ -34,7 +34,7 @@ class ScriptCache {
   [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);
   void flush();
 
-  void run(Context& c, RunSpace& space, const Script& script, std::size_t keys);
+  void run(Context& c, RunWorkspace& space, const Script& script, std::size_t keys);
 
   // These are safe from any thread.
   [[nodiscard]] bool contains(std::string_view sha) const;

@@ -1,7 +1,7 @@
 // The server's one set of scripts and functions, whichever worker runs them.
 #pragma once
 
-#include "server/core/server.h"
+#include "server/dispatch/server.h"
 #include "server/lua/function_registry.h"
 #include "server/lua/script_cache.h"
 
@@ -15,7 +15,7 @@ struct Scripting final : Extension {
   // For a kScript or kWholeStore command. It takes the lock that guards the members.
   static Scripting& locked(Context& c);
 
-  RunSpace space;
+  RunWorkspace space;
   ScriptCache scripts;
   FunctionRegistry functions;
 };

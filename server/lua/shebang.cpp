@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "proto/parser.h"
-#include "server/core/text.h"
+#include "server/base/text.h"
 
 namespace dewar::server::lua {
 namespace {

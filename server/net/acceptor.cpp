@@ -80,12 +80,13 @@ bool Acceptor::accept_one(const ListeningSocket& listener) {
     return false;
   }
   settings_.refresh();
-  const std::string_view refusal = reason_to_refuse(*settings_, peer, server_.hub().clients.size());
+  const std::string_view refusal =
+      reason_to_refuse(*settings_, peer, server_.shared().clients.size());
   try {
     refusal.empty() ? assign_to_worker(listener, std::move(socket), peer)
                     : refuse(listener, socket, refusal);
   } catch (const std::bad_alloc&) {
-    server_.hub().rejected_connections += 1;
+    server_.shared().rejected_connections += 1;
   }
   return true;
 }
@@ -110,7 +111,7 @@ void Acceptor::refuse_with_spare_descriptor(const ListeningSocket& listener) {
 
 void Acceptor::refuse(const ListeningSocket& listener, const Descriptor& socket,
                       std::string_view error) {
-  server_.hub().rejected_connections += 1;
+  server_.shared().rejected_connections += 1;
   if (listener.transport == Transport::Tls) return;  // Giving the reason would take a handshake.
   // The reply is sent in pieces, so that refusing needs no memory.
   const auto piece = [](std::string_view text) {
@@ -140,15 +141,16 @@ void Acceptor::assign_to_worker(const ListeningSocket& listener, Descriptor sock
     origin.local_address = local.text();
     tune_tcp_socket(origin.fd, static_cast<int>(settings_->tcp_keepalive));
   }
-  Hub& hub = server_.hub();
+  SharedState& shared = server_.shared();
   Worker& worker = least_loaded();
   const TlsContext* const tls = listener.transport == Transport::Tls ? listeners_.tls() : nullptr;
-  const auto connection = std::make_shared<Connection>(
-      hub.clients.next_id(), worker.mailroom(), std::move(origin), Socket(std::move(socket), tls));
+  const auto connection =
+      std::make_shared<Connection>(shared.clients.next_id(), worker.mailbox(), std::move(origin),
+                                   Socket(std::move(socket), tls));
   connection->set_modes(kUnauthenticated, !settings_->requirepass.empty());
   // This is the last step that can fail, so a registered client always reaches its worker.
-  hub.clients.add(connection);
-  hub.connections_received += 1;
+  shared.clients.add(connection);
+  shared.connections_received += 1;
   worker.adopt(*connection);
 }
 

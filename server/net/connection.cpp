@@ -4,8 +4,8 @@
 
 namespace dewar::server {
 
-Connection::Connection(ClientId number, Mailroom& home, Origin from, Socket connected)
-    : Client(number, home, std::move(from)), socket_(std::move(connected)) {}
+Connection::Connection(ClientId number, Mailbox& mailbox, Origin from, Socket connected)
+    : Client(number, mailbox, std::move(from)), socket_(std::move(connected)) {}
 
 void Connection::open(EventLoop& owner) {
   self_ = shared_from_this();

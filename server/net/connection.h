@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "proto/parser.h"
-#include "server/core/client.h"
+#include "server/clients/client.h"
 #include "server/net/byte_queue.h"
 #include "server/net/event_loop.h"
 #include "server/net/socket.h"
@@ -26,7 +26,7 @@ class Connection final : public Client,
                          public ListHook<ConnectionTable>,
                          public ListHook<ReplySender> {
  public:
-  Connection(ClientId number, Mailroom& home, Origin from, Socket connected);
+  Connection(ClientId number, Mailbox& mailbox, Origin from, Socket connected);
 
   // These three are for ConnectionTable. From open() until release(), the connection holds a
   // reference to itself, even if open() throws.

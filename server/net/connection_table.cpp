@@ -10,7 +10,7 @@ void ConnectionTable::open(Connection& connection) {
 void ConnectionTable::close(Connection& connection) noexcept {
   if (connection.closed()) return;
   dispatcher_.disconnect(connection);
-  if (connection.postponed) dispatcher_.desk().tally.postponed_clients -= 1;
+  if (connection.postponed) dispatcher_.worker_state().stats.postponed_clients -= 1;
   connection.close();
   closed_.push_back(connection);
   --size_;
@@ -19,7 +19,7 @@ void ConnectionTable::close(Connection& connection) noexcept {
 void ConnectionTable::drop(Connection& connection, OutputLoss why) noexcept {
   if (connection.closed()) return;
   const bool over_limit = why == OutputLoss::OverLimit;
-  if (over_limit) dispatcher_.desk().tally.output_buffer_disconnections += 1;
+  if (over_limit) dispatcher_.worker_state().stats.output_buffer_disconnections += 1;
   log::warning(
       "Closing client {} at {}: {}", connection.id, connection.origin.address,
       over_limit ? "it is over client-output-buffer-limit" : "there is no memory for its buffers");

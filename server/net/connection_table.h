@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "server/core/dispatcher.h"
+#include "server/dispatch/dispatcher.h"
 #include "server/net/connection.h"
 
 namespace dewar::server {

@@ -7,7 +7,7 @@
 #include <new>
 #include <stdexcept>
 
-#include "server/core/clock.h"
+#include "server/base/clock.h"
 
 namespace dewar::server {
 namespace {

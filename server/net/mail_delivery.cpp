@@ -18,7 +18,7 @@ void MailDelivery::deliver_all(const Connection* current, proto::Buffer* replies
     sender_.flush_later(connection);
   };
   if (deferred_) deliver_to(std::exchange(deferred_, nullptr));
-  for (std::shared_ptr<Client>& client : mailroom_.take()) deliver_to(std::move(client));
+  for (std::shared_ptr<Client>& client : mailbox_.take()) deliver_to(std::move(client));
 }
 
 void MailDelivery::apply_mail(Connection& connection, proto::Buffer* replies) {

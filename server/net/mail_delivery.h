@@ -9,11 +9,11 @@ namespace dewar::server {
 
 class MailDelivery {
  public:
-  MailDelivery(Mailroom& mailroom, const EventLoop& loop, ConnectionTable& connections,
+  MailDelivery(Mailbox& mailbox, const EventLoop& loop, ConnectionTable& connections,
                ReplySender& sender)
-      : mailroom_(mailroom), loop_(loop), connections_(connections), sender_(sender) {}
+      : mailbox_(mailbox), loop_(loop), connections_(connections), sender_(sender) {}
 
-  [[nodiscard]] bool pending() const { return mailroom_.pending() || deferred_ != nullptr; }
+  [[nodiscard]] bool pending() const { return mailbox_.pending() || deferred_ != nullptr; }
 
   void deliver() noexcept {
     if (pending()) deliver_all(nullptr, nullptr);
@@ -29,7 +29,7 @@ class MailDelivery {
   void deliver_all(const Connection* current, proto::Buffer* replies) noexcept;
   void apply_mail(Connection& connection, proto::Buffer* replies);
 
-  Mailroom& mailroom_;
+  Mailbox& mailbox_;
   const EventLoop& loop_;
   ConnectionTable& connections_;
   ReplySender& sender_;

@@ -57,8 +57,8 @@ void ReplySender::flush(Connection& connection) {
 
 std::size_t ReplySender::write(Connection& connection, std::string_view bytes) {
   const std::size_t sent = connection.write(bytes);
-  tally_.writes += 1;
-  tally_.net_output_bytes += sent;
+  stats_.writes += 1;
+  stats_.net_output_bytes += sent;
   return sent;
 }
 

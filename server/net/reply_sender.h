@@ -13,7 +13,9 @@ namespace dewar::server {
 class ReplySender {
  public:
   ReplySender(Dispatcher& dispatcher, ConnectionTable& connections)
-      : dispatcher_(dispatcher), tally_(dispatcher.desk().tally), connections_(connections) {}
+      : dispatcher_(dispatcher),
+        stats_(dispatcher.worker_state().stats),
+        connections_(connections) {}
 
   // Whether the connection's next request may run. One that has too much unsent output must wait,
   // which bounds the memory that a client can take by not reading.
@@ -47,7 +49,7 @@ class ReplySender {
   [[nodiscard]] bool over_soft_limit(Connection& connection) const;
 
   Dispatcher& dispatcher_;
-  Tally& tally_;
+  WorkerStats& stats_;
   ConnectionTable& connections_;
   IntrusiveList<Connection, ReplySender> pending_;
   bool mail_delivered_ = false;

@@ -61,8 +61,8 @@ bool RequestRunner::read_and_execute(Connection& connection, bool readable) {
 
 std::size_t RequestRunner::read(Connection& connection, std::span<char> into) {
   const std::size_t got = connection.read(into);
-  tally_.reads += 1;
-  tally_.net_input_bytes += got;
+  stats_.reads += 1;
+  stats_.net_input_bytes += got;
   return got;
 }
 
@@ -89,7 +89,7 @@ RequestRunner::Executed RequestRunner::execute(Connection& connection, std::stri
     // A request such as AUTH changes the limits for those behind it. So an error counts only at the
     // start of a window, and one that is found later is parsed again.
     if (window_.stop() == proto::Parse::Error && parsed == 0) {
-      tally_.protocol_errors += 1;
+      stats_.protocol_errors += 1;
       log::verbose("Closing client {} at {}: {}", connection.id, connection.origin.address,
                    window_.error());
       reject_input(connection, window_.error());
@@ -141,14 +141,14 @@ void RequestRunner::enforce_input_limit(Connection& connection) {
                                   ? kUnauthenticatedInputBytes
                                   : dispatcher_.settings().client_query_buffer_limit;
   if (connection.input().size() <= limit) return;
-  tally_.query_buffer_disconnections += 1;
+  stats_.query_buffer_disconnections += 1;
   log::warning("Closing client {} at {}: it is over client-query-buffer-limit", connection.id,
                connection.origin.address);
   reject_input(connection, "ERR Protocol error: request is over client-query-buffer-limit");
 }
 
 void RequestRunner::reject_input(Connection& connection, std::string_view error) {
-  tally_.add_rejection(nullptr, error);
+  stats_.add_rejection(nullptr, error);
   // A blocked client would take the error for the reply to its blocking command.
   if (!connection.blocked) proto::Writer(replies_).error(error);
   connection.closing = true;

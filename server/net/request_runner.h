@@ -15,7 +15,7 @@ class RequestRunner {
  public:
   RequestRunner(Dispatcher& dispatcher, MailDelivery& mail, Timeouts& timeouts, ReplySender& sender)
       : dispatcher_(dispatcher),
-        tally_(dispatcher.desk().tally),
+        stats_(dispatcher.worker_state().stats),
         mail_(mail),
         timeouts_(timeouts),
         sender_(sender) {}
@@ -42,7 +42,7 @@ class RequestRunner {
   void reject_input(Connection& connection, std::string_view error);
 
   Dispatcher& dispatcher_;
-  Tally& tally_;
+  WorkerStats& stats_;
   MailDelivery& mail_;
   Timeouts& timeouts_;
   ReplySender& sender_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "proto/parser.h"
-#include "server/core/dispatcher.h"
+#include "server/dispatch/dispatcher.h"
 
 namespace dewar::server {
 

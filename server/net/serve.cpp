@@ -34,7 +34,7 @@ class MaintenanceLoop {
   explicit MaintenanceLoop(Server& server)
       : server_(server),
         settings_(server.settings()),
-        effects_(server.hub(), settings_, nullptr, false),
+        effects_(server.shared(), settings_, nullptr, false),
         session_(server.store(), &effects_) {}
 
   void run() {
@@ -61,7 +61,7 @@ class ThreadGroup {
   ThreadGroup& operator=(const ThreadGroup&) = delete;
   ~ThreadGroup() {
     server_.request_stop();
-    for (const auto& desk : server_.hub().desks) desk->mailroom.bell.ring();
+    for (const auto& worker_state : server_.shared().workers) worker_state->mailbox.wakeup.signal();
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -89,8 +89,8 @@ class ThreadGroup {
 bool serve(Server& server, const Listeners& listeners) {
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit(*server.settings().get());
-  Hub& hub = server.hub();
-  std::vector<std::unique_ptr<Worker>> workers(hub.desks.size());
+  SharedState& shared = server.shared();
+  std::vector<std::unique_ptr<Worker>> workers(shared.workers.size());
   for (std::size_t i = 0; i < workers.size(); ++i) workers[i] = std::make_unique<Worker>(server, i);
   MaintenanceLoop maintenance(server);
   Acceptor acceptor(server, listeners, workers);
@@ -102,7 +102,7 @@ bool serve(Server& server, const Listeners& listeners) {
     threads.start("maintenance", [&maintenance] { maintenance.run(); });
     acceptor.run();
   }
-  return !hub.sync_failed;
+  return !shared.sync_failed;
 }
 
 }  // namespace dewar::server

@@ -10,7 +10,7 @@ constexpr std::int64_t kPostponedRetryMillis = 10;
 
 void Timeouts::postpone(Connection& connection) {
   connection.postponed = true;
-  dispatcher_.desk().tally.postponed_clients += 1;
+  dispatcher_.worker_state().stats.postponed_clients += 1;
   connection.set_timer(kPostponedRetryMillis);
 }
 
@@ -24,13 +24,13 @@ void Timeouts::start_block_timeout(Connection& connection) {
 void Timeouts::on_timer(Connection& connection) {
   if (connection.postponed) {
     connection.postponed = false;
-    dispatcher_.desk().tally.postponed_clients -= 1;
+    dispatcher_.worker_state().stats.postponed_clients -= 1;
     connection.make_ready(kResumed);
   } else if (connection.blocked) {
     // libevent's clock is coarse, and a timeout must not come early.
     const std::int64_t left = connection.block_deadline() - loop_.now_millis();
     if (left > 0) return connection.set_timer(left);
-    dispatcher_.hub().waiters.release(connection.id);
+    dispatcher_.shared().waiters.release(connection.id);
   }
 }
 
@@ -38,7 +38,7 @@ void Timeouts::sweep() noexcept {
   connections_.for_each([this](Connection& connection) {
     if (has_expired(connection)) {
       log::verbose("Closing client {} at {}: it is idle", connection.id, connection.origin.address);
-      dispatcher_.desk().tally.idle_disconnections += 1;
+      dispatcher_.worker_state().stats.idle_disconnections += 1;
       connections_.close(connection);
     } else if (!connection.output().empty()) {
       sender_.flush_later(connection);  // A flush applies the soft limit.

@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "server/base/text.h"
 #include "server/config/settings.h"
-#include "server/core/text.h"
 
 namespace dewar::server {
 namespace {

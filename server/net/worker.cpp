@@ -6,10 +6,10 @@ namespace dewar::server {
 
 Worker::Worker(Server& server, std::size_t index)
     : dispatcher_(server, index, [this] { serve_during_script(); }),
-      loop_(mailroom().bell.descriptor()) {}
+      loop_(mailbox().wakeup.descriptor()) {}
 
 void Worker::run() {
-  mailroom().attend();
+  mailbox().bind_to_this_thread();
   while (!dispatcher_.server().stopping()) {
     const bool idle = !loop_.has_ready() && !mail_.pending();
     const bool polling = idle && should_busy_poll();
@@ -37,7 +37,7 @@ bool Worker::should_busy_poll() const {
 
 void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
   loop_.poll(may_sleep);
-  dispatcher_.refresh_settings();
+  dispatcher_.begin_turn();
   mail_.deliver();
   while (EventSource* const source = loop_.next_ready()) {
     auto& connection = static_cast<Connection&>(*source);

@@ -18,7 +18,7 @@ class Worker {
   // These three are safe from any thread.
   void adopt(Connection& connection) noexcept;
   [[nodiscard]] std::size_t load() const { return connections_.size(); }
-  [[nodiscard]] Mailroom& mailroom() const { return dispatcher_.desk().mailroom; }
+  [[nodiscard]] Mailbox& mailbox() const { return dispatcher_.worker_state().mailbox; }
 
  private:
   [[nodiscard]] bool should_busy_poll() const;
@@ -30,7 +30,7 @@ class Worker {
   EventLoop loop_;
   ConnectionTable connections_{dispatcher_, loop_};
   ReplySender sender_{dispatcher_, connections_};
-  MailDelivery mail_{mailroom(), loop_, connections_, sender_};
+  MailDelivery mail_{mailbox(), loop_, connections_, sender_};
   Timeouts timeouts_{dispatcher_, loop_, connections_, sender_};
   RequestRunner runner_{dispatcher_, mail_, timeouts_, sender_};
   // A busy script's turn is still using the first runner's buffers, so other clients get this one.

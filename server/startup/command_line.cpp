@@ -6,9 +6,9 @@
 #include <cstring>
 #include <filesystem>
 
+#include "server/base/text.h"
 #include "server/config/reader.h"
 #include "server/config/table.h"
-#include "server/core/text.h"
 
 namespace dewar::server {
 namespace {

@@ -15,13 +15,13 @@
 #include "server/admin/admin.h"
 #include "server/admin/http.h"
 #include "server/admin/metrics.h"
+#include "server/base/host.h"
 #include "server/commands/families.h"
 #include "server/config/values.h"
 #include "server/lua/status.h"
 #include "server/net/listeners.h"
 #include "server/net/serve.h"
 #include "server/net/tls.h"
-#include "server/startup/host.h"
 
 namespace dewar::server {
 namespace {

@@ -7,7 +7,7 @@
 #include "proto/numbers.h"
 #include "proto/parser.h"
 #include "server/commands/families.h"
-#include "server/core/dispatcher.h"
+#include "server/dispatch/dispatcher.h"
 #include "storage/store.h"
 
 namespace {
@@ -80,24 +80,25 @@ class Bench {
       input.remove_prefix(parser.consumed());
       args.empty() ? void(++turn) : execute(*clients[turn % 2], args);
     }
-    Hub& hub = server_.hub();
+    SharedState& shared = server_.shared();
     for (const auto& client : clients) dispatcher_.disconnect(*client);
     deliver_mail();
-    require(hub.observers == 0 && hub.pubsub.empty() && hub.waiters.keys() == 0 &&
-            hub.watches.size() == 0 && hub.tracking.prefixes() == 0 && hub.modes.get() == 0);
+    require(shared.observers == 0 && shared.pubsub.empty() && shared.waiters.keys() == 0 &&
+            shared.watches.size() == 0 && shared.tracking.prefixes() == 0 &&
+            shared.modes.get() == 0);
   }
 
  private:
   std::shared_ptr<Client> connect() {
-    ClientRegistry& registry = server_.hub().clients;
-    auto client =
-        std::make_shared<Client>(registry.next_id(), dispatcher_.desk().mailroom, Client::Origin{});
+    ClientRegistry& registry = server_.shared().clients;
+    auto client = std::make_shared<Client>(registry.next_id(), dispatcher_.worker_state().mailbox,
+                                           Client::Origin{});
     registry.add(client);
     return client;
   }
 
   void execute(Client& client, Args args) {
-    if (client.blocked) server_.hub().waiters.release(client.id);
+    if (client.blocked) server_.shared().waiters.release(client.id);
     deliver_mail();
     Request request{args};
     dispatcher_.prepare(client, {&request, 1});
@@ -110,7 +111,7 @@ class Bench {
   }
 
   void deliver_mail() {
-    for (const auto& client : dispatcher_.desk().mailroom.take()) {
+    for (const auto& client : dispatcher_.worker_state().mailbox.take()) {
       const Mail mail = client->take_mail();
       check_resp(mail.bytes.view());
       if (mail.unblocked) client->blocked = false;

@@ -7,13 +7,13 @@
 #include <tuple>
 #include <vector>
 
-#include "server/payload/format.h"
-#include "server/payload/payload.h"
+#include "server/rdb/format.h"
+#include "server/rdb/payload.h"
 
 namespace {
 
-namespace payload = dewar::server::payload;
-using payload::Kind;
+namespace payload = dewar::server::rdb;
+using rdb::Kind;
 
 constexpr std::uint64_t kBudget = 1 << 16;
 
@@ -21,10 +21,10 @@ void require(bool holds) {
   if (!holds) std::abort();
 }
 
-struct Recorder final : payload::Sink {
+struct Recorder final : rdb::Sink {
   void begin(Kind announced) override { kind = announced; }
   bool add(const Entry& entry) override {
-    spent += entry.text.size() + entry.value.size() + payload::kEntryCost;
+    spent += entry.text.size() + entry.value.size() + rdb::kEntryCost;
     require(spent <= kBudget && !std::isnan(entry.score));
     entries.emplace_back(entry.text, entry.value, entry.score);
     return true;
@@ -36,7 +36,7 @@ struct Recorder final : payload::Sink {
 };
 
 std::string encode(const Recorder& value) {
-  payload::Encoder out(value.kind, value.entries.size());
+  rdb::Encoder out(value.kind, value.entries.size());
   for (const auto& [text, field_value, score] : value.entries) {
     out.text(text);
     if (value.kind == Kind::Hash) out.text(field_value);
@@ -49,17 +49,16 @@ std::string encode(const Recorder& value) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   std::string input(reinterpret_cast<const char*>(data), size);
-  if (constexpr std::size_t kTrailer = payload::kVersionBytes + payload::kChecksumBytes;
-      size >= kTrailer) {
+  if (constexpr std::size_t kTrailer = rdb::kVersionBytes + rdb::kChecksumBytes; size >= kTrailer) {
     const auto version = static_cast<std::uint16_t>(data[size - kTrailer]);
     input.resize(size - kTrailer);
-    payload::seal(input, version);
+    rdb::seal(input, version);
   }
 
   Recorder first;
-  if (payload::decode(input, kBudget, first) != payload::Outcome::Ok) return 0;
+  if (rdb::decode(input, kBudget, first) != rdb::Outcome::Ok) return 0;
   Recorder second;
-  require(payload::decode(encode(first), kBudget, second) == payload::Outcome::Ok);
+  require(rdb::decode(encode(first), kBudget, second) == rdb::Outcome::Ok);
   require(!first.entries.empty() && first.kind == second.kind && first.entries == second.entries);
   return 0;
 }

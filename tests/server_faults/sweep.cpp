@@ -69,14 +69,14 @@ std::string describe_data(EmbeddedServer& server, const Scenario& scenario, bool
 
 std::string describe_client(EmbeddedServer& server, EmbeddedClient& c) {
   const server::Client& client = c.state();
-  const server::Hub& hub = server.hub();
+  const server::SharedState& shared = server.shared();
   return fmt::format(
       "modes {:x}, db {}, name {}, blocked {} on {}, topics {} of {} {} {}, prefixes {} of {}",
-      client.modes(), client.db.get(), client.labels().name, c.blocked(), hub.waiters.keys(),
-      client.topics, hub.pubsub.topic_count(server::Subscription::Channel),
-      hub.pubsub.topic_count(server::Subscription::Pattern),
-      hub.pubsub.topic_count(server::Subscription::Shard), client.prefixes,
-      hub.tracking.prefixes());
+      client.modes(), client.db.get(), client.labels().name, c.blocked(), shared.waiters.keys(),
+      client.topics, shared.pubsub.topic_count(server::Subscription::Channel),
+      shared.pubsub.topic_count(server::Subscription::Pattern),
+      shared.pubsub.topic_count(server::Subscription::Shard), client.prefixes,
+      shared.tracking.prefixes());
 }
 
 // What a client was told. It is nothing if the client was closed instead, which is always allowed.

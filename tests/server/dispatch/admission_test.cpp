@@ -30,7 +30,7 @@ TEST_CASE("no shortcut gets around a client's restriction, and each returns when
     CHECK(c.shortcuts_taken() == 0);
     CHECK(c("GET k") == "nil");
     CHECK(c.shortcuts_taken() == 1);
-    CHECK((c.state().modes() | server.hub().modes.get()) == 0);
+    CHECK((c.state().modes() | server.shared().modes.get()) == 0);
   }
 }
 
@@ -53,7 +53,7 @@ TEST_CASE("a pause that has run out leaves no mode behind") {
   EmbeddedClient c(server);
   c("CLIENT PAUSE 0");
   CHECK(c("SET k v") == "OK");
-  CHECK(server.hub().modes.get() == 0);
+  CHECK(server.shared().modes.get() == 0);
 }
 
 TEST_CASE("a pause lets its own transaction finish, and holds the blocked client that it wakes") {

@@ -42,7 +42,7 @@ TEST_CASE("SET keeps its shortcut while clients watch, block and track, and they
   CHECK(follower.take_rendered() == Words{">[invalidate, [user:1]]"});
   // A string is nothing to pop, and its signal has been dealt with.
   CHECK(popper.blocked());
-  CHECK(server.hub().waiters.unserved_signal(0, "awaited") == 0);
+  CHECK(server.shared().waiters.unserved_signal(0, "awaited") == 0);
 }
 
 TEST_CASE("shortcuts send the notifications that handlers send, in the same order") {
@@ -65,7 +65,7 @@ TEST_CASE("shortcuts send the notifications that handlers send, in the same orde
 
 TEST_CASE("keys that concern nobody do not get past the filters") {
   EmbeddedServer server;
-  const server::Hub& hub = server.hub();
+  const server::SharedState& shared = server.shared();
   EmbeddedClient c(server);
   EmbeddedClient follower(server);
   EmbeddedClient popper(server);
@@ -76,28 +76,29 @@ TEST_CASE("keys that concern nobody do not get past the filters") {
   const std::string long_prefix(100, 'p');
   follower("CLIENT TRACKING on BCAST PREFIX user: PREFIX " + long_prefix);
 
-  const auto concerns = [&hub](const std::string& key) {
-    return hub.watches.may_concern(FilterKey(key)) || hub.waiters.may_concern(FilterKey(key)) ||
-           hub.tracking.may_concern(FilterKey(key));
+  const auto concerns = [&shared](const std::string& key) {
+    return shared.watches.may_concern(FilterKey(key)) ||
+           shared.waiters.may_concern(FilterKey(key)) ||
+           shared.tracking.may_concern(FilterKey(key));
   };
   for (const char* key : {"cached", "watched", "awaited"}) CHECK(concerns(key));
   CHECK(false_positives(concerns) < 10);
-  CHECK(hub.tracking.may_broadcast("user:"));
-  CHECK(hub.tracking.may_broadcast(long_prefix + "1"));
-  CHECK(false_positives([&hub](const std::string& key) {
-          return hub.tracking.may_broadcast(std::to_string(std::hash<std::string>{}(key)));
+  CHECK(shared.tracking.may_broadcast("user:"));
+  CHECK(shared.tracking.may_broadcast(long_prefix + "1"));
+  CHECK(false_positives([&shared](const std::string& key) {
+          return shared.tracking.may_broadcast(std::to_string(std::hash<std::string>{}(key)));
         }) < 10);
 
   c("MSET cached v watched v");
   c("RPUSH awaited v");
   follower("CLIENT TRACKING off");
   for (const char* key : {"cached", "watched", "awaited"}) CHECK_FALSE(concerns(key));
-  CHECK_FALSE(hub.tracking.may_broadcast("user:"));
+  CHECK_FALSE(shared.tracking.may_broadcast("user:"));
 }
 
 TEST_CASE("a watcher that has become dirty costs later writes nothing") {
   EmbeddedServer server;
-  const server::Hub& hub = server.hub();
+  const server::SharedState& shared = server.shared();
   EmbeddedClient c(server);
   EmbeddedClient watcher(server, 1);
   EmbeddedClient bystander(server, 1);
@@ -106,21 +107,21 @@ TEST_CASE("a watcher that has become dirty costs later writes nothing") {
   watcher("SELECT 1");
   watcher("WATCH a c");
   bystander("WATCH b");
-  CHECK(hub.watches.size() == 3);
+  CHECK(shared.watches.size() == 3);
 
   const std::string change = GENERATE("SET a new", "DEL a", "FLUSHDB", "SWAPDB 0 2");
   c(change);
-  CHECK(hub.watches.keys_in(0) == Words{"b"});
-  CHECK(hub.watches.keys_in(1).empty());
+  CHECK(shared.watches.keys_in(0) == Words{"b"});
+  CHECK(shared.watches.keys_in(1).empty());
   CHECK_FALSE(bystander.state().dirty);
   bystander("UNWATCH");
   CHECK(watcher("WATCH d") == "OK");
-  CHECK(hub.observers == 0);
+  CHECK(shared.observers == 0);
 
   watcher("MULTI");
   CHECK(watcher("EXEC") == "nil");
   watcher("WATCH a");
-  CHECK(hub.observers == 1);
+  CHECK(shared.observers == 1);
   watcher("MULTI");
   CHECK(watcher("EXEC") == "[]");
 }

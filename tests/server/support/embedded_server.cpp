@@ -67,12 +67,12 @@ void EmbeddedServer::reopen() {
 }
 
 void EmbeddedServer::idle_turn(std::size_t worker) {
-  dispatcher(worker).refresh_settings();
+  dispatcher(worker).begin_turn();
   if (!dispatcher(worker).end_batch()) throw std::runtime_error("the pool could not be synced");
 }
 
 bool EmbeddedServer::has_no_client_state() {
-  const server::Hub& all = hub();
+  const server::SharedState& all = shared();
   return all.observers == 0 && all.modes.get() == 0 && all.clients.size() == 0 &&
          all.pubsub.empty() && all.waiters.clients() == 0 && all.waiters.keys() == 0 &&
          all.watches.size() == 0 && all.tracking.clients() == 0 && all.tracking.prefixes() == 0;
@@ -80,11 +80,11 @@ bool EmbeddedServer::has_no_client_state() {
 
 EmbeddedClient::EmbeddedClient(EmbeddedServer& server, std::size_t worker)
     : dispatcher_(server.dispatcher(worker)),
-      client_(std::make_shared<server::Client>(server.hub().clients.next_id(),
-                                               dispatcher_.desk().mailroom,
+      client_(std::make_shared<server::Client>(server.shared().clients.next_id(),
+                                               dispatcher_.worker_state().mailbox,
                                                server::Client::Origin{"test:1", "test:2"})) {
   client_->set_modes(server::kUnauthenticated, !dispatcher_.settings().requirepass.empty());
-  server.hub().clients.add(client_);
+  server.shared().clients.add(client_);
 }
 
 EmbeddedClient::~EmbeddedClient() { dispatcher_.disconnect(*client_); }
@@ -112,7 +112,7 @@ void EmbeddedClient::send_words(const Words& words) {
 
 // It takes this client's mail, and leaves the other clients of the mailbox listed.
 void EmbeddedClient::collect() {
-  server::Mailroom& mailbox = dispatcher_.desk().mailroom;
+  server::Mailbox& mailbox = dispatcher_.worker_state().mailbox;
   for (const std::shared_ptr<server::Client>& listed : mailbox.take()) {
     if (listed != client_) {
       mailbox.add(listed);

@@ -10,7 +10,7 @@
 #include <deque>
 #include <optional>
 
-#include "server/core/dispatcher.h"
+#include "server/dispatch/dispatcher.h"
 #include "storage/store.h"
 #include "tests/support/connection.h"
 #include "tests/support/files.h"
@@ -30,7 +30,7 @@ class EmbeddedServer {
   void idle_turn(std::size_t worker = 0);
 
   [[nodiscard]] server::Server& server() { return running_->server; }
-  [[nodiscard]] server::Hub& hub() { return server().hub(); }
+  [[nodiscard]] server::SharedState& shared() { return server().shared(); }
   [[nodiscard]] server::Dispatcher& dispatcher(std::size_t worker) {
     return *running_->dispatchers.at(worker);
   }

@@ -1,0 +1,1 @@
+dewar_layer(server/admin USES server/lua server/net)

@@ -1,0 +1,1 @@
+dewar_layer(server/clients USES server/base LINKS PkgConfig::XXHASH)

@@ -1,0 +1,29 @@
+// CLIENT PAUSE. Safe from any thread.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "server/clients/modes.h"
+
+namespace dewar::server {
+
+// It owns the server's kPaused mode.
+class Pause {
+ public:
+  explicit Pause(ServerModes& modes) : modes_(modes) {}
+
+  // A pause is only ever made longer or stricter. `until` is by steady_millis().
+  void extend(std::int64_t until, bool reads_too) noexcept;
+  void end() noexcept;
+  // Whether a command must wait. It also ends the mode once the time has run out.
+  [[nodiscard]] bool holds(bool command_writes) noexcept;
+
+ private:
+  ServerModes& modes_;
+  std::mutex mutex_;
+  std::int64_t writes_until_ = 0;
+  std::int64_t reads_until_ = 0;
+};
+
+}  // namespace dewar::server

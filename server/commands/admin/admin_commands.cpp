@@ -1,0 +1,101 @@
+// INFO, saving, stopping, and what a server with no replicas says about replication.
+#include "server/admin/admin.h"
+
+#include "server/admin/metrics.h"
+#include "server/dispatch/context.h"
+
+namespace dewar::server {
+namespace {
+
+void admin_info(Context& c) { c.reply.verbatim(info_text(c.server(), c.args.subspan(1))); }
+
+// True, having answered, if the pool is only in memory.
+bool refuse_volatile_save(Context& c) {
+  if (c.server().store().report().survives_kill) return false;
+  c.reply.error("ERR the pool is in memory, so there is nowhere to save it: set pool-path");
+  return true;
+}
+
+void admin_save(Context& c) {
+  if (refuse_volatile_save(c)) return;
+  c.defer([](Server& server, std::shared_ptr<Waiter> waiter) {
+    server.extension<Admin>().saver().request(std::move(waiter));
+  });
+  c.reply.error("ERR unblocked before the sync was done");  // only after CLIENT UNBLOCK
+}
+
+void admin_bgsave(Context& c) {
+  const bool schedule = c.args.size() == 2 && c.is(1, "schedule");
+  if (c.args.size() > 1 && !schedule) return c.syntax_error();
+  if (refuse_volatile_save(c)) return;
+  Saver& saver = c.server().extension<Admin>().saver();
+  const bool busy = saver.status().busy();
+  if (busy && !schedule) return c.reply.error("ERR Background save already in progress");
+  saver.request();
+  c.reply.simple(busy || c.in_exec() ? "Background saving scheduled" : "Background saving started");
+}
+
+void admin_lastsave(Context& c) {
+  c.reply.integer(c.server().extension<Admin>().saver().status().last_save_time);
+}
+
+// Every write is in the pool already, so SAVE and NOSAVE come to the same.
+void admin_shutdown(Context& c) {
+  if (c.args.size() == 2 && c.is(1, "abort")) return c.reply.error("ERR No shutdown in progress.");
+  bool save = false;
+  bool nosave = false;
+  for (std::size_t i = 1; i < c.args.size(); ++i) {
+    save |= c.is(i, "save");
+    nosave |= c.is(i, "nosave");
+    const bool known = c.is(i, "save") || c.is(i, "nosave") || c.is(i, "now") || c.is(i, "force");
+    if (!known || (save && nosave)) return c.syntax_error();
+  }
+  log::notice("Stopping on SHUTDOWN");
+  c.server().request_stop();
+}
+
+void admin_role(Context& c) {
+  c.reply.array(3);
+  c.reply.bulk("master");
+  c.reply.integer(0);
+  c.reply.array(0);
+}
+
+void admin_wait(Context& c) {
+  const auto replicas = c.integer(1);
+  if (!replicas) return;
+  const auto timeout = c.integer(2, "ERR timeout is not an integer or out of range");
+  if (!timeout) return;
+  if (*timeout < 0) return c.reply.error("ERR timeout is negative");
+  if (*timeout > INT64_MAX - storage::system_clock().now()) {
+    return c.reply.error("ERR timeout is out of range");
+  }
+  if (*replicas > 0) c.block(0, 0, storage::Type::None, *timeout);
+  c.reply.integer(0);
+}
+
+constexpr std::uint32_t kAdminFlags = kAdmin | kNoScript | kNoKeyspace;
+
+constexpr CommandSpec kAdminCommands[] = {
+    {"info", admin_info, -1, kNoKeyspace | kDangerous, kNoKeys, Group::Server, "1.0.0",
+     "[section [section ...]]", "Returns the server's state and counters."},
+    {"save", admin_save, 1, kAdminFlags | kNoMulti, kNoKeys, Group::Server, "1.0.0", "",
+     "Syncs the pool to its medium, and answers when that is done."},
+    {"bgsave", admin_bgsave, -1, kAdminFlags, kNoKeys, Group::Server, "1.0.0", "[SCHEDULE]",
+     "Starts a sync of the pool."},
+    {"lastsave", admin_lastsave, 1, kNoKeyspace | kFast | kDangerous, kNoKeys, Group::Server,
+     "1.0.0", "", "Returns the time of the last SAVE or BGSAVE that succeeded, or of the start."},
+    {"shutdown", admin_shutdown, -1, kAdminFlags | kNoMulti | kAllowBusy, kNoKeys, Group::Server,
+     "1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Syncs the pool and stops the server."},
+    {"role", admin_role, 1, kNoKeyspace | kNoScript | kFast | kDangerous, kNoKeys, Group::Server,
+     "2.8.12", "", "Says that this is a master with no replicas."},
+    {"wait", admin_wait, 3, kNoKeyspace | kBlocking, kNoKeys, Group::Connection, "3.0.0",
+     "numreplicas timeout",
+     "Answers that no replica has the writes, after the timeout if any was asked for."},
+};
+
+}  // namespace
+
+CommandFamily admin_commands() { return kAdminCommands; }
+
+}  // namespace dewar::server

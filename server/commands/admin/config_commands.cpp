@@ -1,0 +1,124 @@
+// CONFIG.
+#include <algorithm>
+#include <map>
+
+#include "server/admin/admin.h"
+#include "server/config/foreign.h"
+#include "server/config/table.h"
+#include "server/dispatch/context.h"
+
+namespace dewar::server {
+namespace {
+
+void config_get(Context& c) {
+  const Settings& settings = c.settings();
+  const Args patterns = c.args.subspan(2);
+  std::map<std::string_view, std::string> found;
+  const auto offer = [&](std::string_view name, const std::string& value) {
+    const auto matches = [name](std::string_view pattern) {
+      return glob_match(pattern, name, true);
+    };
+    if (!name.empty() && std::any_of(patterns.begin(), patterns.end(), matches))
+      found[name] = value;
+  };
+  for (const config::Setting* setting : config::all_settings()) {
+    for (const auto name : {setting->name, setting->alias})
+      offer(name, setting->codec.format(settings));
+  }
+  for (const config::InertSetting& inert : config::inert_settings()) {
+    for (const auto name : {inert.name, inert.alias}) offer(name, inert.get(settings));
+  }
+  c.reply.map(found.size());
+  for (const auto& [name, value] : found) {
+    c.reply.bulk(name);
+    c.reply.bulk(value);
+  }
+}
+
+// Returns the error reply, or nothing.
+std::string assign_settings(Settings& settings, Args pairs) {
+  std::vector<std::string_view> assigned;
+  for (std::size_t i = 0; i < pairs.size(); i += 2) {
+    const std::string_view given = pairs[i].substr(0, 128);
+    const config::Setting* setting = config::find_setting(to_lower(given));
+    const config::InertSetting* inert = config::find_inert_setting(to_lower(given));
+    if (setting == nullptr && inert == nullptr) {
+      return fmt::format("ERR Unknown option or number of arguments for CONFIG SET - '{}'", given);
+    }
+    try {
+      const std::string_view name = setting != nullptr ? setting->name : inert->name;
+      if (std::find(assigned.begin(), assigned.end(), name) != assigned.end()) {
+        throw config::Error("duplicate parameter");
+      }
+      assigned.push_back(name);
+      if (setting == nullptr) {
+        inert->set(settings, pairs[i + 1]);
+      } else if (setting->changes == config::Changes::AnyTime) {
+        setting->codec.parse(settings, pairs[i + 1]);
+      } else {
+        throw config::Error("can't set immutable config");
+      }
+    } catch (const config::Error& error) {
+      return fmt::format("ERR CONFIG SET failed (possibly related to argument '{}') - {}", given,
+                         error.what());
+    }
+  }
+  return {};
+}
+
+void config_set(Context& c) {
+  if (c.args.size() % 2 != 0) return c.syntax_error();
+  std::string error;
+  c.server().settings().update([&](Settings& settings) {
+    error = assign_settings(settings, c.args.subspan(2));
+    if (!error.empty()) return false;
+    c.server().store().set_limits(storage_limits(settings));
+    log::set_level(settings.loglevel);
+    return true;
+  });
+  error.empty() ? c.reply.ok() : c.reply.error(error);
+}
+
+void config_resetstat(Context& c) {
+  c.server().extension<Admin>().reset_stats();
+  c.reply.ok();
+}
+
+void config_rewrite(Context& c) {
+  if (c.settings().config_file.empty()) {
+    return c.reply.error("ERR The server is running without a config file");
+  }
+  try {
+    c.server().extension<Admin>().rewrite_config();
+  } catch (const config::Error& error) {
+    log::warning("CONFIG REWRITE failed: {}", error.what());
+    return c.reply.error(fmt::format("ERR Rewriting config file: {}", error.what()));
+  }
+  c.reply.ok();
+}
+
+constexpr std::uint32_t kConfigFlags = kAdmin | kNoScript | kNoKeyspace;
+
+constexpr CommandSpec kConfigSubcommands[] = {
+    {"config|get", config_get, -3, kConfigFlags, kNoKeys, Group::Server, "2.0.0",
+     "pattern [pattern ...]", "Returns the settings whose names match."},
+    {"config|set", config_set, -4, kConfigFlags, kNoKeys, Group::Server, "2.0.0",
+     "setting value [setting value ...]", "Changes settings, all of them or none."},
+    {"config|resetstat", config_resetstat, 2, kConfigFlags, kNoKeys, Group::Server, "2.0.0", "",
+     "Zeroes the counters that INFO shows."},
+    {"config|rewrite", config_rewrite, 2, kConfigFlags, kNoKeys, Group::Server, "2.8.0", "",
+     "Writes the settings in force into the configuration file."},
+    {"config|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Server, "5.0.0", "",
+     "Lists these subcommands."},
+};
+
+constexpr CommandSpec kConfigCommands[] = {
+    {"config", nullptr, -2, kNoKeyspace, kNoKeys, Group::Server, "2.0.0", "",
+     "Reads and changes settings.", kConfigSubcommands},
+};
+
+}  // namespace
+
+CommandFamily config_commands() { return kConfigCommands; }
+
+}  // namespace dewar::server

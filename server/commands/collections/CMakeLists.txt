@@ -1,0 +1,1 @@
+dewar_layer(server/commands/collections USES server/commands/common)

@@ -1,0 +1,313 @@
+#include <algorithm>
+
+#include "server/commands/connections/connection_commands.h"
+#include "server/dispatch/context.h"
+
+namespace dewar::server {
+namespace {
+
+std::string client_flags(const Client& client) {
+  const std::pair<bool, char> letters[] = {
+      {client.has(kMonitoring), 'O'}, {client.has(kSubscribed), 'P'},
+      {client.has(kInMulti), 'x'},    {client.blocked || client.postponed, 'b'},
+      {client.has(kTracking), 't'},   {client.redirect_broken, 'R'},
+      {client.has(kBroadcast), 'B'},  {client.dirty, 'd'},
+      {client.closing, 'c'},          {client.origin.unix_socket, 'U'},
+      {client.no_evict, 'e'},         {client.has(kNoTouch), 'T'},
+  };
+  std::string flags;
+  for (const auto& [set, letter] : letters) {
+    if (set) flags += letter;
+  }
+  return flags.empty() ? "N" : flags;
+}
+
+// Redis's fields in its order. Those that describe buffers which Dewar lacks are 0.
+std::string client_line(const Client& client, std::int64_t now) {
+  const Client::Labels labels = client.labels();
+  const Command* const last = client.last_command;
+  const std::size_t input = client.input_bytes;
+  const std::size_t output = client.output_bytes;
+  const std::size_t queued = client.multi.bytes();
+  const auto seconds_since = [now](std::int64_t then) {
+    return std::max<std::int64_t>(now - then, 0) / 1000;
+  };
+  return fmt::format(
+      "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={} psub={} ssub={} "
+      "multi={} qbuf={} qbuf-free=0 argv-mem=0 multi-mem={} rbs=0 rbp=0 obl=0 oll={} omem={} "
+      "tot-mem={} events={} cmd={} user=default redir={} resp={} lib-name={} lib-ver={}\n",
+      client.id, client.origin.address, client.origin.local_address, client.origin.fd, labels.name,
+      seconds_since(client.created), seconds_since(client.last_active), client_flags(client),
+      client.db.get(), client.subscriptions(Subscription::Channel),
+      client.subscriptions(Subscription::Pattern), client.subscriptions(Subscription::Shard),
+      client.has(kInMulti) ? static_cast<std::int64_t>(client.multi.size()) : -1, input, queued,
+      output != 0 ? 1 : 0, output, sizeof(Client) + input + output + queued,
+      output != 0 ? "rw" : "r", last != nullptr ? last->name : "NULL",
+      client.has(kTracking) ? client.redirect.get() : -1, static_cast<int>(client.protocol.get()),
+      labels.library, labels.library_version);
+}
+
+// Dewar has no masters or replicas, so those types match nobody.
+enum class ClientType : std::uint8_t { Any, Normal, PubSub, Replication };
+
+std::optional<ClientType> parse_client_type(Context& c, std::size_t i) {
+  if (c.is(i, "normal")) return ClientType::Normal;
+  if (c.is(i, "pubsub")) return ClientType::PubSub;
+  if (c.is(i, "master") || c.is(i, "replica") || c.is(i, "slave")) return ClientType::Replication;
+  c.reply.error(fmt::format("ERR Unknown client type '{}'", c.args[i].substr(0, 128)));
+  return std::nullopt;
+}
+
+bool is_of_type(const Client& client, ClientType type) {
+  return type == ClientType::Any ||
+         type == (client.has(kSubscribed) ? ClientType::PubSub : ClientType::Normal);
+}
+
+void client_list(Context& c) {
+  const ClientRegistry& registry = c.shared().clients;
+  std::vector<std::shared_ptr<Client>> listed;
+  if (c.args.size() > 3 && c.is(2, "id")) {
+    for (std::size_t i = 3; i < c.args.size(); ++i) {
+      const auto id = c.integer(i, "ERR Invalid client ID");
+      if (!id) return;
+      if (auto client = registry.find(*id)) listed.push_back(std::move(client));
+    }
+  } else if (c.args.size() == 2 || (c.args.size() == 4 && c.is(2, "type"))) {
+    const auto type = c.args.size() == 2 ? ClientType::Any : parse_client_type(c, 3);
+    if (!type) return;
+    listed = registry.all();
+    std::erase_if(listed, [&type](const auto& client) { return !is_of_type(*client, *type); });
+  } else {
+    return c.syntax_error();
+  }
+  const std::int64_t now = steady_millis();
+  std::string text;
+  for (const auto& client : listed) text += client_line(*client, now);
+  c.reply.verbatim(text);
+}
+
+void client_info(Context& c) { c.reply.verbatim(client_line(c.client(), steady_millis())); }
+
+struct KillFilter {
+  ClientId id = 0;
+  ClientType type = ClientType::Any;
+  std::optional<std::string_view> address;
+  std::optional<std::string_view> local_address;
+  bool skip_me = true;
+
+  [[nodiscard]] bool matches(const Client& client) const {
+    return (id == 0 || client.id == id) && is_of_type(client, type) &&
+           (!address || client.origin.address == *address) &&
+           (!local_address || client.origin.local_address == *local_address);
+  }
+};
+
+// False after answering with an error.
+bool parse_kill_option(Context& c, std::size_t i, KillFilter& filter) {
+  if (i + 1 == c.args.size()) {
+    c.syntax_error();
+    return false;
+  }
+  const std::string_view value = c.args[i + 1];
+  if (c.is(i, "id")) {
+    filter.id =
+        c.integer_in(i + 1, 1, INT64_MAX, "ERR client-id should be greater than 0").value_or(0);
+    return filter.id != 0;
+  }
+  if (c.is(i, "type")) {
+    filter.type = parse_client_type(c, i + 1).value_or(ClientType::Any);
+    return filter.type != ClientType::Any;
+  }
+  if (c.is(i, "user")) {
+    if (value != "default")
+      c.reply.error(fmt::format("ERR No such user '{}'", value.substr(0, 128)));
+    return value == "default";
+  }
+  if (c.is(i, "addr")) {
+    filter.address = value;
+  } else if (c.is(i, "laddr")) {
+    filter.local_address = value;
+  } else if (c.is(i, "skipme") && (c.is(i + 1, "yes") || c.is(i + 1, "no"))) {
+    filter.skip_me = c.is(i + 1, "yes");
+  } else {
+    c.syntax_error();
+    return false;
+  }
+  return true;
+}
+
+void client_kill(Context& c) {
+  const bool by_address_alone = c.args.size() == 3;
+  KillFilter filter;
+  if (by_address_alone) {
+    filter.address = c.args[2];
+    filter.skip_me = false;
+  } else {
+    for (std::size_t i = 2; i < c.args.size(); i += 2) {
+      if (!parse_kill_option(c, i, filter)) return;
+    }
+  }
+  SharedState& shared = c.shared();
+  std::int64_t killed = 0;
+  for (const std::shared_ptr<Client>& client : shared.clients.all()) {
+    if (!filter.matches(*client)) continue;
+    if (client.get() == &c.client()) {
+      if (filter.skip_me) continue;
+      client->closing = true;
+    } else {
+      // Its worker closes it soon. From now on it is not listed, and is given no element.
+      if (!shared.clients.remove(client->id)) continue;
+      client->kill();
+      shared.waiters.release(client->id, "");
+    }
+    ++killed;
+  }
+  if (!by_address_alone) return c.reply.integer(killed);
+  killed != 0 ? c.reply.ok() : c.reply.error("ERR No such client");
+}
+
+void client_unblock(Context& c) {
+  if (c.args.size() > 4) return c.subcommand_error();
+  const bool with_error = c.args.size() == 4 && c.is(3, "error");
+  if (c.args.size() == 4 && !with_error && !c.is(3, "timeout")) {
+    return c.reply.error("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR");
+  }
+  const auto id = c.integer(2);
+  if (!id) return;
+  constexpr std::string_view kUnblocked = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
+  Waiters& waiters = c.shared().waiters;
+  const Command* const ended = with_error ? waiters.release(*id, kUnblocked) : waiters.release(*id);
+  if (ended != nullptr && with_error) {
+    c.stats().add_failure(*ended, kUnblocked.substr(1));
+  }
+  c.reply.integer(ended != nullptr ? 1 : 0);
+}
+
+void client_pause(Context& c) {
+  if (c.args.size() > 4) return c.subcommand_error();
+  const bool everything = c.args.size() == 3 || c.is(3, "all");
+  if (!everything && !c.is(3, "write")) {
+    return c.reply.error("ERR CLIENT PAUSE mode must be WRITE or ALL");
+  }
+  const auto millis = c.integer(2, "ERR timeout is not an integer or out of range");
+  if (!millis) return;
+  if (*millis < 0) return c.reply.error("ERR timeout is negative");
+  if (*millis > INT64_MAX - unix_micros() / 1000)
+    return c.reply.error("ERR timeout is out of range");
+  c.shared().pause.extend(steady_millis() + *millis, everything);
+  c.reply.ok();
+}
+
+void client_unpause(Context& c) {
+  c.shared().pause.end();
+  c.reply.ok();
+}
+
+void client_reply(Context& c) {
+  // Inside EXEC, a reply that is left out would leave the array short.
+  if (c.in_exec()) return c.reply.error("ERR CLIENT REPLY is not allowed inside a transaction");
+  Client& client = c.client();
+  if (c.is(2, "on")) {
+    client.set_modes(kReplyOff | kReplySkip, false);
+    c.reply.ok();
+  } else if (c.is(2, "off")) {
+    client.replace_modes(kReplySkip, kReplyOff);
+  } else if (c.is(2, "skip")) {
+    if (!client.has(kReplyOff)) client.set_modes(kReplySkip, true);
+  } else {
+    c.syntax_error();
+  }
+}
+
+void client_id(Context& c) { c.reply.integer(c.client().id); }
+
+void client_getname(Context& c) {
+  const std::string name = c.client().labels().name;
+  name.empty() ? c.reply.null() : c.reply.bulk(name);
+}
+
+void client_setname(Context& c) {
+  if (!check_client_label(c, c.args[2], "Client names")) return;
+  c.client().set_label(&Client::Labels::name, std::string(c.args[2]));
+  c.reply.ok();
+}
+
+void client_setinfo(Context& c) {
+  const bool name = c.is(2, "lib-name");
+  if (!name && !c.is(2, "lib-ver")) {
+    return c.reply.error(fmt::format("ERR Unrecognized option '{}'", c.args[2].substr(0, 128)));
+  }
+  if (!check_client_label(c, c.args[3], c.args[2])) return;
+  c.client().set_label(name ? &Client::Labels::library : &Client::Labels::library_version,
+                       std::string(c.args[3]));
+  c.reply.ok();
+}
+
+void client_no_evict(Context& c) {
+  if (!c.is(2, "on") && !c.is(2, "off")) return c.syntax_error();
+  c.client().no_evict = c.is(2, "on");
+  c.reply.ok();
+}
+
+void client_no_touch(Context& c) {
+  if (!c.is(2, "on") && !c.is(2, "off")) return c.syntax_error();
+  c.client().set_modes(kNoTouch, c.is(2, "on"));
+  c.reply.ok();
+}
+
+constexpr std::uint32_t kOwnClient = kNoKeyspace | kNoScript;
+constexpr std::uint32_t kAnyClient = kOwnClient | kAdmin;
+
+constexpr CommandSpec kClientSubcommands[] = {
+    {"client|caching", client_caching, 3, kOwnClient, kNoKeys, Group::Connection, "6.0.0",
+     "<YES | NO>", "Says whether the next command's keys are tracked, under OPTIN or OPTOUT."},
+    {"client|getname", client_getname, 2, kOwnClient, kNoKeys, Group::Connection, "2.6.9", "",
+     "Returns this connection's name."},
+    {"client|getredir", client_getredir, 2, kOwnClient, kNoKeys, Group::Connection, "6.0.0", "",
+     "Returns the id that invalidations go to: 0 for this connection, -1 if tracking is off."},
+    {"client|id", client_id, 2, kOwnClient, kNoKeys, Group::Connection, "5.0.0", "",
+     "Returns this connection's id."},
+    {"client|info", client_info, 2, kOwnClient, kNoKeys, Group::Connection, "6.2.0", "",
+     "Returns this connection's line of CLIENT LIST."},
+    {"client|kill", client_kill, -3, kAnyClient, kNoKeys, Group::Connection, "2.4.0",
+     "[ip:port] [ID client-id] [TYPE type] [USER username] [ADDR ip:port] [LADDR ip:port] "
+     "[SKIPME yes-or-no]",
+     "Closes the connections that match every filter."},
+    {"client|list", client_list, -2, kAnyClient, kNoKeys, Group::Connection, "2.4.0",
+     "[TYPE type] [ID client-id [client-id ...]]", "Describes connections, a line each."},
+    {"client|no-evict", client_no_evict, 3, kAnyClient, kNoKeys, Group::Connection, "7.0.0",
+     "<ON | OFF>", "Sets a flag that has no effect: Dewar evicts no connections."},
+    {"client|no-touch", client_no_touch, 3, kOwnClient, kNoKeys, Group::Connection, "7.2.0",
+     "<ON | OFF>", "Keeps this connection's reads from counting as uses of their keys."},
+    {"client|pause", client_pause, -3, kAnyClient, kNoKeys, Group::Connection, "3.0.0",
+     "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."},
+    {"client|reply", client_reply, 3, kOwnClient, kNoKeys, Group::Connection, "3.2.0",
+     "<ON | OFF | SKIP>", "Turns this connection's replies on or off, or drops the next one."},
+    {"client|setinfo", client_setinfo, 4, kOwnClient, kNoKeys, Group::Connection, "7.2.0",
+     "<LIB-NAME libname | LIB-VER libver>", "Records the client library for CLIENT LIST."},
+    {"client|setname", client_setname, 3, kOwnClient, kNoKeys, Group::Connection, "2.6.9",
+     "connection-name", "Names this connection."},
+    {"client|tracking", client_tracking, -3, kOwnClient, kNoKeys, Group::Connection, "6.0.0",
+     "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] "
+     "[NOLOOP]",
+     "Asks to be told when keys that the client may have cached change."},
+    {"client|trackinginfo", client_trackinginfo, 2, kOwnClient, kNoKeys, Group::Connection, "6.2.0",
+     "", "Returns this connection's tracking options."},
+    {"client|unblock", client_unblock, -3, kAnyClient, kNoKeys, Group::Connection, "5.0.0",
+     "client-id [TIMEOUT | ERROR]", "Ends another connection's blocking command."},
+    {"client|unpause", client_unpause, 2, kAnyClient, kNoKeys, Group::Connection, "6.2.0", "",
+     "Ends a CLIENT PAUSE early."},
+    {"client|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Connection, "5.0.0", "",
+     "Lists these subcommands."},
+};
+
+constexpr CommandSpec kClientCommands[] = {
+    {"client", nullptr, -2, kNoKeyspace, kNoKeys, Group::Connection, "2.4.0", "",
+     "Inspects and controls connections.", kClientSubcommands},
+};
+
+}  // namespace
+
+CommandFamily client_commands() { return kClientCommands; }
+
+}  // namespace dewar::server

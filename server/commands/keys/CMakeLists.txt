@@ -1,0 +1,1 @@
+dewar_layer(server/commands/keys USES server/commands/common server/rdb)

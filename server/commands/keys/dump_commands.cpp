@@ -1,0 +1,207 @@
+#include <string>
+
+#include "server/commands/common/string_access.h"
+#include "server/config/settings.h"
+#include "server/rdb/payload.h"
+#include "storage/types/hash.h"
+#include "storage/types/list.h"
+#include "storage/types/set.h"
+#include "storage/types/sorted_set.h"
+
+namespace dewar::server {
+namespace dump_family {
+namespace {
+
+using rdb::Kind;
+using rdb::Outcome;
+using storage::Hash;
+using storage::Item;
+using storage::Key;
+using storage::List;
+using storage::Millis;
+using storage::Set;
+using storage::SortedSet;
+using storage::Touch;
+using storage::Type;
+
+// Takes the entries of any collection.
+struct EntryEncoder {
+  void operator()(std::string_view element) const { out.text(element); }
+  void operator()(std::string_view field, std::string_view value) const {
+    out.text(field);
+    out.text(value);
+  }
+  void operator()(std::string_view member, double score) const {
+    out.text(member);
+    out.score(score);
+  }
+
+  rdb::Encoder& out;
+};
+
+template <class Collection>
+void dump_collection(Context& c, const Item& item, Kind kind) {
+  const auto& collection = c.txn().view<Collection>(item);
+  rdb::Encoder out(kind, collection.size());
+  collection.for_each(EntryEncoder{out});
+  c.reply.bulk(std::move(out).finish());
+}
+
+void dump(Context& c) {
+  const Item item = c.find(c.key(1));
+  switch (item.type) {
+    case Type::None: return c.reply.null();
+    case Type::List: return dump_collection<List>(c, item, Kind::List);
+    case Type::Set: return dump_collection<Set>(c, item, Kind::Set);
+    case Type::SortedSet: return dump_collection<SortedSet>(c, item, Kind::SortedSet);
+    case Type::Hash: return dump_collection<Hash>(c, item, Kind::Hash);
+    case Type::String: break;
+  }
+  rdb::Encoder out(Kind::String);
+  out.text(copy_string(c, item));
+  c.reply.bulk(std::move(out).finish());
+}
+
+// False for a duplicate.
+bool insert(storage::Object& object, const rdb::Sink::Entry& entry) {
+  switch (object.type()) {
+    case Type::Set: return static_cast<Set&>(object).add(entry.text);
+    case Type::SortedSet: return !static_cast<SortedSet&>(object).set(entry.text, entry.score);
+    case Type::Hash: return static_cast<Hash&>(object).set(entry.text, entry.value);
+    default: static_cast<List&>(object).push_back(entry.text); return true;
+  }
+}
+
+// A command cannot take back its writes alone, so a payload is read once with this first.
+class Rehearsal final : public rdb::Sink {
+ public:
+  void begin(Kind kind) override { distinct_ = kind != Kind::String && kind != Kind::List; }
+  bool add(const Entry& entry) override { return !distinct_ || seen_.add(entry.text); }
+
+ private:
+  bool distinct_ = false;
+  Set seen_;
+};
+
+class Restorer final : public rdb::Sink {
+ public:
+  Restorer(Context& c, const Key& key, Millis expiry) : c_(c), key_(key), expiry_(expiry) {}
+
+  void begin(Kind kind) override {
+    switch (kind) {
+      case Kind::String: break;
+      case Kind::List: return create<List>();
+      case Kind::Set: return create<Set>();
+      case Kind::SortedSet: return create<SortedSet>();
+      case Kind::Hash: return create<Hash>();
+    }
+  }
+
+  bool add(const Entry& entry) override {
+    if (object_ != nullptr) return insert(*object_, entry);
+    c_.txn().put(c_.db, key_, entry.text, expiry_);
+    return true;
+  }
+
+ private:
+  template <class Collection>
+  void create() {
+    object_ = &c_.txn().create<Collection>(c_.db, key_, expiry_);
+  }
+
+  Context& c_;
+  Key key_;
+  Millis expiry_;
+  storage::Object* object_ = nullptr;
+};
+
+std::string_view refusal(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::BadChecksum: return "ERR DUMP payload version or checksum are wrong";
+    case Outcome::UnknownType:
+      return "ERR Bad data format: not a string, list, set, sorted set or hash in a known encoding";
+    case Outcome::FieldExpiry: return "ERR Bad data format: TTLs on hash fields are not supported";
+    case Outcome::TooLarge: return errors::describe(storage::Status::TooLarge);
+    default: return "ERR Bad data format";
+  }
+}
+
+struct RestoreOptions {
+  bool replace = false;
+  bool absolute = false;
+};
+
+// IDLETIME and FREQ, which exclude each other, are checked and then have no effect.
+std::optional<RestoreOptions> parse_options(Context& c) {
+  RestoreOptions options;
+  std::string_view hint;
+  for (std::size_t i = 4; i < c.args.size(); ++i) {
+    const bool idle = c.is(i, "idletime");
+    if (c.is(i, "replace")) {
+      options.replace = true;
+    } else if (c.is(i, "absttl")) {
+      options.absolute = true;
+    } else if ((idle || c.is(i, "freq")) && i + 1 < c.args.size() &&
+               (hint.empty() || c.is(i, hint))) {
+      hint = c.args[i];
+      const auto value = c.integer(++i);
+      if (!value) return std::nullopt;
+      if (*value < 0 || (!idle && *value > 255)) {
+        c.reply.error(idle ? "ERR Invalid IDLETIME value, must be >= 0"
+                           : "ERR Invalid FREQ value, must be >= 0 and <= 255");
+        return std::nullopt;
+      }
+    } else {
+      c.syntax_error();
+      return std::nullopt;
+    }
+  }
+  return options;
+}
+
+void restore(Context& c) {
+  const auto options = parse_options(c);
+  if (!options) return;
+  const Key key = c.key(1);
+  if (!options->replace && c.find(key, Touch::Write)) {
+    return c.reply.error("BUSYKEY Target key name already exists.");
+  }
+  const auto ttl = c.integer(2);
+  if (!ttl) return;
+  if (*ttl < 0) return c.reply.error("ERR Invalid TTL value, must be >= 0");
+  const auto expiry = *ttl == 0 ? storage::kNoExpiry
+                                : parse_deadline(c, 2, options->absolute ? kAtMilli : kInMillis, 1);
+  if (!expiry) return;
+
+  const auto read_into = [&c](rdb::Sink&& sink) {
+    return rdb::decode(c.args[3], c.settings().pool_size, sink);
+  };
+  if (const Outcome outcome = read_into(Rehearsal()); outcome != Outcome::Ok) {
+    return c.reply.error(refusal(outcome));
+  }
+  if (*expiry != storage::kNoExpiry && *expiry <= c.txn().now()) {
+    if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
+    return c.reply.ok();
+  }
+  if (const Outcome outcome = read_into(Restorer(c, key, *expiry)); outcome != Outcome::Ok) {
+    return c.fail(refusal(outcome));
+  }
+  c.created(key);
+  c.changed(key, Event::Generic, "restore");
+  c.reply.ok();
+}
+
+constexpr CommandSpec kCommands[] = {
+    {"dump", dump, 2, kReadOnly, kOneKey, Group::Generic, "2.6.0", "key",
+     "Serialises a value for RESTORE, here or in Redis or Valkey."},
+    {"restore", restore, -4, kWrite | kDenyOom | kDangerous, kOneKey, Group::Generic, "2.6.0",
+     "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
+     "Stores a value that DUMP serialised."},
+};
+
+}  // namespace
+}  // namespace dump_family
+
+CommandFamily dump_commands() { return dump_family::kCommands; }
+
+}  // namespace dewar::server

@@ -1,0 +1,196 @@
+// OBJECT and MEMORY. None of these counts as a use of the key.
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "proto/numbers.h"
+#include "server/dispatch/context.h"
+#include "server/dispatch/server.h"
+#include "storage/store.h"
+#include "storage/types/hash.h"
+#include "storage/types/list.h"
+#include "storage/types/set.h"
+#include "storage/types/sorted_set.h"
+
+namespace dewar::server {
+namespace object_family {
+namespace {
+
+using storage::Item;
+using storage::Type;
+
+// Redis's default limits on its compact encodings.
+constexpr std::size_t kMaxEmbeddedBytes = 44;
+constexpr std::size_t kMaxIntsetEntries = 512;
+constexpr std::size_t kMaxListpackHashFields = 512;
+constexpr std::size_t kMaxListpackMembers = 128;
+constexpr std::size_t kMaxListpackEntryBytes = 64;
+constexpr std::size_t kMaxListpackListBytes = 8192;
+
+template <class Collection>
+bool fits_listpack(const Collection& collection, std::size_t max_entries) {
+  if (collection.size() > max_entries) return false;
+  struct Measure {
+    void operator()(std::string_view text, double /*score*/ = 0) const {
+      longest = std::max(longest, text.size());
+    }
+    void operator()(std::string_view field, std::string_view value) const {
+      longest = std::max({longest, field.size(), value.size()});
+    }
+    std::size_t& longest;
+  };
+  std::size_t longest = 0;
+  collection.for_each(Measure{longest});
+  return longest <= kMaxListpackEntryBytes;
+}
+
+std::string_view set_encoding(const storage::Set& set) {
+  bool integers = set.size() <= kMaxIntsetEntries;
+  if (integers) {
+    set.for_each([&](std::string_view member) {
+      integers = integers && proto::parse_integer(member).has_value();
+    });
+  }
+  if (integers) return "intset";
+  return fits_listpack(set, kMaxListpackMembers) ? "listpack" : "hashtable";
+}
+
+// Clients know only Redis's names, so this is the one that Redis would give the same value if it
+// were loaded afresh. It says nothing of how the value is kept here.
+std::string_view encoding_name(storage::Txn& txn, const Item& item) {
+  switch (item.type) {
+    case Type::List:
+      return txn.view<storage::List>(item).snapshot_bytes() <= kMaxListpackListBytes ? "listpack"
+                                                                                     : "quicklist";
+    case Type::Set: return set_encoding(txn.view<storage::Set>(item));
+    case Type::SortedSet:
+      return fits_listpack(txn.view<storage::SortedSet>(item), kMaxListpackMembers) ? "listpack"
+                                                                                    : "skiplist";
+    case Type::Hash:
+      return fits_listpack(txn.view<storage::Hash>(item), kMaxListpackHashFields) ? "listpack"
+                                                                                  : "hashtable";
+    default:
+      if (txn.string_size(item) > kMaxEmbeddedBytes) return "raw";
+      return proto::parse_integer(txn.string(item)) ? "int" : "embstr";
+  }
+}
+
+// Answers null if the key is missing.
+Item subject(Context& c) {
+  const Item item = c.find(c.key(2), storage::Touch::None);
+  if (!item) c.reply.null();
+  return item;
+}
+
+void encoding(Context& c) {
+  if (const Item item = subject(c)) c.reply.bulk(encoding_name(c.txn(), item));
+}
+
+void freq(Context& c) {
+  if (const Item item = subject(c)) c.reply.integer(item.frequency);
+}
+
+void idletime(Context& c) {
+  if (subject(c)) c.reply.error("ERR idle time is not tracked; OBJECT FREQ tells of recent use");
+}
+
+void refcount(Context& c) {
+  if (subject(c)) c.reply.integer(1);
+}
+
+// The size is exact, so SAMPLES is only checked.
+void usage(Context& c) {
+  for (std::size_t i = 3; i < c.args.size(); i += 2) {
+    if (!c.is(i, "samples") || i + 1 == c.args.size()) return c.syntax_error();
+    const auto samples = c.integer(i + 1);
+    if (!samples) return;
+    if (*samples < 0) return c.syntax_error();
+  }
+  if (const Item item = subject(c)) c.reply.integer(c.txn().footprint(item));
+}
+
+void stats(Context& c) {
+  const storage::Stats stats = c.server().store().stats();
+  std::uint64_t keys = 0;
+  for (const auto& database : stats.databases) keys += database.keys;
+  const std::pair<std::string_view, std::uint64_t> fields[] = {
+      {"keys.count", keys},
+      {"keys.bytes-per-key", keys == 0 ? 0 : (stats.pool_used + stats.index_bytes) / keys},
+      {"dataset.bytes", stats.pool_used},
+      {"pool.size", stats.pool_size},
+      {"index.bytes", stats.index_bytes},
+      {"dram.bytes", stats.dram_used},
+      {"dram.keys", stats.dram_keys},
+  };
+  c.reply.map(std::size(fields));
+  for (const auto& [name, value] : fields) {
+    c.reply.bulk(name);
+    c.reply.integer(value);
+  }
+}
+
+void doctor(Context& c) {
+  const storage::Store& store = c.server().store();
+  const storage::Stats stats = store.stats();
+  std::string report;
+  const auto note = [&](std::uint64_t count, std::string_view what) {
+    if (count != 0) report.append(std::to_string(count)).append(what);
+  };
+  if (store.over_limit()) report += "Nothing more can be evicted: writes that add data fail.\n";
+  note(stats.evicted, " keys were evicted. More pool-size, maxmemory or index-size keeps more.\n");
+  note(stats.corrupt_records, " damaged records were dropped. Check the pool's medium.\n");
+  note(stats.quarantined_bytes, " bytes of the pool are out of use after media errors.\n");
+  c.reply.verbatim(report.empty() ? "No evictions and no damage since the server started.\n"
+                                  : std::string_view(report));
+}
+
+void malloc_stats(Context& c) { c.reply.verbatim("Stats not supported for the current allocator"); }
+
+void purge(Context& c) {
+  storage::dram::trim();
+  c.reply.ok();
+}
+
+constexpr KeyPositions kKeyAfterSubcommand{2, 2, 1};
+
+constexpr CommandSpec kObjectSubcommands[] = {
+    {"object|encoding", encoding, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
+     "Names the encoding that Redis would choose for the value."},
+    {"object|freq", freq, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "4.0.0", "key",
+     "Rates the key's recent use, from 0 to 3."},
+    {"object|idletime", idletime, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
+     "An error, because no idle time is kept."},
+    {"object|refcount", refcount, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
+     "Always 1, because keys share no values."},
+    {"object|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Generic, "6.2.0", "",
+     "Lists the subcommands."},
+};
+
+constexpr CommandSpec kMemorySubcommands[] = {
+    {"memory|usage", usage, -3, kReadOnly, kKeyAfterSubcommand, Group::Server, "4.0.0",
+     "key [SAMPLES count]", "Counts the bytes that a key takes in the pool."},
+    {"memory|stats", stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
+     "Gives the sizes of the pool, the index and the hot tier."},
+    {"memory|doctor", doctor, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
+     "Tells of evictions, damage and lack of room."},
+    {"memory|malloc-stats", malloc_stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
+     "Says that the allocator's statistics are not available."},
+    {"memory|purge", purge, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
+     "Hands freed DRAM back to the system."},
+    {"memory|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
+     "Lists the subcommands."},
+};
+
+constexpr CommandSpec kCommands[] = {
+    {"object", nullptr, -2, 0, kNoKeys, Group::Generic, "2.2.3", "", "Looks at how a key is kept.",
+     kObjectSubcommands},
+    {"memory", nullptr, -2, 0, kNoKeys, Group::Server, "4.0.0", "", "Looks at where the bytes go.",
+     kMemorySubcommands},
+};
+
+}  // namespace
+}  // namespace object_family
+
+CommandFamily object_commands() { return object_family::kCommands; }
+
+}  // namespace dewar::server

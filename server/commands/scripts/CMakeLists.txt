@@ -1,0 +1,1 @@
+dewar_layer(server/commands/scripts USES server/lua server/rdb)

@@ -1,0 +1,1 @@
+dewar_layer(server/commands/strings USES server/commands/common)

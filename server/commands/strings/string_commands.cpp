@@ -1,0 +1,398 @@
+#include <cmath>
+#include <limits>
+#include <string>
+
+#include "proto/numbers.h"
+#include "server/commands/common/string_access.h"
+#include "server/commands/strings/string_shortcuts.h"
+
+namespace dewar::server {
+namespace string_family {
+namespace {
+
+using storage::Item;
+using storage::Key;
+using storage::kNoExpiry;
+using storage::Millis;
+using storage::Touch;
+using storage::Type;
+
+// No number is longer, so a large value is refused without being read.
+constexpr std::size_t kMaxNumberBytes = 5 * 1024 - 1;
+
+// Answers with the item's value, null or WRONGTYPE. False for the last.
+bool reply_with_value(Context& c, const Item& item) {
+  if (item.type == Type::String) [[likely]] {
+    c.txn().read(item, 0, c.reply.bulk_space(c.txn().string_size(item)));
+    return true;
+  }
+  if (!item) c.reply.null();
+  return !c.wrong_type(item, Type::String);
+}
+
+// The options of SET and GETEX.
+struct SetOptions {
+  enum class Condition : std::uint8_t { Always, IfAbsent, IfPresent };
+
+  Condition condition = Condition::Always;
+  bool get = false;
+  std::string_view lifetime;  // the one option that speaks of the deadline; it may be repeated
+  std::size_t deadline_at = 0;
+  TimeUnit unit;
+};
+
+std::optional<TimeUnit> deadline_option(const Context& c, std::size_t i) {
+  if (c.is(i, "ex")) return kInSeconds;
+  if (c.is(i, "px")) return kInMillis;
+  if (c.is(i, "exat")) return kAtSecond;
+  if (c.is(i, "pxat")) return kAtMilli;
+  return std::nullopt;
+}
+
+std::optional<SetOptions> parse_options(Context& c, bool for_set) {
+  using enum SetOptions::Condition;
+  SetOptions options;
+  for (std::size_t i = for_set ? 3 : 2; i < c.args.size(); ++i) {
+    const bool lifetime_open = options.lifetime.empty() || c.is(i, options.lifetime);
+    if (const auto unit = deadline_option(c, i); unit && lifetime_open && i + 1 < c.args.size()) {
+      options.lifetime = c.args[i];
+      options.unit = *unit;
+      options.deadline_at = ++i;
+    } else if (c.is(i, for_set ? "keepttl" : "persist") && lifetime_open) {
+      options.lifetime = c.args[i];
+    } else if (for_set && c.is(i, "nx") && options.condition != IfPresent) {
+      options.condition = IfAbsent;
+    } else if (for_set && c.is(i, "xx") && options.condition != IfAbsent) {
+      options.condition = IfPresent;
+    } else if (for_set && c.is(i, "get")) {
+      options.get = true;
+    } else {
+      c.syntax_error();
+      return std::nullopt;
+    }
+  }
+  return options;
+}
+
+void assign(Context& c, const Key& key, std::string_view value, Millis expiry = kNoExpiry) {
+  put_string(c, key, value, expiry);
+  c.changed(key, Event::String, "set");
+}
+
+void assign_until(Context& c, const Key& key, std::string_view value, Millis deadline) {
+  const bool lapsed = deadline < c.txn().now();
+  if (!lapsed) {
+    put_string(c, key, value, deadline);
+  } else if (!c.txn().erase(c.db, key)) {
+    c.created(key);
+  }
+  c.changed(key, Event::String, "set");
+  c.changed(key, Event::Generic, "expire");
+  if (lapsed) c.changed(key, Event::Expired, "expired");
+}
+
+void get(Context& c) { reply_with_value(c, c.find(c.key(1))); }
+
+void set_with_options(Context& c) {
+  using enum SetOptions::Condition;
+  const auto options = parse_options(c, true);
+  if (!options) return;
+  std::optional<Millis> deadline;
+  if (options->deadline_at != 0) {
+    deadline = parse_deadline(c, options->deadline_at, options->unit, 1);
+    if (!deadline) return;
+  }
+
+  const Key key = c.key(1);
+  const bool keep_ttl = !deadline && !options->lifetime.empty();
+  Item old;
+  if (options->get || keep_ttl || options->condition != Always) {
+    old = c.find(key, options->get ? Touch::Read : Touch::Write);
+  }
+  if (options->get && !reply_with_value(c, old)) return;
+  if (options->condition == (old ? IfAbsent : IfPresent)) {
+    if (!options->get) c.reply.null();
+    return;
+  }
+
+  if (deadline) {
+    assign_until(c, key, c.args[2], *deadline);
+  } else {
+    assign(c, key, c.args[2], keep_ttl ? old.expiry : kNoExpiry);
+  }
+  if (!options->get) c.reply.ok();
+}
+
+void set(Context& c) {
+  if (c.args.size() > 3) return set_with_options(c);
+  assign(c, c.key(1), c.args[2]);
+  c.reply.ok();
+}
+
+void setnx(Context& c) {
+  const Key key = c.key(1);
+  const bool absent = !c.find(key, Touch::Write);
+  if (absent) assign(c, key, c.args[2]);
+  c.reply.integer(absent ? 1 : 0);
+}
+
+template <TimeUnit kUnit>
+void setex(Context& c) {
+  const auto deadline = parse_deadline(c, 2, kUnit, 1);
+  if (!deadline) return;
+  assign_until(c, c.key(1), c.args[3], *deadline);
+  c.reply.ok();
+}
+
+void getset(Context& c) {
+  const Key key = c.key(1);
+  if (reply_with_value(c, c.find(key))) assign(c, key, c.args[2]);
+}
+
+void getdel(Context& c) {
+  const Key key = c.key(1);
+  const Item item = c.find(key);
+  if (!reply_with_value(c, item) || !item) return;
+  c.txn().erase(c.db, key);
+  c.changed(key, Event::Generic, "del");
+}
+
+void getex(Context& c) {
+  const auto options = parse_options(c, false);
+  if (!options) return;
+  const Key key = c.key(1);
+  const Item item = c.find(key);
+  if (item.type != Type::String || options->deadline_at == 0) {
+    if (reply_with_value(c, item) && item.expiry != kNoExpiry && !options->lifetime.empty()) {
+      c.txn().set_expiry(c.db, key, kNoExpiry);
+      c.changed(key, Event::Generic, "persist");
+    }
+    return;
+  }
+
+  const auto deadline = parse_deadline(c, options->deadline_at, options->unit, 1);
+  if (!deadline) return;
+  reply_with_value(c, item);
+  expire_key(c, key, *deadline);
+}
+
+void mget(Context& c) {
+  c.reply.array(c.args.size() - 1);
+  for (std::size_t i = 1; i < c.args.size(); ++i) {
+    const Item item = c.find(c.key(i));
+    reply_with_value(c, item.type == Type::String ? item : Item{});
+  }
+}
+
+void assign_pairs(Context& c) {
+  // Pairs that can never fit must fail before the first of them evicts anything.
+  std::size_t bytes = 0;
+  for (const std::string_view arg : c.args.subspan(1)) bytes += arg.size();
+  c.txn().expect(bytes);
+  for (std::size_t i = 1; i < c.args.size(); i += 2) assign(c, c.key(i), c.args[i + 1]);
+}
+
+void mset(Context& c) {
+  if (c.args.size() % 2 == 0) return c.arity_error();
+  assign_pairs(c);
+  c.reply.ok();
+}
+
+void msetnx(Context& c) {
+  if (c.args.size() % 2 == 0) return c.arity_error();
+  for (std::size_t i = 1; i < c.args.size(); i += 2) {
+    if (c.find(c.key(i), Touch::Write)) return c.reply.integer(0);
+  }
+  assign_pairs(c);
+  c.reply.integer(1);
+}
+
+// Writes the last argument into the item at `offset`, and answers with the new length.
+void splice(Context& c, const Item& item, std::uint64_t offset, std::string_view event) {
+  const Key key = c.key(1);
+  const std::string_view bytes = c.args.back();
+  const std::uint64_t end = offset + bytes.size();
+  if (end > max_string_bytes(c)) {
+    return c.reply.error("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+  }
+  const std::uint64_t length = std::max<std::uint64_t>(end, string_length(c, item));
+  if (!item && offset == 0) {
+    c.txn().put(c.db, key, bytes);
+  } else if (!bytes.empty()) {
+    c.txn().write_at(c.db, key, offset, bytes);
+  }
+  if (!item) c.created(key);
+  c.changed(key, Event::String, event);
+  c.reply.integer(length);
+}
+
+void append(Context& c) {
+  const Item item = c.find(c.key(1), Touch::Write);
+  if (!c.wrong_type(item, Type::String)) splice(c, item, string_length(c, item), "append");
+}
+
+void setrange(Context& c) {
+  const auto offset = c.integer(2);
+  if (!offset) return;
+  if (*offset < 0) return c.reply.error("ERR offset is out of range");
+  const Item item = c.find(c.key(1), Touch::Write);
+  if (c.wrong_type(item, Type::String)) return;
+  if (c.args[3].empty()) return c.reply.integer(string_length(c, item));
+  splice(c, item, *offset, "setrange");
+}
+
+void getrange(Context& c) {
+  const auto first = c.integer(2);
+  if (!first) return;
+  const auto last = c.integer(3);
+  if (!last) return;
+  const Item item = c.find(c.key(1));
+  if (c.wrong_type(item, Type::String)) return;
+  const Extent asked{*first, *last};
+  const Extent range = asked.within(string_length(c, item));
+  if (asked.backwards_from_end() || range.empty()) return c.reply.bulk("");
+  c.txn().read(item, range.first, c.reply.bulk_space(range.last - range.first + 1));
+}
+
+void length(Context& c) {
+  const Item item = c.find(c.key(1));
+  if (!c.wrong_type(item, Type::String)) c.reply.integer(string_length(c, item));
+}
+
+// A missing key counts as zero.
+std::string_view number_text(Context& c, const Item& item) {
+  if (!item) return "0";
+  return c.txn().string_size(item) > kMaxNumberBytes ? "" : c.txn().string(item);
+}
+
+void add(Context& c, std::int64_t amount) {
+  const Key key = c.key(1);
+  const Item item = c.find(key, Touch::Write);
+  if (c.wrong_type(item, Type::String)) return;
+  const auto old = proto::parse_integer(number_text(c, item));
+  if (!old) return c.reply.error(errors::kNotInteger);
+  std::int64_t sum = 0;
+  if (__builtin_add_overflow(*old, amount, &sum)) {
+    return c.reply.error("ERR increment or decrement would overflow");
+  }
+  put_string(c, key, proto::format_integer(sum), item.expiry);
+  c.changed(key, Event::String, "incrby");
+  c.reply.integer(sum);
+}
+
+void incr(Context& c) { add(c, 1); }
+void decr(Context& c) { add(c, -1); }
+
+void incrby(Context& c) {
+  if (const auto amount = c.integer(2)) add(c, *amount);
+}
+
+void decrby(Context& c) {
+  const auto amount = c.integer(2);
+  if (!amount) return;
+  if (*amount == std::numeric_limits<std::int64_t>::min()) {
+    return c.reply.error("ERR decrement would overflow");
+  }
+  add(c, -*amount);
+}
+
+void incrbyfloat(Context& c) {
+  const Key key = c.key(1);
+  const Item item = c.find(key, Touch::Write);
+  if (c.wrong_type(item, Type::String)) return;
+  const auto old = proto::parse_long_double(number_text(c, item));
+  if (!old) return c.reply.error(errors::kNotFloat);
+  const auto amount = c.long_real(2);
+  if (!amount) return;
+  const long double sum = *old + *amount;
+  if (!std::isfinite(sum)) return c.reply.error("ERR increment would produce NaN or Infinity");
+  const std::string text = proto::format_long_double(sum);
+  put_string(c, key, text, item.expiry);
+  c.changed(key, Event::String, "incrbyfloat");
+  c.reply.bulk(text);
+}
+
+constexpr std::uint32_t kGrows = kWrite | kDenyOom;
+constexpr KeyPositions kEveryOtherKey{1, -1, 2};
+
+constexpr CommandSpec kCommands[] = {
+    {"get",
+     get,
+     2,
+     kReadOnly | kFast,
+     kOneKey,
+     Group::String,
+     "1.0.0",
+     "key",
+     "Reads a string.",
+     {},
+     get_shortcut},
+    {"set",
+     set,
+     -3,
+     kGrows,
+     kOneKey,
+     Group::String,
+     "1.0.0",
+     "key value [NX | XX] [GET] [EX seconds | PX milliseconds | EXAT unix-time-seconds | "
+     "PXAT unix-time-milliseconds | KEEPTTL]",
+     "Stores a string in place of whatever the key held.",
+     {},
+     set_shortcut},
+    {"setnx", setnx, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key value",
+     "Stores a string unless the key is taken."},
+    {"setex",
+     setex<kInSeconds>,
+     4,
+     kGrows,
+     kOneKey,
+     Group::String,
+     "2.0.0",
+     "key seconds value",
+     "Stores a string for so many seconds.",
+     {},
+     setex_shortcut},
+    {"psetex", setex<kInMillis>, 4, kGrows, kOneKey, Group::String, "2.6.0",
+     "key milliseconds value", "Stores a string for so many milliseconds."},
+    {"getset", getset, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key value",
+     "Stores a string and answers with the one that it replaced."},
+    {"getdel", getdel, 2, kWrite | kFast, kOneKey, Group::String, "6.2.0", "key",
+     "Reads a string and deletes it."},
+    {"getex", getex, -2, kWrite | kFast, kOneKey, Group::String, "6.2.0",
+     "key [EX seconds | PX milliseconds | EXAT unix-time-seconds | "
+     "PXAT unix-time-milliseconds | PERSIST]",
+     "Reads a string and changes its deadline."},
+    {"mget", mget, -2, kReadOnly | kFast, kAllKeys, Group::String, "1.0.0", "key [key ...]",
+     "Reads several strings at one instant."},
+    {"mset", mset, -3, kGrows, kEveryOtherKey, Group::String, "1.0.1", "key value [key value ...]",
+     "Stores several strings, all or none."},
+    {"msetnx", msetnx, -3, kGrows, kEveryOtherKey, Group::String, "1.0.1",
+     "key value [key value ...]", "Stores several strings unless any of the keys is taken."},
+    {"append", append, 3, kGrows | kFast, kOneKey, Group::String, "2.0.0", "key value",
+     "Adds bytes to the end of a string."},
+    {"setrange", setrange, 4, kGrows, kOneKey, Group::String, "2.2.0", "key offset value",
+     "Writes bytes into a string, padding it with zeros if it is too short."},
+    {"getrange", getrange, 4, kReadOnly, kOneKey, Group::String, "2.4.0", "key start end",
+     "Reads part of a string."},
+    {"substr", getrange, 4, kReadOnly, kOneKey, Group::String, "1.0.0", "key start end",
+     "An older name for GETRANGE."},
+    {"strlen", length, 2, kReadOnly | kFast, kOneKey, Group::String, "2.2.0", "key",
+     "Counts the bytes in a string."},
+    {"incr", incr, 2, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key",
+     "Adds one to a counter."},
+    {"decr", decr, 2, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key",
+     "Takes one from a counter."},
+    {"incrby", incrby, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key increment",
+     "Adds an integer to a counter."},
+    {"decrby", decrby, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key decrement",
+     "Takes an integer from a counter."},
+    {"incrbyfloat", incrbyfloat, 3, kGrows | kFast, kOneKey, Group::String, "2.6.0",
+     "key increment", "Adds a decimal number to a counter."},
+};
+
+}  // namespace
+}  // namespace string_family
+
+CommandFamily string_commands() { return string_family::kCommands; }
+
+}  // namespace dewar::server

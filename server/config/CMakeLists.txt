@@ -1,0 +1,1 @@
+dewar_layer(server/config USES server/base storage)

@@ -1,0 +1,55 @@
+#include "server/dispatch/accounting.h"
+
+#include "server/dispatch/context.h"
+#include "storage/base/no_fail.h"
+
+namespace dewar::server {
+
+void Accounting::adopt_settings() noexcept {
+  constexpr std::uint64_t kNever = UINT64_MAX / 1'000'000;
+  const auto logged_micros = static_cast<std::uint64_t>(settings_->slowlog_log_slower_than);
+  const std::uint64_t sampled_millis = settings_->latency_monitor_threshold;
+  slow_nanos_ =
+      std::min(std::min(logged_micros, kNever) * 1000,
+               (sampled_millis == 0 ? kNever : std::min(sampled_millis, kNever)) * 1'000'000);
+}
+
+void Accounting::begin_command(const Context& c) noexcept {
+  if (c.command.has(kScript) && shared_.modes.has(kMonitored)) [[unlikely]] {
+    shared_.monitors.show(c.client(), false, c.db, c.command.name, c.args);
+  }
+}
+
+void Accounting::end_command(const Context& c, std::string_view reply,
+                             std::int64_t ticks) noexcept {
+  count_call(c.client(), c.command, c.args, ticks);
+  count_if_error(c.command, reply);
+  if (shared_.modes.has(kMonitored) && !c.command.has(kAdmin | kSkipMonitor | kScript))
+      [[unlikely]] {
+    shared_.monitors.show(c.client(), c.in_script(), c.db, c.command.name, c.args);
+  }
+}
+
+void Accounting::record_slow_call(const Client& client, const Command& command, Args args,
+                                  std::uint64_t micros) noexcept {
+  const Settings& now = *settings_;
+  const auto took = static_cast<std::int64_t>(micros);
+  best_effort([&] {
+    if (now.slowlog_log_slower_than >= 0 && took >= now.slowlog_log_slower_than &&
+        !command.has(kSkipSlowLog)) {
+      SlowLog::Entry entry;
+      entry.unix_seconds = unix_micros() / 1'000'000;
+      entry.microseconds = took;
+      entry.args = abridge(command.name, args);
+      entry.client_address = client.origin.address;
+      entry.client_name = client.labels().name;
+      server_.slow_log().add(std::move(entry), now.slowlog_max_len);
+    }
+    const std::uint64_t threshold = now.latency_monitor_threshold;
+    if (threshold != 0 && micros / 1000 >= threshold && server_.on_latency) {
+      server_.on_latency(command, micros / 1000);
+    }
+  });
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,111 @@
+#include "server/dispatch/admission.h"
+
+#include <fmt/core.h>
+
+#include "server/base/text.h"
+#include "server/dispatch/errors.h"
+#include "storage/store.h"
+
+namespace dewar::server {
+namespace {
+
+constexpr std::size_t kMaxEchoedBytes = 128;
+
+std::string_view echoed(std::string_view text, std::size_t most = kMaxEchoedBytes) {
+  return text.substr(0, std::min(most, text.find('\0')));
+}
+
+}  // namespace
+
+// A restriction that holds for every caller, as one on the keys in `args` would, goes before the
+// switch.
+Verdict Admission::check_restrictions(const Client& client, const Command& command, Args /*args*/,
+                                      Caller caller) const noexcept {
+  switch (caller.kind) {
+    case Caller::Kind::Connection: return check_request(client, command);
+    case Caller::Kind::Script: return check_script_call(command, caller);
+    case Caller::Kind::Waiter:
+      return is_paused_for(command.flags) ? Verdict::Postpone : Verdict::Run;
+    // EXEC was admitted with the flags of all its commands. A mode that one of them has entered
+    // since, such as a subscription or a pause, must not cut the transaction short.
+    case Caller::Kind::Exec: break;
+  }
+  return Verdict::Run;
+}
+
+// The tests are in Redis's order, which decides the error when several apply.
+Verdict Admission::check_request(const Client& client, const Command& command) const noexcept {
+  const std::uint32_t flags = effective_flags(client, command);
+  if (needs_auth(client, *settings_) && !command.has(kNoAuth)) return Verdict::NotAuthenticated;
+  if (client.has(kInMulti)) {
+    if (command.has(kNoMulti)) return Verdict::NotInMulti;
+    if ((flags & kDenyOom) != 0 && store_.over_limit()) return Verdict::OverMaxmemory;
+  }
+  if (client.has(kSubscribed) && client.protocol == proto::Version::Resp2 &&
+      !command.has(kInSubscribe)) {
+    return Verdict::NotWhileSubscribed;
+  }
+  if (shared_.modes.has(kScriptBusy) && !command.has(kAllowBusy)) return Verdict::ScriptBusy;
+  if (client.has(kMonitoring) && command.has(kReadOnly | kWrite | kMayWrite)) {
+    return Verdict::NotWhileMonitoring;
+  }
+  if (is_paused_for(flags)) return Verdict::Postpone;
+  return client.has(kInMulti) && !command.has(kNotQueued) ? Verdict::Queue : Verdict::Run;
+}
+
+Verdict Admission::check_script_call(const Command& command, Caller caller) const noexcept {
+  if (command.has(kNoScript)) return Verdict::NotInScript;
+  if (caller.read_only && command.has(kWrite | kMayWrite)) return Verdict::ScriptIsReadOnly;
+  if (caller.stops_at_maxmemory && command.has(kDenyOom) && store_.over_limit()) {
+    return Verdict::OverMaxmemory;
+  }
+  return Verdict::Run;
+}
+
+bool Admission::is_paused_for(std::uint32_t flags) const noexcept {
+  return shared_.modes.has(kPaused) && shared_.pause.holds((flags & (kWrite | kMayWrite)) != 0);
+}
+
+std::string Admission::explain(Verdict refusal, const Command* command, Args args,
+                               Caller caller) const {
+  const bool in_script = caller.kind == Caller::Kind::Script;
+  switch (refusal) {
+    case Verdict::Run:
+    case Verdict::Queue:
+    case Verdict::Postpone: break;
+    case Verdict::UnknownCommand:
+      return in_script ? "ERR Unknown Redis command called from script" : explain_unknown(args);
+    case Verdict::WrongArity:
+      if (in_script) return "ERR Wrong number of args calling Redis command from script";
+      return fmt::format("ERR wrong number of arguments for '{}' command", command->name);
+    case Verdict::NotAuthenticated: return "NOAUTH Authentication required.";
+    case Verdict::NotInMulti: return "ERR Command not allowed inside a transaction";
+    case Verdict::OverMaxmemory: return std::string(errors::kOutOfMemory);
+    case Verdict::NotWhileSubscribed:
+      return fmt::format(
+          "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "
+          "are allowed in this context",
+          command->name);
+    case Verdict::ScriptBusy: return std::string(shared_.gate.busy_error());
+    case Verdict::NotWhileMonitoring: return "ERR Replica can't interact with the keyspace";
+    case Verdict::NotInScript: return "ERR This Redis command is not allowed from script";
+    case Verdict::ScriptIsReadOnly:
+      return "ERR Write commands are not allowed from read-only scripts.";
+  }
+  return {};
+}
+
+std::string Admission::explain_unknown(Args args) const {
+  if (commands_.resolve(args.first(1)) != nullptr) {
+    return fmt::format("ERR unknown subcommand '{}'. Try {} HELP.", echoed(args[1]),
+                       to_upper(args[0]));
+  }
+  std::string listed;
+  for (std::size_t i = 1; i < args.size() && listed.size() < kMaxEchoedBytes; ++i) {
+    listed += fmt::format("'{}' ", echoed(args[i], kMaxEchoedBytes - listed.size()));
+  }
+  return fmt::format("ERR unknown command '{}', with args beginning with: {}", echoed(args[0]),
+                     listed);
+}
+
+}  // namespace dewar::server

@@ -1,0 +1,99 @@
+#include "server/dispatch/pipeline.h"
+
+#include "server/dispatch/errors.h"
+
+namespace dewar::server {
+namespace {
+
+// Any other mode gives a command more to do than a shortcut does, such as dropping its reply or
+// remembering its key. Admission alone decides what these mean.
+constexpr Modes kModesWithShortcuts = kUnauthenticated | kPaused;
+
+// A pipeline mostly repeats one command, and the commonest have three letters.
+inline bool is_same_short_name(std::string_view a, std::string_view b) {
+  return a.size() == 3 && b.size() == 3 && a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+}
+
+}  // namespace
+
+void ShortcutContext::report_set(std::string_view key, bool created, bool expires) const noexcept {
+  if (created) commit_point_.notify(db, key, Event::New, "new");
+  commit_point_.key_changed({db, key, Cause::Shortcut, Event::String, "set", &client_});
+  if (expires) commit_point_.notify(db, key, Event::Generic, "expire");
+  commit_point_.end_commit(&client_);
+}
+
+void Pipeline::prepare(const Client& client, std::span<Request> requests) {
+  storage::Session& session = services_.store.session();
+  const CommandTable& commands = services_.server.commands();
+  std::size_t count = 0;
+  std::string_view last_name;
+  const Command* command = nullptr;
+  for (Request& request : requests) {
+    const Args args = request.args;
+    if (!is_same_short_name(args[0], last_name)) {
+      command = commands.resolve(args);
+      last_name = command != nullptr && command->shortcut != nullptr ? args[0] : "";
+    }
+    request.command = command;
+    request.shortcut = nullptr;
+    request.hashed_position = 0;
+    if (command == nullptr || command->keys.first == 0 || command->has(kNoKeyspace)) continue;
+    const auto argc = static_cast<int>(args.size());
+    const KeyPositions& at = command->keys;
+    const int last = std::min(at.last < 0 ? argc + at.last : at.last, argc - 1);
+    if (at.first > last) continue;
+    request.shortcut = command->shortcut;
+    request.hashed_position = at.first;
+    storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
+    for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
+      lookups_[count++] = {hash, client.db, command->has(kWrite)};
+      i += std::max(at.step, 1);
+      if (i > last) break;
+    }
+  }
+  // Prefetching pays only if several loads overlap, and if the requests are about to run.
+  if (count > 1 && !client.has(kInMulti) && !needs_auth(client, services_.settings()) &&
+      services_.store.enter()) {
+    session.prefetch({lookups_.data(), count});
+  }
+  services_.accounting.restart_clock();
+}
+
+bool Pipeline::enter_store() {
+  if (services_.store.entered()) return true;
+  if (!services_.store.enter()) return false;
+  if (services_.store.may_wait()) services_.accounting.restart_clock();
+  return true;
+}
+
+std::size_t Pipeline::take_shortcuts(Client& client, std::span<const Request> requests,
+                                     proto::Writer& reply, proto::Writer::Mark enough) {
+  const Admission& admission = services_.admission;
+  Accounting& accounting = services_.accounting;
+  // No shortcut changes a mode. What another worker changes meanwhile races with these requests
+  // anyway, since they have all arrived.
+  if ((admission.modes(client) & ~kModesWithShortcuts) != 0) return 0;
+
+  const ShortcutContext context(services_, client, reply);
+  std::size_t done = 0;
+  proto::Writer::Mark answered = reply.mark();
+  // A shortcut that throws has changed nothing, and leaves its request to the handler.
+  static_cast<void>(error_from([&] {
+    for (const Request& request : requests) {
+      if (request.shortcut == nullptr || answered >= enough) return;
+      if (admission.check(client, request.command, request.args) != Verdict::Run) return;
+      if (done == 0 && !enter_store()) return;
+      if (!request.shortcut(context, request.args, request.hash)) return;
+      answered = reply.mark();
+      ++done;
+      accounting.count_changes(request.command->has(kWrite) ? 1 : 0);
+      accounting.count_call(client, *request.command, request.args, accounting.lap());
+    }
+  }));
+  reply.truncate(answered);
+  if (done != 0) client.last_command = requests[done - 1].command;
+  return done;
+}
+
+}  // namespace dewar::server

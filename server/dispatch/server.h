@@ -1,0 +1,98 @@
+// What all workers share. A program builds one and hands it to serve() in server/net/serve.h.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "server/dispatch/command.h"
+#include "server/dispatch/slow_log.h"
+#include "server/dispatch/stats.h"
+
+namespace dewar::storage {
+class Store;
+}
+
+namespace dewar::server {
+
+class LiveSettings;
+struct SharedState;
+
+// The state that a family of commands keeps for the life of the server, such as the script cache.
+class Extension {
+ public:
+  enum class Slot : std::uint8_t { Admin, Scripting, Count };
+  virtual ~Extension() = default;
+};
+
+// Every member is safe from any thread.
+class Server {
+ public:
+  // Both must outlive it. `threads` in the settings must not be 0.
+  Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families);
+  ~Server();
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  // Workers notice a change by themselves, before their next command.
+  [[nodiscard]] LiveSettings& settings() const { return settings_; }
+  [[nodiscard]] storage::Store& store() const { return store_; }
+  [[nodiscard]] const CommandTable& commands() const { return commands_; }
+  [[nodiscard]] SlowLog& slow_log() { return slow_log_; }
+  [[nodiscard]] SharedState& shared() const { return *shared_; }
+
+  [[nodiscard]] ServerStats stats() const;
+  // ServerStats::changes alone. It needs no memory.
+  [[nodiscard]] std::uint64_t changes() const noexcept;
+  void reset_stats();
+
+  // Makes serve() return. Safe in a signal handler. A SHUTDOWN that writes no reply gets none.
+  void request_stop() noexcept;
+  // For whoever sees the pool fail to sync: nothing more is acknowledged, and serve() fails.
+  void stop_for_failed_sync() noexcept;
+  [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
+  // Readable once a stop has been requested.
+  [[nodiscard]] int stop_descriptor() const;
+
+  // T derives from Extension and has `static constexpr Slot kSlot`. It is built from this Server
+  // on first use, unless install() came first.
+  template <class T>
+  [[nodiscard]] T& extension() {
+    auto& slot = extensions_[static_cast<std::size_t>(T::kSlot)];
+    if (slot.load(std::memory_order_acquire) == nullptr) {
+      const std::lock_guard lock(extensions_mutex_);
+      if (slot.load() == nullptr) install(std::make_unique<T>(*this));
+    }
+    return static_cast<T&>(*slot.load(std::memory_order_acquire));
+  }
+  // Before serve().
+  template <class T>
+  void install(std::unique_ptr<T> extension) {
+    extensions_[static_cast<std::size_t>(T::kSlot)].store(extension.get());
+    owned_extensions_.push_back(std::move(extension));
+  }
+
+  // Set before serve(). Called by a worker after a command that took latency-monitor-threshold.
+  std::function<void(const Command&, std::uint64_t milliseconds)> on_latency;
+
+ private:
+  LiveSettings& settings_;
+  storage::Store& store_;
+  const CommandTable commands_;
+  SlowLog slow_log_;
+  std::unique_ptr<SharedState> shared_;
+  std::atomic<bool> stopping_{false};
+
+  mutable std::mutex baseline_mutex_;
+  ServerStats baseline_;  // the counts at the last reset
+
+  std::recursive_mutex extensions_mutex_;
+  std::array<std::atomic<Extension*>, static_cast<std::size_t>(Extension::Slot::Count)>
+      extensions_{};
+  std::vector<std::unique_ptr<Extension>> owned_extensions_;
+};
+
+}  // namespace dewar::server

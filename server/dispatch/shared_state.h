@@ -1,0 +1,61 @@
+// The state that the workers share, through which their clients affect each other.
+//
+// Locks are taken in this order: storage, one of the tables here, the registry of clients, a
+// client, and its worker's mailbox.
+#pragma once
+
+#include "server/base/clock.h"
+#include "server/clients/client.h"
+#include "server/clients/monitors.h"
+#include "server/clients/pause.h"
+#include "server/clients/pubsub.h"
+#include "server/clients/tracking.h"
+#include "server/clients/waiters.h"
+#include "server/clients/watches.h"
+#include "server/dispatch/script_gate.h"
+#include "server/dispatch/worker_stats.h"
+
+namespace dewar::server {
+
+// The part of a worker that other threads may see.
+struct WorkerState {
+  explicit WorkerState(std::size_t command_count) : stats(command_count) {}
+
+  Mailbox mailbox;
+  WorkerStats stats;
+  // Odd while the worker has sent mail about a batch that is still to be synced.
+  alignas(64) std::atomic<std::uint32_t> unsynced_mail{0};
+};
+
+// Each member is safe from any thread by itself.
+struct SharedState {
+  SharedState(std::size_t worker_count, std::size_t command_count);
+
+  // These two are for the client's own worker.
+  // Drops the client's queued commands and its watches.
+  void end_multi(Client& client) noexcept;
+  // Ends MULTI, subscriptions, tracking and MONITOR.
+  void leave_modes(Client& client) noexcept;
+
+  // These are read for every request and seldom written.
+  ServerModes modes;
+  alignas(64) Observers observers{0};
+  alignas(64) std::atomic<bool> sync_failed{false};
+  const TickClock ticks;
+  std::vector<std::unique_ptr<WorkerState>> workers;
+  ScriptGate gate;
+
+  Pause pause{modes};
+  Monitors monitors{modes};
+  ClientRegistry clients;
+  Watches watches{observers};
+  Waiters waiters{observers};
+  PubSub pubsub;
+  Tracking tracking{observers, clients};
+
+  EventFd stop_event;
+  Counter connections_received;  // the accepting thread counts these two
+  Counter rejected_connections;
+};
+
+}  // namespace dewar::server

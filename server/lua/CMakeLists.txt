@@ -1,0 +1,2 @@
+dewar_layer(server/lua USES server/dispatch
+            LINKS OpenSSL::Crypto ${LUA_CJSON} ${LUA_BITOP} PkgConfig::LUA)

@@ -1,0 +1,1 @@
+dewar_layer(server/rdb LINKS PkgConfig::LZF)

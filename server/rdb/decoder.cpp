@@ -1,0 +1,268 @@
+// No count in a payload is trusted: nothing is reserved from one, and every turn of a loop
+// consumes input. Memory beyond the sink's is two unpacked strings.
+#include <lzf.h>
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "server/rdb/format.h"
+#include "server/rdb/packed.h"
+#include "server/rdb/payload.h"
+
+namespace dewar::server::rdb {
+namespace {
+
+constexpr std::uint64_t kMaxEntryBytes = std::uint64_t{512} << 20;
+// A packed node holds one entry of the largest size, or many small ones.
+constexpr std::uint64_t kMaxUnpackedBytes = kMaxEntryBytes + 4096;
+// LZF's longest match is 264 bytes, and takes three.
+constexpr std::uint64_t kMaxLzfRatio = 88;
+
+// First bytes of strings that are not a length and bytes.
+constexpr unsigned kStringInt8 = 0xc0;
+constexpr unsigned kStringInt32 = 0xc2;
+constexpr unsigned kStringLzf = 0xc3;
+
+// What a node of a list of listpacks holds.
+constexpr std::uint64_t kNodeOneElement = 1;
+constexpr std::uint64_t kNodeListpack = 2;
+
+constexpr double kNotAScore = std::numeric_limits<double>::quiet_NaN();
+
+double score_from_text(std::string_view text) {
+  double score = 0;
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, score);
+  return parsed.ec == std::errc{} && parsed.ptr == end ? score : kNotAScore;
+}
+
+class ValueDecoder {
+ public:
+  ValueDecoder(std::string_view body, std::uint64_t max_bytes, Sink& sink)
+      : in_(body), room_(max_bytes), sink_(sink) {}
+
+  Outcome run(std::uint64_t version) {
+    const auto encoding = static_cast<Encoding>(in_.byte());
+    if (encoding <= Encoding::SetListpack) {
+      common_value(encoding);
+    } else {
+      hash_with_ttls(encoding, version >= kFirstValkeyVersion);
+    }
+    if (!in_.ok() || in_.remaining() != 0 || entries_ == 0) refuse(Outcome::Malformed);
+    return outcome_;
+  }
+
+  Outcome run_libraries() {
+    begin(Kind::List);
+    while (in_.remaining() > 0) {
+      if (static_cast<Encoding>(in_.byte()) != Encoding::Library) refuse(Outcome::UnknownType);
+      emit({string(first_)});
+    }
+    if (!in_.ok()) refuse(Outcome::Malformed);
+    return outcome_;
+  }
+
+ private:
+  void common_value(Encoding encoding) {
+    switch (encoding) {
+      case Encoding::String: begin(Kind::String); return emit({string(first_)});
+      case Encoding::List: return plain(Kind::List);
+      case Encoding::Set: return plain(Kind::Set);
+      case Encoding::Hash: return plain(Kind::Hash);
+      case Encoding::SortedSet: return plain(Kind::SortedSet);
+      case Encoding::SortedSetTextScores: return text_scores();
+      case Encoding::ListZiplist: return one_node(Kind::List, Packing::Ziplist);
+      case Encoding::SetIntset: return one_node(Kind::Set, Packing::Intset);
+      case Encoding::SetListpack: return one_node(Kind::Set, Packing::Listpack);
+      case Encoding::SortedSetZiplist: return one_node(Kind::SortedSet, Packing::Ziplist);
+      case Encoding::SortedSetListpack: return one_node(Kind::SortedSet, Packing::Listpack);
+      case Encoding::HashZiplist: return one_node(Kind::Hash, Packing::Ziplist);
+      case Encoding::HashListpack: return one_node(Kind::Hash, Packing::Listpack);
+      case Encoding::ListOfZiplists: return list_of_nodes(Packing::Ziplist);
+      case Encoding::ListOfListpacks: return list_of_nodes(Packing::Listpack);
+      default: return refuse(Outcome::UnknownType);
+    }
+  }
+
+  // Redis keeps these encodings for a hash whose fields no longer have TTLs, which we can hold.
+  void hash_with_ttls(Encoding encoding, bool valkey) {
+    if (valkey) {
+      return refuse(encoding == Encoding::ValkeyHashWithTtls ? Outcome::FieldExpiry
+                                                             : Outcome::UnknownType);
+    }
+    if (encoding != Encoding::RedisHashWithTtls &&
+        encoding != Encoding::RedisHashListpackWithTtls) {
+      return refuse(Outcome::UnknownType);
+    }
+    field_ttls_ = true;
+    in_.take(8);  // the earliest deadline
+    if (encoding == Encoding::RedisHashWithTtls) return plain(Kind::Hash);
+    one_node(Kind::Hash, Packing::Listpack);
+  }
+
+  void plain(Kind kind) {
+    begin(kind);
+    for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
+      if (field_ttls_ && length() != 0) refuse(Outcome::FieldExpiry);
+      Sink::Entry entry{string(first_)};
+      if (kind == Kind::Hash) entry.value = string(second_);
+      if (kind == Kind::SortedSet) entry.score = std::bit_cast<double>(in_.little_endian(8));
+      emit(entry);
+    }
+  }
+
+  void text_scores() {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    begin(Kind::SortedSet);
+    for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
+      Sink::Entry entry{string(first_)};
+      switch (const unsigned size = in_.byte()) {
+        case 253: entry.score = kNotAScore; break;
+        case 254: entry.score = kInfinity; break;
+        case 255: entry.score = -kInfinity; break;
+        default: entry.score = score_from_text(in_.take(size));
+      }
+      emit(entry);
+    }
+  }
+
+  void one_node(Kind kind, Packing packing) {
+    begin(kind);
+    node(packing);
+  }
+
+  void list_of_nodes(Packing packing) {
+    begin(Kind::List);
+    for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
+      const std::uint64_t holds = packing == Packing::Listpack ? length() : kNodeListpack;
+      if (holds == kNodeOneElement) {
+        emit({string(first_)});
+      } else if (holds == kNodeListpack) {
+        node(packing);
+      } else {
+        refuse(Outcome::Malformed);
+      }
+    }
+  }
+
+  void node(Packing packing) {
+    PackedReader packed(packing, string(first_));
+    std::array<Digits, 3> digits{};
+    const auto companion = [&](Digits& buffer) {
+      const auto text = packed.next(buffer);
+      if (!text) refuse(Outcome::Malformed);
+      return text.value_or("");
+    };
+    while (in_.ok()) {
+      const auto text = packed.next(digits[0]);
+      if (!text) break;
+      Sink::Entry entry{*text};
+      if (kind_ == Kind::Hash) entry.value = companion(digits[1]);
+      if (kind_ == Kind::SortedSet) entry.score = score_from_text(companion(digits[1]));
+      if (field_ttls_ && companion(digits[2]) != "0") refuse(Outcome::FieldExpiry);
+      emit(entry);
+    }
+    if (!packed.intact()) refuse(Outcome::Malformed);
+  }
+
+  std::uint64_t length() {
+    const unsigned first = in_.byte();
+    if (first < kLength14) return first;
+    if (first < kLength32) return (first - kLength14) << 8 | in_.byte();
+    if (first == kLength32) return in_.big_endian(4);
+    if (first == kLength64) return in_.big_endian(8);
+    refuse(Outcome::Malformed);
+    return 0;
+  }
+
+  // A view of the payload, or of `buffer` where the string had to be unpacked.
+  std::string_view string(std::string& buffer) {
+    const unsigned first = in_.peek();
+    if (first < kStringInt8 || first > kStringLzf) return in_.take(length());
+    in_.byte();
+    if (first <= kStringInt32) {
+      buffer = std::to_string(in_.signed_little_endian(std::size_t{1} << (first - kStringInt8)));
+      return buffer;
+    }
+    const std::uint64_t packed_size = length();
+    const std::uint64_t size = length();
+    const std::string_view packed = in_.take(packed_size);
+    if (size == 0 || size > packed.size() * kMaxLzfRatio) refuse(Outcome::Malformed);
+    if (size > kMaxUnpackedBytes || packed.size() > kMaxUnpackedBytes) refuse(Outcome::TooLarge);
+    if (!in_.ok()) return {};
+    buffer.resize(size);
+    if (lzf_decompress(packed.data(), static_cast<unsigned>(packed.size()), buffer.data(),
+                       static_cast<unsigned>(size)) != size) {
+      refuse(Outcome::Malformed);
+      return {};
+    }
+    return buffer;
+  }
+
+  void begin(Kind kind) {
+    kind_ = kind;
+    sink_.begin(kind);
+  }
+
+  void emit(const Sink::Entry& entry) {
+    if (!in_.ok()) return;
+    const std::uint64_t cost = entry.text.size() + entry.value.size() + kEntryCost;
+    if (cost > room_ || entry.text.size() > kMaxEntryBytes || entry.value.size() > kMaxEntryBytes) {
+      return refuse(Outcome::TooLarge);
+    }
+    room_ -= cost;
+    if (std::isnan(entry.score) || !sink_.add(entry)) return refuse(Outcome::Malformed);
+    ++entries_;
+  }
+
+  // The first reason stands, and ends every loop.
+  void refuse(Outcome why) {
+    if (outcome_ == Outcome::Ok) outcome_ = in_.ok() ? why : Outcome::Malformed;
+    in_.fail();
+  }
+
+  ByteReader in_;
+  std::uint64_t room_;
+  Sink& sink_;
+  Kind kind_ = Kind::String;
+  bool field_ttls_ = false;
+  std::uint64_t entries_ = 0;
+  Outcome outcome_ = Outcome::Ok;
+  std::string first_;
+  std::string second_;
+};
+
+struct Unsealed {
+  std::string_view body;
+  std::uint64_t version;
+};
+
+std::optional<Unsealed> unseal(std::string_view payload) {
+  if (payload.size() < kVersionBytes + kChecksumBytes) return std::nullopt;
+  ByteReader in(payload);
+  const std::string_view body = in.take(payload.size() - kVersionBytes - kChecksumBytes);
+  const std::uint64_t version = in.little_endian(kVersionBytes);
+  if (in.little_endian(kChecksumBytes) != crc64(payload.substr(0, body.size() + kVersionBytes))) {
+    return std::nullopt;
+  }
+  return Unsealed{body, version};
+}
+
+}  // namespace
+
+Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
+  const auto unsealed = unseal(payload);
+  if (!unsealed) return Outcome::BadChecksum;
+  return ValueDecoder(unsealed->body, max_bytes, sink).run(unsealed->version);
+}
+
+Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
+  const auto unsealed = unseal(payload);
+  if (!unsealed) return Outcome::BadChecksum;
+  return ValueDecoder(unsealed->body, max_bytes, sink).run_libraries();
+}
+
+}  // namespace dewar::server::rdb

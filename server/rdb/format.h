@@ -1,0 +1,95 @@
+// What the encoder and the decoder share: the format's numbers and a bounds-checked reader.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace dewar::server::rdb {
+
+// A payload's first byte. Up to SetListpack, every version of Redis and Valkey agrees on these.
+enum class Encoding : std::uint8_t {
+  String = 0,
+  List = 1,
+  Set = 2,
+  SortedSetTextScores = 3,
+  Hash = 4,
+  SortedSet = 5,
+  ListZiplist = 10,
+  SetIntset = 11,
+  SortedSetZiplist = 12,
+  HashZiplist = 13,
+  ListOfZiplists = 14,
+  HashListpack = 16,
+  SortedSetListpack = 17,
+  ListOfListpacks = 18,
+  SetListpack = 20,
+  ValkeyHashWithTtls = 22,
+  RedisHashWithTtls = 24,
+  RedisHashListpackWithTtls = 25,
+  Library = 245,  // a FUNCTION DUMP is any number of these, each followed by its source
+};
+
+inline constexpr std::uint16_t kWrittenVersion = 9;
+// Valkey numbers its own formats from here.
+inline constexpr std::uint16_t kFirstValkeyVersion = 80;
+inline constexpr std::size_t kVersionBytes = 2;
+inline constexpr std::size_t kChecksumBytes = 8;
+
+// A length's first byte: two bits of form and six of value, or one of two whole-byte markers.
+inline constexpr unsigned kLength14 = 0x40;
+inline constexpr unsigned kLength32 = 0x80;
+inline constexpr unsigned kLength64 = 0x81;
+
+// CRC-64 with the Jones polynomial, reflected, starting from zero.
+std::uint64_t crc64(std::string_view bytes);
+
+// Reads that run off the end give zeros and empty views, and leave the reader failed.
+class ByteReader {
+ public:
+  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+
+  [[nodiscard]] bool ok() const { return ok_; }
+  [[nodiscard]] std::size_t remaining() const { return rest_.size(); }
+  [[nodiscard]] unsigned peek() const {
+    return rest_.empty() ? 0 : static_cast<unsigned char>(rest_.front());
+  }
+
+  void fail() {
+    ok_ = false;
+    rest_ = {};
+  }
+
+  std::string_view take(std::uint64_t count) {
+    if (count > rest_.size()) {
+      fail();
+      return {};
+    }
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  unsigned byte() { return static_cast<unsigned>(big_endian(1)); }
+
+  std::uint64_t big_endian(std::size_t width) {
+    std::uint64_t value = 0;
+    for (const char c : take(width)) value = value << 8 | static_cast<unsigned char>(c);
+    return value;
+  }
+
+  // Widths are 1 to 8 bytes.
+  std::uint64_t little_endian(std::size_t width) {
+    return __builtin_bswap64(big_endian(width)) >> (64 - 8 * width);
+  }
+
+  std::int64_t signed_little_endian(std::size_t width) {
+    return static_cast<std::int64_t>(__builtin_bswap64(big_endian(width))) >> (64 - 8 * width);
+  }
+
+ private:
+  std::string_view rest_;
+  bool ok_ = true;
+};
+
+}  // namespace dewar::server::rdb

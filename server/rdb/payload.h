@@ -1,0 +1,75 @@
+// The payloads of DUMP and RESTORE: one value as Redis serialises it, then a format version and a
+// CRC-64. This folder knows no storage and no RESP.
+//
+//   | type, 1 byte | value | version, 2 bytes | CRC-64 of all that precedes it, 8 bytes |
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace dewar::server::rdb {
+
+enum class Kind : std::uint8_t { String, List, Set, SortedSet, Hash };
+
+// Writes only the plain encodings, which every Redis since 5.0 and every Valkey reads.
+class Encoder {
+ public:
+  // `count` is the number of elements, members or fields. A string has none.
+  explicit Encoder(Kind kind, std::uint64_t count = 0);
+
+  // A string, an element or a member; or a field, then its value.
+  void text(std::string_view bytes);
+  // Follows each member of a sorted set.
+  void score(double value);
+  [[nodiscard]] std::string finish() &&;
+
+  // The whole payload of FUNCTION DUMP.
+  [[nodiscard]] static std::string libraries(std::span<const std::string_view> sources);
+
+ private:
+  Encoder() = default;
+  void length(std::uint64_t value);
+
+  std::string out_;
+};
+
+// Appends the version and the checksum to a type byte and a value.
+void seal(std::string& body, std::uint16_t version);
+
+// Receives a value as it is decoded. The views last for the call.
+class Sink {
+ public:
+  struct Entry {
+    std::string_view text{};   // the string, element, member or field
+    std::string_view value{};  // of a hash field
+    double score = 0;          // of a sorted-set member; never NaN
+  };
+
+  virtual ~Sink() = default;
+  // Called once, before any entry.
+  virtual void begin(Kind kind) = 0;
+  // False refuses the entry as a duplicate.
+  virtual bool add(const Entry& entry) = 0;
+};
+
+enum class Outcome : std::uint8_t {
+  Ok,           // the sink got at least one entry
+  BadChecksum,  // or too short to have one
+  Malformed,
+  UnknownType,  // a stream, a module's value, or something newer
+  FieldExpiry,  // a hash that gives a field a TTL
+  TooLarge,
+};
+
+// Safe on any bytes. A small payload can unpack to a huge value, so decoding stops once the
+// entries, each counted as its bytes plus kEntryCost, pass `max_bytes`. Unless the outcome is Ok,
+// what the sink has received must be thrown away.
+inline constexpr std::uint64_t kEntryCost = 2;
+[[nodiscard]] Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink);
+// The same for FUNCTION DUMP's payload: a list of the libraries' sources, which may be empty.
+[[nodiscard]] Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes,
+                                       Sink& sink);
+
+}  // namespace dewar::server::rdb

@@ -1,0 +1,1 @@
+dewar_layer(server/startup USES server/commands)
