@@ -11,7 +11,7 @@ namespace {
 
 using Recovered = std::set<Contents>;
 
-// Enough to find the one harmful subset of a few stores.
+// This many power cuts are enough to find the one harmful subset of a few pending stores.
 constexpr unsigned kManyCuts = 160;
 
 struct Omitter final : Observer {
@@ -45,7 +45,7 @@ TEST_CASE("a key's old word goes only once its new one is durable", "[barriers]"
                });
 }
 
-TEST_CASE("a run of chunks is durably free before another worker takes it", "[barriers]") {
+TEST_CASE("a run of chunks is durably free before another session takes it", "[barriers]") {
   const Contents wide{{"wide", std::string(4 * kTinyChunk, 'w')}};
   check_needed(Barrier::Release, Disk::Kind::Pmem, {wide}, {{"!damaged", ""}}, [&](Scenario& pool) {
     const std::string half(2 * kTinyChunk, 'h');

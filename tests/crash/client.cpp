@@ -5,7 +5,7 @@
 #include "storage/types/list.h"
 #include "storage/types/set.h"
 #include "storage/types/sorted_set.h"
-#include "tests/crash/process_life.h"
+#include "tests/crash/simulated_process.h"
 
 namespace dewar::test::sim {
 namespace {
@@ -16,18 +16,18 @@ constexpr std::size_t kLoggedStringBytes = 512;
 
 class RandomClient final : public Listener {
  public:
-  RandomClient(Life& life, Store& store, unsigned worker)
-      : life_(life),
-        model_(life.model),
-        random_(life.history.random),
+  RandomClient(SimulatedProcess& process, Store& store, unsigned client_id)
+      : process_(process),
+        model_(process.model),
+        random_(process.history.random),
         store_(store),
-        worker_(worker),
+        client_id_(client_id),
         session_(store, this) {}
 
   void run() {
-    while (life_.begin_step(worker_)) {
+    while (process_.begin_step(client_id_)) {
       step();
-      life_.end_step(worker_);
+      process_.end_step(client_id_);
     }
   }
 
@@ -39,49 +39,49 @@ class RandomClient final : public Listener {
     Cell other;
   };
 
-  bool one_in(std::uint64_t n) { return life_.one_in(n); }
+  bool one_in(std::uint64_t n) { return process_.one_in(n); }
   [[nodiscard]] Key key(Cell cell) const { return session_.key(name_of(cell)); }
 
   void removed(Db db, std::string_view name, Removal why) noexcept override {
     const Cell cell = cell_of(db, name);
-    const ValuePtr value = model_.get(worker_, cell);
+    const ValuePtr value = model_.get(client_id_, cell);
     if (!value || why == Removal::Damaged || (why == Removal::Expired && value->expiry == 0) ||
-        (why == Removal::Evicted && life_.options.limits.policy == Policy::NoEviction)) {
+        (why == Removal::Evicted && process_.options.limits.policy == Policy::NoEviction)) {
       return complain(fmt::format("{} was removed for no reason", describe(cell)));
     }
     if (why == Removal::Expired && cell == looking_at_) {
-      life_.reach("expiry on use");
-      model_.lapse(worker_, cell);
+      process_.reach("expiry on use");
+      model_.lapse(client_id_, cell);
     } else {
-      life_.reach(why == Removal::Expired ? "expiry by a sweep" : "eviction");
-      life_.removed(value);
+      process_.reach(why == Removal::Expired ? "expiry by a sweep" : "eviction");
+      process_.removed(value);
     }
   }
 
   // Nothing that is read after a failed sync is ever revealed.
   void complain(const std::string& what) {
-    if (!life_.sync_failed()) life_.violate(what);
+    if (!process_.sync_failed()) process_.violate(what);
   }
 
   void step() {
-    life_.history.clock.time += one_in(40) ? -100 : static_cast<Millis>(random_.below(12));
+    process_.history.clock.time += one_in(40) ? -100 : static_cast<Millis>(random_.below(12));
     if (one_in(12)) return maintain();
     if (one_in(6)) return take_shortcut();
     if (!one_in(store_.commits_in_groups() ? 2 : 8)) return transact(false);
     session_.begin_batch();
     const std::uint64_t count = 1 + random_.below(5);
-    for (std::uint64_t i = 0; i < count && !life_.sync_failed(); ++i) transact(true);
-    if (session_.end_batch() == Status::Ok && grouped_ > 0) life_.acknowledge(worker_);
-    if (std::exchange(grouped_, 0) > 1) life_.reach("group commit");
+    for (std::uint64_t i = 0; i < count && !process_.sync_failed(); ++i) transact(true);
+    if (session_.end_batch() == Status::Ok && grouped_ > 0) process_.acknowledge(client_id_);
+    if (std::exchange(grouped_, 0) > 1) process_.reach("group commit");
     grouping_ = false;
   }
 
   void maintain() {
-    Limits limits = life_.options.limits;
+    Limits limits = process_.options.limits;
     if (one_in(3)) limits.max_bytes = (8 + random_.below(24)) * kTinyChunk;
     store_.set_limits(limits);
     for (unsigned i = one_in(4) ? 12 : 1; i > 0; --i) session_.maintain();
-    store_.set_limits(life_.options.limits);
+    store_.set_limits(process_.options.limits);
   }
 
   // Most keys are in the first database, and a few of them get most of the edits.
@@ -103,17 +103,18 @@ class RandomClient final : public Listener {
     const Cell cell = draw_command().cell;
     session_.begin_batch();
     one_in(4) ? read_by_shortcut(cell) : put_by_shortcut(cell);
-    if (session_.end_batch() == Status::Ok && model_.in_flight(worker_)) life_.acknowledge(worker_);
+    if (session_.end_batch() == Status::Ok && model_.in_flight(client_id_))
+      process_.acknowledge(client_id_);
   }
 
   void read_by_shortcut(Cell cell) {
     std::optional<std::string> seen;
     if (!session_.try_get(db_of(cell), key(cell), [&](std::string_view text) { seen = text; }))
       return;
-    const ValuePtr value = model_.get(worker_, cell);
+    const ValuePtr value = model_.get(client_id_, cell);
     if (seen != (value ? std::optional(value->text) : std::nullopt))
       complain(fmt::format("a read of {} by the shortcut is wrong", describe(cell)));
-    if (seen) life_.reach("shortcut: read");
+    if (seen) process_.reach("shortcut: read");
   }
 
   void put_by_shortcut(Cell cell) {
@@ -121,16 +122,16 @@ class RandomClient final : public Listener {
     value.type = Type::String;
     value.text = draw_text(draw_size());
     value.expiry = one_in(4) ? draw_expiry(session_.now()) : kNoExpiry;
-    const bool existed = model_.get(worker_, cell) != nullptr;
-    model_.begin(worker_);
-    model_.set(worker_, cell, finish(value));
-    model_.propose(worker_);
+    const bool existed = model_.get(client_id_, cell) != nullptr;
+    model_.begin(client_id_);
+    model_.set(client_id_, cell, finish(value));
+    model_.propose(client_id_);
     const auto acknowledge = [this](bool /*created*/) {
-      if (!life_.sync_failed()) life_.acknowledge(worker_);
+      if (!process_.sync_failed()) process_.acknowledge(client_id_);
     };
     if (!session_.try_put(db_of(cell), key(cell), value.text, value.expiry, acknowledge))
-      return model_.withdraw(worker_);
-    life_.reach(existed ? "shortcut: overwrite" : "shortcut: new key");
+      return model_.withdraw(client_id_);
+    process_.reach(existed ? "shortcut: overwrite" : "shortcut: new key");
   }
 
   void transact(bool in_batch) {
@@ -152,25 +153,26 @@ class RandomClient final : public Listener {
     grouping_ |= in_batch && writes && store_.commits_in_groups();
     effects_.clear();
     edited_ = Type::None;
-    const unsigned appends = life_.appends[worker_];
+    const unsigned appends = process_.appends[client_id_];
 
-    model_.begin(worker_);
+    model_.begin(client_id_);
     const std::optional<Status> status = attempt(commands, writes, whole_store);
     if (status == Status::SyncFailed) return;
     if (status != Status::Ok) {
-      model_.withdraw(worker_);
-      if (!status) return life_.reach("rollback by the caller");
+      model_.withdraw(client_id_);
+      if (!status) return process_.reach("rollback by the caller");
       if (status != Status::NoRoom && status != Status::TooLarge) complain("a transaction failed");
-      if (effects_.size() > 1) life_.reach("rollback for lack of room");
+      if (effects_.size() > 1) process_.reach("rollback for lack of room");
       return;
     }
     grouped_ += grouping_ ? 1 : 0;
-    for (const char* effect : effects_) life_.reach(effect);
-    // The appends of a writer that fences nothing, or only a redo log, cannot be told from
-    // another's.
+    for (const char* effect : effects_) process_.reach(effect);
+    // Appends are counted only on persistent memory. Elsewhere a writer's barrier covers nothing,
+    // or only the redo log, so its appends cannot be told from another writer's.
     if (edited_ != Type::None && commands.size() == 1 && !in_batch && store_.report().is_pmem) {
-      life_.reach(fmt::format("{}: {}", life_.appends[worker_] != appends ? "append" : "rewrite",
-                              kTypeNames[static_cast<unsigned>(edited_)]));
+      process_.reach(fmt::format("{}: {}",
+                                 process_.appends[client_id_] != appends ? "append" : "rewrite",
+                                 kTypeNames[static_cast<unsigned>(edited_)]));
     }
   }
 
@@ -185,14 +187,14 @@ class RandomClient final : public Listener {
         txn.declare(db_of(command.other), key(command.other));
     }
     for (const Command& command : commands) {
-      if (txn.status() == Status::Ok && !life_.sync_failed()) apply(txn, command);
+      if (txn.status() == Status::Ok && !process_.sync_failed()) apply(txn, command);
       looking_at_ = kCells;
       if (commands.size() > 1) txn.end_command();
     }
     if (one_in(30)) return std::nullopt;
-    if (txn.status() == Status::Ok) model_.propose(worker_);
+    if (txn.status() == Status::Ok) model_.propose(client_id_);
     return txn.commit([this] {
-      if (!grouping_) life_.acknowledge(worker_);
+      if (!grouping_) process_.acknowledge(client_id_);
     });
   }
 
@@ -214,7 +216,7 @@ class RandomClient final : public Listener {
   Item find(Txn& txn, Cell cell) {
     looking_at_ = cell;
     const Item item = txn.find(db_of(cell), key(cell));
-    if (digest_of(txn, item) != digest_of(model_.get(worker_, cell)) ||
+    if (digest_of(txn, item) != digest_of(model_.get(client_id_, cell)) ||
         (item.expiry != kNoExpiry && item.expiry < txn.now())) {
       complain(fmt::format("a read of {} is wrong", describe(cell)));
     }
@@ -228,9 +230,9 @@ class RandomClient final : public Listener {
   }
 
   std::size_t draw_size() {
-    if (one_in(60)) return random_.below(life_.history.pool_bytes / 2);
+    if (one_in(60)) return random_.below(process_.history.pool_bytes / 2);
     if (one_in(10)) return random_.below(1500);
-    return life_.history.sizes[std::array{0, 0, 1, 1, 1, 2, 2, 3}[random_.below(8)]];
+    return process_.history.sizes[std::array{0, 0, 1, 1, 1, 2, 2, 3}[random_.below(8)]];
   }
 
   Millis draw_expiry(Millis now) {
@@ -246,26 +248,26 @@ class RandomClient final : public Listener {
     value.expiry = one_in(4) ? draw_expiry(txn.now()) : kNoExpiry;
     looking_at_ = cell;
     const bool replaced = txn.put(db_of(cell), key(cell), value.text, value.expiry);
-    if (txn.status() == Status::Ok && replaced != (model_.get(worker_, cell) != nullptr))
+    if (txn.status() == Status::Ok && replaced != (model_.get(client_id_, cell) != nullptr))
       complain(fmt::format("a write is wrong about what {} held", describe(cell)));
     effects_.push_back(value.text.size() > kTinyChunk ? "large value"
                        : replaced                     ? "overwrite"
                                                       : "new key");
-    model_.set(worker_, cell, finish(std::move(value)));
+    model_.set(client_id_, cell, finish(std::move(value)));
   }
 
   void erase(Txn& txn, Cell cell) {
     looking_at_ = cell;
     const bool found = txn.erase(db_of(cell), key(cell));
-    if (found != (model_.get(worker_, cell) != nullptr))
+    if (found != (model_.get(client_id_, cell) != nullptr))
       complain(fmt::format("a delete is wrong about what {} held", describe(cell)));
     if (found) effects_.push_back("delete");
-    model_.set(worker_, cell, nullptr);
+    model_.set(client_id_, cell, nullptr);
   }
 
   // What the key holds, if the store and the model agree that it holds something.
   std::optional<Value> current(Cell cell, const Item& item) const {
-    const ValuePtr value = model_.get(worker_, cell);
+    const ValuePtr value = model_.get(client_id_, cell);
     return value && value->type == item.type ? std::optional(*value) : std::nullopt;
   }
 
@@ -275,7 +277,7 @@ class RandomClient final : public Listener {
     value->expiry = one_in(4) ? kNoExpiry : draw_expiry(txn.now());
     txn.set_expiry(db_of(cell), key(cell), value->expiry);
     effects_.push_back("new deadline");
-    model_.set(worker_, cell, finish(std::move(*value)));
+    model_.set(client_id_, cell, finish(std::move(*value)));
   }
 
   void copy(Txn& txn, const Command& command) {
@@ -283,7 +285,7 @@ class RandomClient final : public Listener {
     if (!value) return;
     looking_at_ = command.other;
     txn.copy(db_of(command.cell), key(command.cell), db_of(command.other), key(command.other));
-    model_.set(worker_, command.other, finish(std::move(*value)));
+    model_.set(client_id_, command.other, finish(std::move(*value)));
     if (command.verb != Verb::Rename || txn.status() != Status::Ok) return;
     erase(txn, command.cell);
     effects_.push_back("rename");
@@ -294,7 +296,7 @@ class RandomClient final : public Listener {
     all ? txn.flush_all() : txn.flush(db);
     effects_.push_back(all ? "flush of all databases" : "flush");
     for (Cell cell = 0; cell < kCells; ++cell) {
-      if (all || db_of(cell) == db) model_.set(worker_, cell, nullptr);
+      if (all || db_of(cell) == db) model_.set(client_id_, cell, nullptr);
     }
   }
 
@@ -302,9 +304,9 @@ class RandomClient final : public Listener {
     txn.swap(a, b);
     effects_.push_back("swap");
     for (unsigned name = 0; name < kNames; ++name) {
-      ValuePtr first = model_.get(worker_, a * kNames + name);
-      model_.set(worker_, a * kNames + name, model_.get(worker_, b * kNames + name));
-      model_.set(worker_, b * kNames + name, std::move(first));
+      ValuePtr first = model_.get(client_id_, a * kNames + name);
+      model_.set(client_id_, a * kNames + name, model_.get(client_id_, b * kNames + name));
+      model_.set(client_id_, b * kNames + name, std::move(first));
     }
   }
 
@@ -324,7 +326,7 @@ class RandomClient final : public Listener {
     }
     const ValuePtr after = finish(std::move(value));
     if (before && before->logged && after && after->digest != before->digest) edited_ = after->type;
-    model_.set(worker_, cell, after);
+    model_.set(client_id_, cell, after);
   }
 
   void edit_string(Txn& txn, Cell cell, Value& value) {
@@ -396,11 +398,11 @@ class RandomClient final : public Listener {
     }
   }
 
-  Life& life_;
+  SimulatedProcess& process_;
   Model& model_;
   Random& random_;
   Store& store_;
-  unsigned worker_;
+  unsigned client_id_;
   Cell looking_at_ = kCells;
   bool grouping_ = false;  // acknowledgements wait for the end of the batch
   unsigned grouped_ = 0;
@@ -411,8 +413,8 @@ class RandomClient final : public Listener {
 
 }  // namespace
 
-void run_client(Life& life, Store& store, unsigned worker) {
-  RandomClient(life, store, worker).run();
+void run_client(SimulatedProcess& process, Store& store, unsigned client_id) {
+  RandomClient(process, store, client_id).run();
 }
 
 }  // namespace dewar::test::sim

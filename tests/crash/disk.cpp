@@ -60,7 +60,8 @@ Disk Disk::in_the_boot_of(const Disk& other) const {
 
 Disk Disk::written_back() const { return holding(visible_); }
 
-// Even odds seldom give the nearly empty and nearly full subsets, so those are drawn as well.
+// Keeping each store with even odds would seldom keep nearly none or nearly all of them, so those
+// cases are drawn as well.
 void Disk::keep_some_stores(Random& random, std::vector<Word>& words) const {
   constexpr std::array<unsigned, 6> kEighthsKept{0, 1, 4, 4, 7, 8};
   const unsigned eighths = kEighthsKept[random.below(kEighthsKept.size())];
@@ -88,7 +89,7 @@ std::uint64_t Disk::fingerprint() const {
 void Disk::track() {
   if (!durable_.empty()) return;
   durable_ = told_ = visible_;
-  unsettled_.resize(visible_.size());
+  has_pending_.resize(visible_.size());
 }
 
 void Disk::note(const Persister* writer, std::uint64_t at, std::size_t size) {
@@ -97,8 +98,8 @@ void Disk::note(const Persister* writer, std::uint64_t at, std::size_t size) {
   const auto first = static_cast<std::uint32_t>(at / sizeof(Word));
   const auto last = static_cast<std::uint32_t>((at + size - 1) / sizeof(Word));
   for (std::uint32_t index = first; index <= last; ++index) {
-    if (!unsettled_[index] && told_[index] == durable_[index]) continue;
-    unsettled_[index] = true;
+    if (!has_pending_[index] && told_[index] == durable_[index]) continue;
+    has_pending_[index] = true;
     pending_.push_back({index, false, told_[index], writer});
   }
   if (!any_abandoned_) return;
@@ -112,16 +113,16 @@ void Disk::note(const Persister* writer, std::uint64_t at, std::size_t size) {
 void Disk::fence(const Persister* writer) {
   std::vector<Pending> left;
   for (auto store = pending_.rbegin(); store != pending_.rend(); ++store) {
-    if (!unsettled_[store->index]) continue;
+    if (!has_pending_[store->index]) continue;
     if (store->writer == writer) {
       durable_[store->index] = store->value;
-      unsettled_[store->index] = false;
+      has_pending_[store->index] = false;
     } else {
       left.push_back(*store);
     }
   }
   pending_.assign(left.rbegin(), left.rend());
-  for (const Pending& store : pending_) unsettled_[store.index] = true;
+  for (const Pending& store : pending_) has_pending_[store.index] = true;
 }
 
 void Disk::sync(std::uint64_t begin, std::uint64_t end, bool fails) {
@@ -132,7 +133,7 @@ void Disk::sync(std::uint64_t begin, std::uint64_t end, bool fails) {
     if (in_range && fails) any_abandoned_ = store.abandoned = true;
     if (in_range && !store.abandoned) {
       durable_[store.index] = store.value;
-      unsettled_[store.index] = false;
+      has_pending_[store.index] = false;
     } else {
       pending_[left++] = store;
     }
@@ -148,7 +149,7 @@ void Disk::extend(std::uint64_t bytes) {
     if (durable_.empty()) continue;
     durable_.push_back(visible_.back());
     told_.push_back(visible_.back());
-    unsettled_.push_back(false);
+    has_pending_.push_back(false);
   }
 }
 

@@ -80,8 +80,8 @@ class Disk {
   // These are empty until a medium tracks the disk.
   std::vector<Word> durable_;
   std::vector<Word> told_;
-  std::vector<bool> unsettled_;   // by word: whether it has a pending store
-  std::vector<Pending> pending_;  // oldest first
+  std::vector<bool> has_pending_;  // by word: whether it has a pending store
+  std::vector<Pending> pending_;   // oldest first
   bool any_abandoned_ = false;
 };
 

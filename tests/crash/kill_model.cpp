@@ -50,7 +50,8 @@ std::string ModelledWriter::pick_key(char family) {
   return fmt::format("{}:{}{}", name_, family, random_.below(keys_in_family(family)));
 }
 
-// No two are alike anywhere along their length, so an old or a mixed one cannot pass for the last.
+// Values differ from each other along their whole length, so an old or a torn value cannot be
+// mistaken for the latest.
 std::string ModelledWriter::make_value(bool may_be_large) {
   const std::uint64_t kind = random_.below(may_be_large ? 40 : 38);
   const std::size_t size = 24 + random_.below(kind < 34 ? 100 : kind < 38 ? 6000 : 200'000);
@@ -109,7 +110,7 @@ Words ModelledWriter::make_command() {
 }
 
 ModelledWriter::Request ModelledWriter::make_request() {
-  if (random_.below(3) != 0) return {Request::Form::Alone, {make_command()}};
+  if (random_.below(3) != 0) return {Request::Form::Single, {make_command()}};
   Request request{random_.below(2) == 0 ? Request::Form::Multi : Request::Form::Script, {}};
   const std::string amount = std::to_string(1 + random_.below(1000));
   request.commands.push_back({"INCRBY", kSharedTotal, amount});

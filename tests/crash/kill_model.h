@@ -45,8 +45,8 @@ class ModelledWriter {
   using Keys = std::map<std::string, Value>;
 
   struct Request {
-    enum class Form : std::uint8_t { Alone, Multi, Script };
-    Form form = Form::Alone;
+    enum class Form : std::uint8_t { Single, Multi, Script };
+    Form form = Form::Single;
     std::vector<Words> commands;
   };
 

@@ -39,7 +39,7 @@ std::uint64_t kill_setting(const char* variable, std::uint64_t otherwise) {
   return text != nullptr ? std::stoull(text) : otherwise;
 }
 
-class KillRig {
+class KillFixture {
  public:
   struct Tally {
     std::uint64_t under_load = 0;
@@ -51,14 +51,14 @@ class KillRig {
     }
   };
 
-  explicit KillRig(std::uint64_t seed) : random_(seed) {
+  explicit KillFixture(std::uint64_t seed) : random_(seed) {
     // Only a pool on a disk has a redo log, and /tmp may be in memory.
     const std::string& folder = server_.dir().path();
     pool_ = access("/var/tmp", W_OK) == 0 ? "/var/tmp" + folder.substr(folder.rfind('/')) + ".pool"
                                           : server_.pool_path();
     for (unsigned i = 0; i < kKillWriters; ++i) writers_.emplace_back(i, seed);
   }
-  ~KillRig() { unlink(pool_.c_str()); }
+  ~KillFixture() { unlink(pool_.c_str()); }
 
   // Each run has its own durability and threads, so each kind of run recovers from every other.
   void choose_next_run() {
@@ -123,7 +123,7 @@ class KillRig {
     tally_.in_a_lane += has_committed_lane() ? 1 : 0;
   }
 
-  // A run counts itself in the header just before it recovers.
+  // The server increments the header's count of starts just before it recovers.
   void kill_in_recovery() {
     choose_next_run();
     const storage::Offset starts = storage::state_offset(storage::State::Starts, 0);
@@ -247,18 +247,18 @@ TEST_CASE("kill -9 at any moment leaves no write lost, stale, torn or split", "[
   const std::uint64_t seed = kill_setting("DEWAR_KILL_SEED", 1);
   CAPTURE(seed);
   storage::Random random(~seed);
-  KillRig rig(seed);
-  rig.start();
-  rig.write_bystanders();
-  while (rig.tally().kills() < kills) {
-    rig.kill_under_load();
-    while (rig.tally().kills() < kills && random.below(4) == 0) rig.kill_in_recovery();
-    if (random.below(4) == 0) rig.check_stopped_pool();
-    rig.start();
-    rig.check_served_keys();
+  KillFixture fixture(seed);
+  fixture.start();
+  fixture.write_bystanders();
+  while (fixture.tally().kills() < kills) {
+    fixture.kill_under_load();
+    while (fixture.tally().kills() < kills && random.below(4) == 0) fixture.kill_in_recovery();
+    if (random.below(4) == 0) fixture.check_stopped_pool();
+    fixture.start();
+    fixture.check_served_keys();
   }
-  rig.check_bystanders();
-  fmt::print("{}\n", rig.summary());
+  fixture.check_bystanders();
+  fmt::print("{}\n", fixture.summary());
 }
 
 }  // namespace dewar::test

@@ -68,9 +68,9 @@ Digest digest_of(Txn& txn, const Item& item) {
   return digester.digest();
 }
 
-ValuePtr Model::get(unsigned worker, Cell cell) const {
+ValuePtr Model::get(unsigned client_id, Cell cell) const {
   const ValuePtr* latest = &acknowledged_[cell];
-  for (const Flight& flight : flights_[worker]) {
+  for (const Flight& flight : flights_[client_id]) {
     for (const auto& [written, value] : flight.writes) {
       if (written == cell) latest = &value;
     }
@@ -78,23 +78,24 @@ ValuePtr Model::get(unsigned worker, Cell cell) const {
   return *latest;
 }
 
-void Model::set(unsigned worker, Cell cell, ValuePtr value) {
-  flights_[worker].back().writes.emplace_back(cell, std::move(value));
+void Model::set(unsigned client_id, Cell cell, ValuePtr value) {
+  flights_[client_id].back().writes.emplace_back(cell, std::move(value));
 }
 
-void Model::lapse(unsigned worker, Cell cell) {
-  flights_[worker].back().lapsed.push_back(get(worker, cell));
-  set(worker, cell, nullptr);
+void Model::lapse(unsigned client_id, Cell cell) {
+  flights_[client_id].back().lapsed.push_back(get(client_id, cell));
+  set(client_id, cell, nullptr);
 }
 
-void Model::acknowledge(unsigned worker) {
-  for (Flight& flight : flights_[worker]) {
+void Model::acknowledge(unsigned client_id) {
+  for (Flight& flight : flights_[client_id]) {
     for (auto& [cell, value] : flight.writes) acknowledged_[cell] = std::move(value);
   }
-  flights_[worker].clear();
+  flights_[client_id].clear();
 }
 
-// By identity, because a transaction that swaps databases has it under two names.
+// The value is found by identity, because a transaction that swaps databases holds it under two
+// keys.
 void Model::remove(const ValuePtr& value) {
   std::replace(acknowledged_.begin(), acknowledged_.end(), value, ValuePtr());
   for (std::vector<Flight>& flights : flights_) {
@@ -127,14 +128,14 @@ std::vector<Model::Missing> Model::explain(const Digests& seen) const {
   return ways;
 }
 
-void Model::explain_from(unsigned worker, State state, const Digests& seen,
+void Model::explain_from(unsigned client_id, State state, const Digests& seen,
                          std::vector<Missing>& ways) const {
-  if (worker < kWorkers) {
-    explain_from(worker + 1, state, seen, ways);
-    for (const Flight& flight : flights_[worker]) {
+  if (client_id < kClients) {
+    explain_from(client_id + 1, state, seen, ways);
+    for (const Flight& flight : flights_[client_id]) {
       if (!flight.proposed) break;
       for (const auto& [cell, value] : flight.writes) state[cell] = &value;
-      explain_from(worker + 1, state, seen, ways);
+      explain_from(client_id + 1, state, seen, ways);
     }
     return;
   }

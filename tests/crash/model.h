@@ -1,5 +1,5 @@
-// What a store may hold after a crash: all that was acknowledged, and of each worker's transactions
-// in flight, the first so many, each whole.
+// A model of what a store may hold after a crash. That is everything that was acknowledged, plus
+// some prefix of each client's transactions in flight, with each transaction whole.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ namespace dewar::test::sim {
 
 using namespace storage;
 
-inline constexpr unsigned kWorkers = 2;
+inline constexpr unsigned kClients = 2;
 inline constexpr Db kDbs = 3;
 inline constexpr unsigned kNames = 24;
 
@@ -23,7 +23,7 @@ inline constexpr unsigned kNames = 24;
 using Cell = unsigned;
 inline constexpr Cell kCells = kDbs * kNames;
 constexpr Db db_of(Cell cell) { return cell / kNames; }
-// One letter.
+// A key's name is a single letter.
 std::string_view name_of(Cell cell);
 Cell cell_of(Db db, std::string_view name);
 std::string describe(Cell cell);
@@ -54,30 +54,31 @@ class Model {
   // Values whose absence only an eviction or an expiry that is under way can explain.
   using Missing = std::vector<ValuePtr>;
 
-  // A worker's transactions, from the first call to the last.
-  void begin(unsigned worker) { flights_[worker].emplace_back(); }
-  [[nodiscard]] ValuePtr get(unsigned worker, Cell cell) const;
-  void set(unsigned worker, Cell cell, ValuePtr value);
+  // These follow a client's transaction from its beginning to its acknowledgement.
+  void begin(unsigned client_id) { flights_[client_id].emplace_back(); }
+  [[nodiscard]] ValuePtr get(unsigned client_id, Cell cell) const;
+  void set(unsigned client_id, Cell cell, ValuePtr value);
   // The transaction found the key expired. Its removal may land with it or on its own.
-  void lapse(unsigned worker, Cell cell);
-  void propose(unsigned worker) { flights_[worker].back().proposed = true; }
-  void withdraw(unsigned worker) { flights_[worker].pop_back(); }
-  void acknowledge(unsigned worker);
+  void lapse(unsigned client_id, Cell cell);
+  void propose(unsigned client_id) { flights_[client_id].back().proposed = true; }
+  void withdraw(unsigned client_id) { flights_[client_id].pop_back(); }
+  void acknowledge(unsigned client_id);
 
   // It was evicted or swept, and must never be seen again.
   void remove(const ValuePtr& value);
-  // It may be there or not.
+  // Allows the value to be either present or absent after a crash.
   void excuse(const ValuePtr& value) { excused_.push_back(value); }
 
-  // For each allowed state of which `seen` is a part, what it lacks. None if it is part of none.
+  // Finds each allowed state that `seen` matches except for missing keys, and returns the values
+  // that are missing from it. The result is empty if there is no such state.
   [[nodiscard]] std::vector<Missing> explain(const Digests& seen) const;
   // The keys at which `seen` differs from what was acknowledged.
   [[nodiscard]] std::string differences(const Digests& seen) const;
-  [[nodiscard]] bool in_flight(unsigned worker) const { return !flights_[worker].empty(); }
+  [[nodiscard]] bool in_flight(unsigned client_id) const { return !flights_[client_id].empty(); }
 
   // After a crash: the one thing that the key can hold, unless it was in doubt.
   [[nodiscard]] std::optional<Digest> certain(Cell cell) const;
-  // Ends all doubt. explain() must have accepted `seen`, or it must be empty.
+  // Makes `seen` the acknowledged state. explain() must have accepted it, or it must be empty.
   void adopt(const Digests& seen);
 
  private:
@@ -89,11 +90,11 @@ class Model {
   using State = std::array<const ValuePtr*, kCells>;
 
   [[nodiscard]] bool is_optional(Digest digest) const;
-  void explain_from(unsigned worker, State state, const Digests& seen,
+  void explain_from(unsigned client_id, State state, const Digests& seen,
                     std::vector<Missing>& ways) const;
 
   std::array<ValuePtr, kCells> acknowledged_;
-  std::array<std::vector<Flight>, kWorkers> flights_;
+  std::array<std::vector<Flight>, kClients> flights_;
   std::vector<ValuePtr> excused_;
 };
 

@@ -7,7 +7,7 @@
 
 #include "storage/session.h"
 #include "storage/txn.h"
-#include "tests/crash/rig.h"
+#include "tests/crash/tiny_pool.h"
 
 namespace dewar::test::sim {
 

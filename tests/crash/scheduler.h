@@ -32,7 +32,7 @@ class Scheduler {
     if (Scheduler* self = mine()) self->await(self->pass());
   }
 
-  // While one lives, this thread waits for locks in the ordinary way and keeps its turn.
+  // While this object exists, the thread waits for locks in the ordinary way and keeps its turn.
   struct Uninterrupted {
     Uninterrupted() { storage::Backoff::set_hook(nullptr); }
     Uninterrupted(const Uninterrupted&) = delete;

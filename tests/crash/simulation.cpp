@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "tests/crash/process_life.h"
+#include "tests/crash/simulated_process.h"
 
 namespace dewar::test::sim {
 namespace {
 
-constexpr unsigned kLives = 8;
+constexpr unsigned kProcesses = 8;
 constexpr unsigned kLastSteps = 8;
 constexpr unsigned kImagesPerBarrier = 2;
 constexpr Millis kMaxDowntime = 1'000'000;
@@ -21,7 +21,8 @@ std::size_t room_in_empty_pool(std::uint64_t pool_bytes) {
   return (chunks - tables - 4) * kTinyChunk;
 }
 
-// From none, through one that most commits overflow, to one that holds a hundred.
+// The sizes range from no log, through one that most commits overflow, to one that holds a hundred
+// commits.
 std::uint64_t draw_log_bytes(Random& random) {
   return std::array<std::uint64_t, 5>{0, 256, 1024, 4096, 16384}[random.below(5)];
 }
@@ -39,7 +40,8 @@ bool takes_a_write(Session& session, std::size_t bytes) {
   return item && read.string(item) == value && read.commit() == Status::Ok;
 }
 
-// Fills `seen`, and returns what is wrong with the store whatever it should hold.
+// Fills `seen`, and checks what must be true of any store, whatever its keys. Returns a description
+// of the fault, or an empty string.
 std::string examine(Store& store, Digests& seen, bool thoroughly) {
   Session session(store);
   std::uint64_t keys = 0;
@@ -71,20 +73,20 @@ std::string examine(Store& store, Digests& seen, bool thoroughly) {
 
 }  // namespace
 
-Life::Life(History& shared, Legacy legacy)
+SimulatedProcess::SimulatedProcess(History& shared, Leftovers leftovers)
     : history(shared),
-      model(std::move(legacy.model)),
-      disk_(std::move(legacy.disk)),
-      may_be_empty_(legacy.may_be_empty),
-      fragile_(legacy.fragile) {
-  if (legacy.clean && one_in(2)) {
+      model(std::move(leftovers.model)),
+      disk_(std::move(leftovers.disk)),
+      may_be_empty_(leftovers.may_be_empty),
+      fragile_(leftovers.fragile) {
+  if (leftovers.clean && one_in(2)) {
     disk_ = disk_.copied();
     reach("a copy of a clean pool");
   }
   choose_options();
 }
 
-void Life::choose_options() {
+void SimulatedProcess::choose_options() {
   Random& random = history.random;
   const bool file = disk_.kind() == Disk::Kind::File;
   ordered_ = file && one_in(3);
@@ -111,18 +113,18 @@ void Life::choose_options() {
   options.limits.index_bytes = one_in(8) ? 400 : 0;
 }
 
-Legacy Life::live() {
+Leftovers SimulatedProcess::run() {
   bool clean = false;
   try {
     Store store(options, std::make_unique<SimulatedMedium>(disk_, static_cast<Observer*>(this)));
-    if (!legacy_) {
+    if (!leftovers_) {
       reach(fmt::format("start: {}", name(store.report().start)));
       phase_ = Plan::Phase::Serving;
       learn_what_survived(store);
       serve(store);
     }
     phase_ = Plan::Phase::Closing;
-    clean = !legacy_ && store.close() && !legacy_;
+    clean = !leftovers_ && store.close() && !leftovers_;
   } catch (const OpenError& error) {
     if (!sync_failed_) violate(error.what());
   }
@@ -133,14 +135,14 @@ Legacy Life::live() {
     return {one_in(2) ? disk_.after_kill() : disk_.after_power_cut(history.random), model, false,
             false, true};
   }
-  if (!legacy_) return {disk_, model};
+  if (!leftovers_) return {disk_, model};
   // The process outlives a failed sync for a while, and must do no harm in that time.
-  if (sync_failed_) legacy_->disk = disk_.after_kill();
-  return std::move(*legacy_);
+  if (sync_failed_) leftovers_->disk = disk_.after_kill();
+  return std::move(*leftovers_);
 }
 
 // Only keys that were in doubt are read: the rest stay unverified, as they would in a server.
-void Life::learn_what_survived(Store& store) {
+void SimulatedProcess::learn_what_survived(Store& store) {
   const Millis time = std::exchange(history.clock.time, kBeforeEveryDeadline);
   const bool empty = store.report().recovered_keys == 0;
   Digests seen{};
@@ -161,45 +163,45 @@ void Life::learn_what_survived(Store& store) {
   check_images("the first reads", kImagesPerBarrier);
 }
 
-void Life::serve(Store& store) {
+void SimulatedProcess::serve(Store& store) {
   std::vector<std::function<void()>> clients;
-  const unsigned workers = one_in(3) ? 1 : kWorkers;
-  for (unsigned worker = 0; worker < workers; ++worker)
-    clients.emplace_back([this, &store, worker] { run_client(*this, store, worker); });
+  const unsigned client_count = one_in(3) ? 1 : kClients;
+  for (unsigned client_id = 0; client_id < client_count; ++client_id)
+    clients.emplace_back([this, &store, client_id] { run_client(*this, store, client_id); });
   serving_ = &store;
   scheduler_.run(clients);
   serving_ = nullptr;
 }
 
-bool Life::begin_step(unsigned worker) {
-  if (legacy_ || !history.outcome.violation.empty() || steps_ >= unwatched_to_ + kLastSteps)
+bool SimulatedProcess::begin_step(unsigned client_id) {
+  if (leftovers_ || !history.outcome.violation.empty() || steps_ >= unwatched_to_ + kLastSteps)
     return false;
   ++steps_;
-  stepping_ |= 1U << worker;
+  stepping_ |= 1U << client_id;
   return true;
 }
 
-void Life::end_step(unsigned worker) {
-  stepping_ &= ~(1U << worker);
-  for (Debt& debt : debts_) {
-    debt.workers &= stepping_;
-    if (debt.workers == 0 && !sync_failed_) violate(debt.complaint);
+void SimulatedProcess::end_step(unsigned client_id) {
+  stepping_ &= ~(1U << client_id);
+  for (UnexplainedLoss& loss : losses_) {
+    loss.clients &= stepping_;
+    if (loss.clients == 0 && !sync_failed_) violate(loss.complaint);
   }
   if (watched()) check_images("a reply", 1);
-  moved_head_ &= ~(1U << worker);
+  moved_head_ &= ~(1U << client_id);
   if (one_in(watched() ? 2 : 8)) Scheduler::yield();
 }
 
-void Life::acknowledge(unsigned worker) {
+void SimulatedProcess::acknowledge(unsigned client_id) {
   if (sync_failed_) violate("a transaction was acknowledged after a failed sync");
-  model.acknowledge(worker);
+  model.acknowledge(client_id);
 }
 
-void Life::removed(const ValuePtr& value) {
-  if (legacy_) legacy_->model.excuse(value);
+void SimulatedProcess::removed(const ValuePtr& value) {
+  if (leftovers_) leftovers_->model.excuse(value);
   model.remove(value);
-  std::erase_if(debts_, [&](Debt& debt) {
-    for (Model::Missing& way : debt.ways) {
+  std::erase_if(losses_, [&](UnexplainedLoss& loss) {
+    for (Model::Missing& way : loss.ways) {
       std::erase(way, value);
       if (way.empty()) return true;
     }
@@ -207,11 +209,11 @@ void Life::removed(const ValuePtr& value) {
   });
 }
 
-void Life::reach(const std::string& what) {
+void SimulatedProcess::reach(const std::string& what) {
   if (watched()) ++history.outcome.reached[what];
 }
 
-void Life::violate(const std::string& what) {
+void SimulatedProcess::violate(const std::string& what) {
   if (!history.outcome.violation.empty()) return;
   const char* medium = disk_.kind() == Disk::Kind::Pmem ? "pmem"
                        : ordered_                       ? "pool-sync no"
@@ -220,26 +222,27 @@ void Life::violate(const std::string& what) {
       fmt::format("seed {}, {}, step {}: {}", history.plan.seed, medium, steps_, what);
 }
 
-bool Life::watched() const {
-  return !legacy_ && history.outcome.violation.empty() &&
+bool SimulatedProcess::watched() const {
+  return !leftovers_ && history.outcome.violation.empty() &&
          (steps_ <= unwatched_from_ || steps_ > unwatched_to_ || moved_head_ != 0);
 }
 
-bool Life::may_end() const {
-  return !legacy_ && (phase_ == Plan::Phase::Opening ? ends_early_ : steps_ > unwatched_to_);
+bool SimulatedProcess::may_end() const {
+  return !leftovers_ && (phase_ == Plan::Phase::Opening ? ends_early_ : steps_ > unwatched_to_);
 }
 
-void Life::after_store() {
+void SimulatedProcess::after_store() {
   if (!may_end() || !one_in(phase_ == Plan::Phase::Opening ? 200 : 300)) return;
   reach("a death between two stores");
   end_here();
 }
 
-Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Barrier> why) {
-  const unsigned worker_bit = 1U << scheduler_.running();
+Observer::Verdict SimulatedProcess::before_barrier(const Persister* writer,
+                                                   std::optional<Barrier> why) {
+  const unsigned client_bit = 1U << scheduler_.running();
   if (serving_ != nullptr) {
     const std::uint64_t relocated = serving_->stats().relocated;
-    if (std::exchange(relocated_, relocated) != relocated) moved_head_ |= worker_bit;
+    if (std::exchange(relocated_, relocated) != relocated) moved_head_ |= client_bit;
   }
   if (one_in(watched() ? 3 : 16)) Scheduler::yield();
   if (disk_.bypassed()) violate("a store bypassed the persister");
@@ -249,7 +252,7 @@ Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Ba
                  kImagesPerBarrier);
   }
   if (why == Barrier::Retire || why == Barrier::LaneRetire || why == Barrier::LogCommit)
-    moved_head_ &= ~worker_bit;
+    moved_head_ &= ~client_bit;
   const std::optional<Plan::Omission>& omission = history.plan.omission;
   const bool omitted = omission && omission->barrier == why && omission->phase == phase_;
   if (may_end() && one_in(phase_ == Plan::Phase::Serving ? 20 : 4)) {
@@ -257,7 +260,7 @@ Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Ba
     if (sync_may_fail_ && syncs) {
       reach(phase_ == Plan::Phase::Opening ? "a failed sync while opening" : "a failed sync");
       sync_failed_ = true;
-      legacy_ = Legacy{disk_, model, may_be_empty_, true};
+      leftovers_ = Leftovers{disk_, model, may_be_empty_, true};
       return Verdict::Fail;
     }
     end_here();
@@ -265,8 +268,9 @@ Observer::Verdict Life::before_barrier(const Persister* writer, std::optional<Ba
   return omitted ? Verdict::LeaveOut : Verdict::Hold;
 }
 
-// Tells from the words that a barrier is about to fence which path of the protocol this is.
-void Life::recognize(const Persister* writer, Barrier why) {
+// Records which path of the protocol has been reached, judging by the words that this barrier is
+// about to make durable.
+void SimulatedProcess::recognize(const Persister* writer, Barrier why) {
   const std::span<const Word> words = disk_.words();
   if (phase_ == Plan::Phase::Opening) {
     if (why == Barrier::FormatBody) reach("creation");
@@ -308,27 +312,27 @@ void Life::recognize(const Persister* writer, Barrier why) {
   }
 }
 
-bool Life::empties(Crash crash) const {
+bool SimulatedProcess::empties(Crash crash) const {
   return may_be_empty_ || crash == Crash::Copy || (crash == Crash::PowerCut && fragile_);
 }
 
-Life::Crash Life::choose_crash() {
+SimulatedProcess::Crash SimulatedProcess::choose_crash() {
   if (one_in(64)) return Crash::Copy;
   // With pool-sync no, nearly every power cut just empties the pool.
   return one_in(8) != (ordered_ && phase_ == Plan::Phase::Serving) ? Crash::Kill : Crash::PowerCut;
 }
 
-void Life::check_images(const std::string& moment, unsigned count) {
+void SimulatedProcess::check_images(const std::string& moment, unsigned count) {
   std::vector<std::uint64_t> made;
-  for (unsigned i = 0; i < count && !legacy_; ++i) {
+  for (unsigned i = 0; i < count && !leftovers_; ++i) {
     const Crash crash = choose_crash();
     Disk image = crash == Crash::PowerCut ? disk_.after_power_cut(history.random)
                  : crash == Crash::Kill   ? disk_.written_back()
                                           : disk_.copied();
-    const std::uint64_t print = image.fingerprint();
-    if (std::find(made.begin(), made.end(), print) != made.end()) continue;
-    made.push_back(print);
-    history.outcome.trace = mix(history.outcome.trace + print);
+    const std::uint64_t fingerprint = image.fingerprint();
+    if (std::find(made.begin(), made.end(), fingerprint) != made.end()) continue;
+    made.push_back(fingerprint);
+    history.outcome.trace = mix(history.outcome.trace + fingerprint);
     constexpr std::array kCrashNames{"a power cut", "kill -9", "a copy"};
     const char* crash_name = kCrashNames[static_cast<unsigned>(crash)];
     reach(fmt::format("image: {} on {}", crash_name,
@@ -337,7 +341,7 @@ void Life::check_images(const std::string& moment, unsigned count) {
   }
 }
 
-void Life::check(Disk image, bool may_be_empty, const std::string& label) {
+void SimulatedProcess::check(Disk image, bool may_be_empty, const std::string& label) {
   // Recovery's own threads contend for locks, and the model must not move on meanwhile.
   const Scheduler::Uninterrupted uninterrupted;
   ++history.outcome.images;
@@ -362,17 +366,17 @@ void Life::check(Disk image, bool may_be_empty, const std::string& label) {
   judge(seen, may_be_empty, label);
 }
 
-void Life::judge(const Digests& seen, bool may_be_empty, const std::string& label) {
+void SimulatedProcess::judge(const Digests& seen, bool may_be_empty, const std::string& label) {
   if (may_be_empty && seen == Digests{}) return;
   std::vector<Model::Missing> ways = model.explain(seen);
   if (std::any_of(ways.begin(), ways.end(), [](const auto& way) { return way.empty(); })) return;
   std::string complaint = fmt::format("{}:{}", label, model.differences(seen));
   if (ways.empty() || stepping_ == 0) return violate(complaint);
-  debts_.push_back({std::move(ways), stepping_, std::move(complaint)});
+  losses_.push_back({std::move(ways), stepping_, std::move(complaint)});
 }
 
 // The threads cannot be stopped here, so they finish their steps on a disk that no longer counts.
-void Life::end_here() {
+void SimulatedProcess::end_here() {
   if (phase_ == Plan::Phase::Opening) reach("a death while opening");
   if (one_in(3)) {
     reach("a power cut, then more work");
@@ -381,10 +385,10 @@ void Life::end_here() {
       reach("a lost page cache, then more work");
       left = left.in_the_boot_of(disk_);
     }
-    legacy_ = Legacy{std::move(left), model, empties(Crash::PowerCut)};
+    leftovers_ = Leftovers{std::move(left), model, empties(Crash::PowerCut)};
   } else {
     if (!disk_.pending().empty()) reach("kill -9 with stores pending, then more work");
-    legacy_ = Legacy{disk_.after_kill(), model, may_be_empty_, fragile_};
+    leftovers_ = Leftovers{disk_.after_kill(), model, may_be_empty_, fragile_};
   }
 }
 
@@ -405,11 +409,11 @@ void simulate(const Plan& plan, Outcome& outcome) {
   history.log_bytes = draw_log_bytes(random);
   const Disk::Kind drawn = random.below(2) == 0 ? Disk::Kind::Pmem : Disk::Kind::File;
   const Disk::Kind kind = plan.kind.value_or(drawn);
-  Legacy legacy{random.below(2) == 0 ? Disk(kind, history.pool_bytes)
-                                     : Disk::erased(kind, history.pool_bytes),
-                {}};
-  for (unsigned life = 0; life < kLives && outcome.violation.empty(); ++life)
-    legacy = Life(history, std::move(legacy)).live();
+  Leftovers leftovers{random.below(2) == 0 ? Disk(kind, history.pool_bytes)
+                                           : Disk::erased(kind, history.pool_bytes),
+                      {}};
+  for (unsigned process = 0; process < kProcesses && outcome.violation.empty(); ++process)
+    leftovers = SimulatedProcess(history, std::move(leftovers)).run();
 }
 
 }  // namespace dewar::test::sim

@@ -73,7 +73,7 @@ TEST_CASE("every crash image recovers to a state that the promises allow", "[sim
               std::uintmax_t{plan.seed - first_seed});
 }
 
-TEST_CASE("a seed replays the same images, with two workers too", "[simulation][threads]") {
+TEST_CASE("a seed replays the same images, with two sessions too", "[simulation][threads]") {
   std::array<Outcome, 2> outcomes;
   for (Outcome& outcome : outcomes) {
     for (Plan plan; !outcome.reached.contains("two transactions at once"); ++plan.seed) {

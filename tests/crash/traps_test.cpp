@@ -26,7 +26,7 @@ void put_each(Session& session, const Contents& contents) {
 
 }  // namespace
 
-TEST_CASE("a key that another worker has seen gone stays gone", "[traps][threads]") {
+TEST_CASE("a key that another session has seen gone stays gone", "[traps][threads]") {
   const std::array<std::function<void(Session&)>, 3> removals{
       [](Session& session) { erase(session, "k"); },
       [](Session& session) {
@@ -108,7 +108,7 @@ TEST_CASE("old value bytes never become commit words when a chunk changes class"
     pool.left_out = left_out;
     return pool.crashing([&] {
       erase(*pool.session, "wide");
-      pool.session = std::make_unique<Session>(*pool.store);  // its shelf held the chunk
+      pool.session = std::make_unique<Session>(*pool.store);  // its free list held the chunk
       put_all(*pool.session, {{"thin", "t"}});
     });
   };

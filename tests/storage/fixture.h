@@ -20,7 +20,7 @@ class ManualClock final : public storage::Clock {
   std::atomic<storage::Millis> time{1'800'000'000'000};
 };
 
-// One transaction a call.
+// A session that runs one transaction for each call.
 class Client : public storage::Listener {
  public:
   explicit Client(storage::Store& store) : session(store, this) {}

@@ -42,7 +42,7 @@ struct PoolFile {
 
   [[nodiscard]] std::string bytes() const { return test::read_file(options.path); }
 
-  // In place, so that the file keeps its identity.
+  // Edits the file in place, so that it keeps its identity and is not taken for a copy.
   template <class Edit>
   void edit(Edit change) {
     std::string image = bytes();

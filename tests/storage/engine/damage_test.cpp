@@ -22,7 +22,8 @@ struct Aftermath {
   std::uint64_t found_by_check = 0;
 };
 
-// Checks, starts, reads every key and is killed; then the same again, which must find nothing new.
+// Checks the pool, opens it, reads every key and drops the store as kill -9 would. A second such
+// round must find no new damage.
 Aftermath start_on_damage(PoolFile& pool) {
   Aftermath first;
   first.found_by_check = pool.check().damaged;
@@ -58,7 +59,7 @@ struct DamagedPool : PoolFile {
     return *run;
   }
 
-  // As a crash just after the commit of a transaction that deletes these keys leaves it.
+  // Leaves a lane as a crash would, just after the commit of a transaction that deletes these keys.
   void commit_lane_deleting(const Names& keys) {
     edit([&](std::string& image) {
       StringMedium medium(image);
@@ -76,7 +77,7 @@ struct DamagedPool : PoolFile {
 
 // Runs `act` on an open store in a child, and returns what the child wrote before SIGBUS ended it.
 template <class Act>
-std::string last_words_of(PoolFile& pool, Act act) {
+std::string output_before_sigbus(PoolFile& pool, Act act) {
   const std::string output = pool.dir.write("output", "");
   const pid_t child = fork();
   if (child == 0) {
@@ -324,7 +325,7 @@ TEST_CASE("An unreadable page ends the process once, and costs its chunk's keys"
   PoolFile pool(Stop::Clean, least_real_pool_options());
   const Atlas atlas(pool.bytes());
   const Offset page{raw(atlas.head("small:4").begin) / kPageBytes * kPageBytes};
-  CHECK_THAT(last_words_of(pool, [&](char* base) { make_unreadable(base + raw(page)); }),
+  CHECK_THAT(output_before_sigbus(pool, [&](char* base) { make_unreadable(base + raw(page)); }),
              Has("is now quarantined"));
   CHECK(inspect_pool(pool.options.path).quarantined_chunks == 1);
 
@@ -344,7 +345,7 @@ TEST_CASE("An unreadable page ends the process once, and costs its chunk's keys"
 
 TEST_CASE("A file that is truncated while in use is not taken for a bad medium") {
   PoolFile pool;
-  const std::string said = last_words_of(pool, [&](char* /*base*/) {
+  const std::string said = output_before_sigbus(pool, [&](char* /*base*/) {
     if (truncate(pool.options.path.c_str(), static_cast<off_t>(raw(kLanesOffset))) != 0) _exit(1);
   });
   CHECK_THAT(said, Has("truncated while in use"));

@@ -84,7 +84,7 @@ TEST_CASE("A sparse pool file gets its blocks at the start, not at a write that 
   const test::TempDir dir;
   Options options = least_real_pool_options();
   options.path = dir.write("pool", "");
-  // As `truncate` makes one, or as `cp` and `tar` may copy one.
+  // A sparse file may be made by `truncate`, or by copying a pool with `cp` or `tar`.
   if (GENERATE(false, true)) {
     const Store store(options);
     REQUIRE(truncate(options.path.c_str(), 1 << 20) == 0);

@@ -14,7 +14,7 @@ Options logged_options() {
   return options;
 }
 
-// As if the host went down before any page but the header's and the log's was written back.
+// Simulates a host crash in which only the pages of the header and the log were written back.
 void lose_the_page_cache(PoolFile& pool) {
   pool.edit([](std::string& image) {
     REQUIRE(read_state(image.data(), State::LogStart) == Word{0});

@@ -60,7 +60,7 @@ class ModelRun {
       REQUIRE(check_pool(fixture_.options.path, {}).findings == std::vector<std::string>());
     fixture_.open().on_removed = [this](Db db, std::string_view key, Removal why) {
       if (why != Removal::Evicted) return;
-      // Eviction stands even if the transaction that needed the room does not.
+      // An eviction is permanent, even if the transaction that needed the room rolls back.
       const auto value = dbs_[db].at(std::string(key));
       dbs_[db].erase(std::string(key));
       for (ModelDb& before : before_)

@@ -12,7 +12,7 @@ using namespace dewar::test;
 namespace {
 
 // Runs `work` on three sessions beside a maintenance thread, and adds up what they return.
-int run_workers(StoreFixture& fixture, const std::function<int(Client&, Random&)>& work) {
+int run_sessions(StoreFixture& fixture, const std::function<int(Client&, Random&)>& work) {
   std::atomic<int> total{0};
   const std::jthread background([&](const std::stop_token& stop) {
     for (Session session(*fixture.store); !stop.stop_requested(); fixture.clock.time += 1) {
@@ -21,15 +21,15 @@ int run_workers(StoreFixture& fixture, const std::function<int(Client&, Random&)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   });
-  std::vector<std::jthread> workers;
+  std::vector<std::jthread> threads;
   for (std::uint64_t seed = 0; seed < 3; ++seed) {
-    workers.emplace_back([&, seed] {
+    threads.emplace_back([&, seed] {
       Client client(*fixture.store);
       Random random(seed);
       total += work(client, random);
     });
   }
-  workers.clear();
+  threads.clear();
   return total;
 }
 
@@ -54,7 +54,7 @@ TEST_CASE("transfers between keys are isolated across threads", "[threads]") {
     for (int i = 0; i < 8; ++i) sum += add_to(txn, session.key(std::to_string(i)), 0);
     return txn.commit() == Status::Ok ? sum : -1;
   };
-  const int faults = run_workers(fixture, [&](Client& client, Random& random) {
+  const int faults = run_sessions(fixture, [&](Client& client, Random& random) {
     int seen = 0;
     for (int i = 0; i < rounds; ++i) {
       client.session.begin_batch();
@@ -83,7 +83,7 @@ TEST_CASE("threads that all make collections go cold do not trip over each other
   fixture.options.limits.dram_bytes = 1;
   fixture.open();
   const std::string value = pattern(9000, 1);
-  const int faults = run_workers(fixture, [&](Client& client, Random& random) {
+  const int faults = run_sessions(fixture, [&](Client& client, Random& random) {
     int seen = 0;
     for (int i = 0; i < 10'000; ++i) {
       const std::string name = std::to_string(random.below(20));
@@ -105,7 +105,7 @@ TEST_CASE("no value is torn or refused while threads evict, relocate, expire and
   fixture.options.shape.shard_bits = 6;
   fixture.options.limits.dram_bytes = 256 << 10;
   fixture.open();
-  const int faults = run_workers(fixture, [&](Client& client, Random& random) {
+  const int faults = run_sessions(fixture, [&](Client& client, Random& random) {
     int seen = 0;
     for (int i = 0; i < 8000; ++i) {
       const std::uint64_t number = random.below(random.below(2) == 0 ? 50 : 8000);

@@ -5,18 +5,18 @@
 #include "storage/session.h"
 #include "storage/store.h"
 #include "tests/crash/model.h"
-#include "tests/crash/rig.h"
 #include "tests/crash/scheduler.h"
 #include "tests/crash/simulation.h"
+#include "tests/crash/tiny_pool.h"
 
 namespace dewar::test::sim {
 
-// What one process leaves to the next.
-struct Legacy {
+// The state that one process leaves for the next to start from.
+struct Leftovers {
   Disk disk;
   Model model;
   bool may_be_empty = false;  // the next start has a reason to discard the pool
-  bool fragile = false;       // a power cut would give it one
+  bool fragile = false;       // a power cut would give it such a reason
   bool clean = false;
 };
 
@@ -32,17 +32,17 @@ struct History {
   std::uint64_t log_bytes = 0;
 };
 
-class Life final : private Observer {
+class SimulatedProcess final : private Observer {
  public:
-  Life(History& shared, Legacy legacy);
-  Legacy live();
+  SimulatedProcess(History& shared, Leftovers leftovers);
+  Leftovers run();
 
   // The rest is for clients.
   bool one_in(std::uint64_t n) { return history.random.below(n) == 0; }
   // False once the process has ended.
-  bool begin_step(unsigned worker);
-  void end_step(unsigned worker);
-  void acknowledge(unsigned worker);
+  bool begin_step(unsigned client_id);
+  void end_step(unsigned client_id);
+  void acknowledge(unsigned client_id);
   void removed(const ValuePtr& value);
   void reach(const std::string& what);
   void violate(const std::string& what);
@@ -51,14 +51,15 @@ class Life final : private Observer {
   History& history;
   Model model;
   Options options;
-  std::array<unsigned, kWorkers> appends{};  // how often each worker has lengthened a log
+  std::array<unsigned, kClients> appends{};  // how often each client has lengthened a log
 
  private:
-  // Keys that an image lacked. One of the ways must be reported in full before the steps that were
+  // Keys that a crash image lacked. That is correct only if they were being evicted or expired. So
+  // for one of the `ways`, storage must report every key as removed before the steps that were then
   // running have ended.
-  struct Debt {
+  struct UnexplainedLoss {
     std::vector<Model::Missing> ways;
-    unsigned workers;
+    unsigned clients;
     std::string complaint;
   };
   enum class Crash : std::uint8_t { PowerCut, Kill, Copy };
@@ -91,17 +92,17 @@ class Life final : private Observer {
   unsigned steps_ = 0;
   unsigned unwatched_from_ = 0;  // steps that only age the pool
   unsigned unwatched_to_ = 0;
-  unsigned stepping_ = 0;    // a bit for each worker
-  unsigned moved_head_ = 0;  // the same; it is rare enough to be watched in any step
+  unsigned stepping_ = 0;    // a bit for each client that is in a step
+  unsigned moved_head_ = 0;  // a bit for each that has relocated a head, which is rare
   std::uint64_t relocated_ = 0;
   const Store* serving_ = nullptr;
   Scheduler scheduler_;
-  std::vector<Debt> debts_;
+  std::vector<UnexplainedLoss> losses_;
   std::map<std::uint32_t, Word> formats_;  // the last that each table word held
-  std::optional<Legacy> legacy_;           // set at the moment of death
+  std::optional<Leftovers> leftovers_;     // set at the moment when the process ends
 };
 
-// Runs random steps until the life ends.
-void run_client(Life& life, Store& store, unsigned worker);
+// Runs random steps until the process ends.
+void run_client(SimulatedProcess& process, Store& store, unsigned client_id);
 
 }  // namespace dewar::test::sim

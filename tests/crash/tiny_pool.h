@@ -1,4 +1,4 @@
-// Tiny pools on simulated disks.
+// The shape and size of the tiny pools that crash tests use, and a clock that they set.
 #pragma once
 
 #include "storage/store.h"
@@ -23,7 +23,7 @@ inline Options::Shape tiny_shape(std::uint64_t seed) {
           .seed = seed};
 }
 
-// The header and the lanes, then that many chunks.
+// The size of a pool with that many chunks after its header and lanes.
 constexpr std::uint64_t tiny_pool_bytes(std::uint64_t chunks) {
   return raw(kLanesOffset) + (1 + chunks) * kTinyChunk;
 }
