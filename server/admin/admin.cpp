@@ -13,7 +13,7 @@
 namespace dewar::server {
 namespace {
 
-// The instantaneous rates look back over these.
+// The instantaneous rates are averaged over this many samples, taken at this interval.
 constexpr std::chrono::milliseconds kSampleInterval{500};
 constexpr std::size_t kSamplesKept = 4;
 
@@ -93,7 +93,7 @@ Reading Admin::read() {
   now.run_id = run_id_;
   now.uptime_seconds = (Clock::now() - started_) / std::chrono::seconds(1);
   now.peak_pool_used = peak_pool_used_ = std::max(peak_pool_used_, now.store.pool_used);
-  // The count of damage is not among them: nobody should miss it.
+  // The count of damaged records is never reset, so that nobody misses it.
   for (const auto counter :
        {&S::dram_hits, &S::pool_hits, &S::misses, &S::expired, &S::evicted, &S::relocated}) {
     now.store.*counter -= at_reset_.*counter;
@@ -123,7 +123,7 @@ void Admin::reset_stats() {
 void Admin::rewrite_config() {
   const std::lock_guard lock(rewrite_mutex_);
   Settings wanted = *server_.settings().get();
-  // What start-up worked out is not pinned in the file.
+  // The values that start-up chose by itself are not written, so the next start chooses again.
   wanted.threads = given_.threads;
   wanted.dir = given_.dir;
   wanted.pool_size = given_.pool_size;

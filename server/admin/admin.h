@@ -1,4 +1,4 @@
-// The state behind INFO, CONFIG, SAVE and LATENCY. Safe from any thread.
+// The state that is kept for INFO, CONFIG, SAVE and LATENCY. Safe from any thread.
 #pragma once
 
 #include <chrono>
@@ -37,7 +37,7 @@ class Admin : public Extension {
   static constexpr Slot kSlot = Slot::Admin;
 
   explicit Admin(Server& server) : Admin(server, *server.settings().get()) {}
-  // `given` is the settings before start-up filled in what was left to it.
+  // `given` holds the settings as the user gave them, before start-up chose the missing values.
   Admin(Server& server, Settings given);
   ~Admin() override;
 

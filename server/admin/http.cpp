@@ -52,7 +52,8 @@ void send_http(evhttp_request* request, int status, std::string_view body) {
   evhttp_send_reply(request, status, nullptr, nullptr);
 }
 
-// Out of descriptors, accept() fails at once every time. This thread has nothing better to do.
+// When descriptors run out, accept() fails at once every time. Sleeping keeps this thread from
+// spinning.
 void rest_after_accept_error(evconnlistener* /*listener*/, void* /*http*/) {
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
 }
@@ -107,7 +108,7 @@ class MetricsEndpoint::Loop {
   }
 
   // libevent 2.1 has no limit on connections, and they would take the clients' descriptors. So a
-  // reference to each is kept, and the oldest is hung up on to make room.
+  // reference to each is kept, and the oldest is shut down to make room.
   bufferevent* admit() {
     std::erase_if(connections_, [](const auto& connection) {
       bufferevent_event_cb on_event = nullptr;

@@ -1,4 +1,5 @@
-// The events that took latency-monitor-threshold or longer, for LATENCY. Safe from any thread.
+// Remembers the events that took latency-monitor-threshold or longer, for LATENCY. Safe from any
+// thread.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +27,7 @@ class LatencyMonitor {
 
   void add(std::string_view event, Spike spike);
   [[nodiscard]] Histories histories() const;
-  // These return how many events they forgot.
+  // These return how many events they removed.
   std::size_t reset(std::string_view event);
   std::size_t reset_all();
 

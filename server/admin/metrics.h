@@ -17,7 +17,7 @@ struct CommandStats;
 
 // As INFO's *_human fields: "1.50M".
 [[nodiscard]] std::string human_bytes(std::uint64_t bytes);
-// Microseconds, interpolated within a bucket of the histogram. `percent` is 0 to 100.
+// Returns microseconds, interpolated within a bucket of the histogram. `percent` is 0 to 100.
 [[nodiscard]] double latency_percentile(const CommandStats& stats, double percent);
 
 }  // namespace dewar::server

@@ -23,7 +23,7 @@ class Saver {
     bool last_ok = true;
     std::int64_t last_seconds = -1;   // how long the last one took
     std::int64_t last_save_time = 0;  // of the last that succeeded, or of the start
-    std::uint64_t changes_saved = 0;  // ServerStats::changes as that one began
+    std::uint64_t changes_saved = 0;  // ServerStats::changes when that sync began
 
     [[nodiscard]] bool busy() const { return requested > finished; }
   };
@@ -32,7 +32,8 @@ class Saver {
   // Waits for a sync that has begun.
   ~Saver();
 
-  // A sync begins after this call, and then answers the waiter, if any. Requests share syncs.
+  // Asks for a sync that begins after this call. The waiter, if any, is answered when it ends.
+  // Requests that arrive together share one sync.
   void request(std::shared_ptr<Waiter> waiter = nullptr);
   [[nodiscard]] Status status() const;
 

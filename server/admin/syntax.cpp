@@ -45,7 +45,7 @@ class SyntaxParser {
  public:
   explicit SyntaxParser(std::string_view text) : rest_(text) {}
 
-  // Up to a bar, a closing bracket, "..." or the end.
+  // Parses arguments up to a bar, a closing bracket, "..." or the end.
   Sequence sequence() {
     Sequence members;
     for (skip_spaces(); !rest_.empty() && !at("|") && !at("]") && !at(">") && !at("...");

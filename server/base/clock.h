@@ -16,7 +16,7 @@ inline std::int64_t unix_micros() {
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
-// Cheap enough to read once for every command.
+// A clock that is cheap enough to read once for every command.
 class TickClock {
  public:
   TickClock();

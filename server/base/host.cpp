@@ -17,7 +17,7 @@
 namespace dewar::server {
 namespace {
 
-// The file's Nth word, if that is a positive number: "max" and -1 mean no limit.
+// Returns the file's Nth word if that is a positive number. Both "max" and -1 mean no limit.
 std::optional<std::uint64_t> read_kernel_number(const std::string& path, std::size_t word = 0) {
   std::ifstream file(path);
   std::string text;
@@ -26,7 +26,7 @@ std::optional<std::uint64_t> read_kernel_number(const std::string& path, std::si
   return value > 0 ? std::optional<std::uint64_t>(value) : std::nullopt;
 }
 
-// Tries the file names of both versions.
+// Lowers the limits to those of one cgroup. It tries the file names of both cgroup versions.
 void tighten(CgroupLimits& limits, const std::string& folder) {
   for (const char* file : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {
     if (const auto bytes = read_kernel_number(folder + file)) {
@@ -55,7 +55,7 @@ CgroupLimits cgroup_limits(const std::string& root) {
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) continue;
     const std::string mount = root + "/sys/fs/cgroup/" + line.substr(0, colon);
-    // A container may see only its own group, at the top; the walk ends there too.
+    // The walk goes up to the root, which is where a container may see its own group.
     for (std::string path(line.substr(colon + 1));; path.resize(path.rfind('/'))) {
       tighten(limits, mount + path);
       if (path.find('/') == std::string::npos) break;

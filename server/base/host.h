@@ -17,14 +17,15 @@ struct CgroupLimits {
 // are looked for under `root`.
 [[nodiscard]] CgroupLimits cgroup_limits(const std::string& root = "");
 
-// The affinity mask's CPUs, or the quota rounded up if that is fewer.
+// Returns the number of CPUs in the affinity mask, or the quota rounded up if that is fewer.
 [[nodiscard]] unsigned usable_cpus(const CgroupLimits& limits);
 [[nodiscard]] std::uint64_t physical_memory();
 // The machine's memory, or the limit if that is less.
 [[nodiscard]] std::uint64_t usable_memory(const CgroupLimits& limits);
 [[nodiscard]] std::uint64_t resident_memory();
 
-// Whether a service manager listens at $NOTIFY_SOCKET, and a message for it as in sd_notify(3).
+// The first says whether a service manager listens at $NOTIFY_SOCKET. The second sends it a
+// message, as sd_notify(3) does.
 [[nodiscard]] bool is_supervised();
 void notify_supervisor(std::string_view message);
 

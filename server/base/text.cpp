@@ -58,7 +58,7 @@ std::string to_upper(std::string_view text) {
   return out;
 }
 
-// Only the latest star is ever retried: whatever an earlier one could absorb, it can too.
+// Only the latest star is ever retried, because it can match any text that an earlier one could.
 bool glob_match(std::string_view pattern, std::string_view text, bool ignore_case) {
   constexpr std::size_t kNoStar = std::string_view::npos;
   std::size_t after_star = kNoStar;
@@ -101,7 +101,7 @@ void append_quoted(std::string& out, std::string_view text) {
 
 bool equals_secret(std::string_view guess, std::string_view secret) {
   if (secret.empty()) return guess.empty();
-  // Volatile, so that the compiler cannot stop at the first difference.
+  // This is volatile so that the compiler cannot stop at the first difference.
   volatile std::size_t difference = guess.size() ^ secret.size();
   for (std::size_t i = 0; i < guess.size(); ++i) {
     difference = difference | static_cast<unsigned char>(guess[i] ^ secret[i % secret.size()]);

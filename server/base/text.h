@@ -18,11 +18,13 @@ constexpr bool equals_ignoring_case(std::string_view a, std::string_view b) {
   return true;
 }
 
-// Redis's patterns: *, ?, [a-z], [^abc] and backslash. At worst O(pattern × text), with no stack.
+// Matches Redis's patterns: *, ?, [a-z], [^abc] and backslash. It takes O(pattern × text) at worst,
+// and does not recurse.
 [[nodiscard]] bool glob_match(std::string_view pattern, std::string_view text,
                               bool ignore_case = false);
 
-// In double quotes, with everything but printable ASCII escaped, as MONITOR shows arguments.
+// Appends the text in double quotes, with everything but printable ASCII escaped, as MONITOR shows
+// arguments.
 void append_quoted(std::string& out, std::string_view text);
 
 // Takes a time that depends on the length of `guess` alone.

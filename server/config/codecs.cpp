@@ -140,7 +140,7 @@ void parse_version(Settings& settings, std::string_view value) {
   settings.compat_version = value;
 }
 
-// Any bytes, unlike other text.
+// Unlike other text settings, a password may hold any bytes.
 void parse_password(Settings& settings, std::string_view value) {
   if (value.size() > kMaxTextBytes) throw Error(fmt::format("at most {} bytes", kMaxTextBytes));
   settings.requirepass = value;

@@ -53,7 +53,7 @@ constexpr InertSetting kInertSettings[] = {
     {"min-replicas-to-write", "0", "min-slaves-to-write", kNoReplication},
 };
 
-// Whole names, not prefixes, so that a typo such as "replica-of" is not passed over.
+// These are whole names and not prefixes, so that a typo such as "replica-of" is not passed over.
 constexpr std::string_view kOtherDirectives =
     "acl-pubsub-default acllog-max-len active-defrag-cycle-max active-defrag-cycle-min "
     "active-defrag-cycle-us active-defrag-ignore-bytes active-defrag-max-scan-fields "
@@ -124,7 +124,7 @@ constexpr UnsafeDirective kUnsafeDirectives[] = {
     {"loadmodule", "Dewar has no modules"},
 };
 
-// Insertions, deletions and substitutions.
+// Returns the edit distance: the fewest insertions, deletions and substitutions.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

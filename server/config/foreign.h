@@ -10,12 +10,13 @@
 
 namespace dewar::server::config {
 
-// One that programs read or set through CONFIG. It has no effect.
+// A setting of Redis's that programs read or set through CONFIG, and that has no effect here.
 struct InertSetting {
   std::string_view name;
   std::string_view initial;
   std::string_view alias{};
-  // If set, the value tells clients a fact about the server and cannot change. This says why.
+  // If this is set, the value states a fact about the server and cannot change. The text says why,
+  // in the error that CONFIG SET gives.
   std::string_view fixed_because{};
 
   [[nodiscard]] std::string get(const Settings& settings) const;
@@ -26,14 +27,15 @@ struct InertSetting {
 // Names are in lower case throughout.
 [[nodiscard]] const InertSetting* find_inert_setting(std::string_view name);
 
-// Every directive that a file may hold to no effect, the inert settings included.
+// Returns every directive that a file may hold without any effect, the inert settings included.
 [[nodiscard]] const Words& ignorable_directives();
 
-// Throws Error if running without this directive would be unsafe. Otherwise true if it is
-// ignorable.
+// Throws Error if running without this directive would be unsafe. Otherwise returns whether it can
+// be ignored.
 [[nodiscard]] bool may_ignore(std::string_view name, std::string_view value);
 
-// The setting or directive that `name` is most likely a typo for. Empty if none is near.
+// Returns the setting or directive that `name` is most likely a typo for, or nothing if none is
+// close.
 [[nodiscard]] std::string nearest_name(std::string_view name);
 
 }  // namespace dewar::server::config

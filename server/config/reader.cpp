@@ -107,7 +107,7 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 }
 
 Words directive_words(std::string_view line) {
-  // On any line, since files get concatenated.
+  // A byte-order mark is skipped on any line, since files get concatenated.
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   Words words = split_line(line);

@@ -10,7 +10,7 @@
 
 namespace dewar::server::config {
 
-// Where files come from. Both throw Error.
+// The reader's access to files, which tests replace. Both functions throw Error.
 class Files {
  public:
   virtual ~Files() = default;
@@ -21,7 +21,7 @@ class Files {
 
 // Cuts text after each LF, CRLF or CR. A line keeps its ending.
 [[nodiscard]] std::vector<std::string_view> split_lines(std::string_view text);
-// split_line() with the name in lower case, and without a byte-order mark.
+// Like split_line(), but it puts the name in lower case and drops a byte-order mark.
 [[nodiscard]] Words directive_words(std::string_view line);
 
 // Every call throws Error, which says where: "dewar.conf:12: ..." or "--port: ...".
@@ -36,7 +36,7 @@ class Reader {
   void read_flags(std::span<const std::string> arguments);
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
-  // One line about the directives that have no effect. Empty if there were none.
+  // Returns one line that lists the directives that have no effect, or nothing if there were none.
   [[nodiscard]] std::string warning() const;
 
  private:

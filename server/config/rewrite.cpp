@@ -24,7 +24,7 @@ std::string_view canonical_name(std::string_view name) {
   return name;
 }
 
-// By name, the value to write for each setting in which the two differ.
+// Returns the value to write for each setting in which the two differ, by name.
 std::map<std::string_view, std::string> differences(const Settings& found, const Settings& wanted) {
   std::map<std::string_view, std::string> values;
   for (const Setting* setting : all_settings()) {
@@ -111,7 +111,7 @@ void rewrite_file(const Settings& wanted) {
   const std::string text = files.read(wanted.config_file);
   const std::string next = rewritten(text, wanted.config_file, wanted, files);
   if (next == text) return;
-  // Through a symbolic link, not over it.
+  // If the path is a symbolic link, its target is replaced and the link stays.
   const std::unique_ptr<char, void (*)(void*)> target(realpath(wanted.config_file.c_str(), nullptr),
                                                       std::free);
   replace_file(target ? target.get() : wanted.config_file, next);

@@ -8,11 +8,13 @@
 
 namespace dewar::server::config {
 
-// `text`, the content of `path`, changed as little as will make it give `wanted`. Throws Error.
+// Returns `text`, the content of `path`, with the fewest changes that make it give the `wanted`
+// settings. Throws Error.
 [[nodiscard]] std::string rewritten(std::string_view text, const std::string& path,
                                     const Settings& wanted, const Files& files);
 
-// Does that to wanted.config_file. A crash leaves the old file or the new. Throws Error.
+// Rewrites wanted.config_file in that way. A crash leaves either the old file or the new. Throws
+// Error.
 void rewrite_file(const Settings& wanted);
 
 }  // namespace dewar::server::config

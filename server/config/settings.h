@@ -17,7 +17,7 @@ inline constexpr std::uint64_t kKiB = 1024;
 inline constexpr std::uint64_t kMiB = 1024 * kKiB;
 inline constexpr std::uint64_t kGiB = 1024 * kMiB;
 
-// Redis's names; several mean the same storage::Policy.
+// These are Redis's names. Several mean the same storage::Policy.
 enum class MaxmemoryPolicy : std::uint8_t {
   AllKeysLru,
   AllKeysLfu,
@@ -187,7 +187,7 @@ class SettingsView {
   explicit SettingsView(const LiveSettings& live)
       : live_(&live), version_(live.version()), snapshot_(live.get()) {}
 
-  // One shared read when nothing has changed. True if something has.
+  // Returns whether the settings have changed. If they have not, it costs one load.
   bool refresh() {
     const std::uint64_t version = live_->version();
     if (version == version_) [[likely]]

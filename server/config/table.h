@@ -46,7 +46,7 @@ struct Topic {
 
 [[nodiscard]] std::span<const Topic> topics();
 [[nodiscard]] const std::vector<const Setting*>& all_settings();
-// By name or alias, in lower case. Null if there is none.
+// Finds a setting by its name or alias, in lower case. Returns null if there is none.
 [[nodiscard]] const Setting* find_setting(std::string_view name);
 
 [[nodiscard]] std::string_view name(MaxmemoryPolicy policy);

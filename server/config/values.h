@@ -20,9 +20,9 @@ using Words = std::vector<std::string>;
 // Splits a line at blanks. "Double quotes" take C escapes and 'single quotes' only \'. A word that
 // starts with # begins a comment, except as the first value, which could be a password.
 [[nodiscard]] Words split_line(std::string_view line);
-// The word as split_line() would read it back.
+// Quotes the word if necessary, so that split_line() reads it back unchanged.
 [[nodiscard]] std::string quote(std::string_view word);
-// A value that holds several words.
+// Splits a value that holds several words.
 [[nodiscard]] Words split_blanks(std::string_view value);
 [[nodiscard]] std::string join(const Words& words, std::string_view separator = " ");
 
@@ -33,7 +33,7 @@ using Words = std::vector<std::string>;
 // k, m, g and t are powers of 1000; kb, mb, gb and tb are powers of 1024.
 [[nodiscard]] std::int64_t parse_size(std::string_view text, std::int64_t min, std::int64_t max);
 
-// In the largest unit that is exact: "256mb".
+// Uses the largest unit that is exact: "256mb".
 [[nodiscard]] std::string format_size(std::uint64_t bytes);
 
 }  // namespace dewar::server::config

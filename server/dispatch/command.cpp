@@ -37,7 +37,8 @@ constexpr std::array<GroupNames, 16> kGroupNames{{
     {"geo", "@geo"},
 }};
 
-// Four bytes and the length tell names apart well enough, and cost no loop.
+// The hash samples four bytes and the length. That tells the names apart well enough, and needs no
+// loop.
 inline std::size_t command_slot(std::string_view name) {
   const auto byte = [name](std::size_t i) { return static_cast<std::uint8_t>(name[i]) | 0x20U; };
   const std::size_t n = name.size();

@@ -84,7 +84,7 @@ class KeyList {
   void add(std::size_t position) { entries.push_back({position, kSelectedDb}); }
   // The same for a key in a named database (MOVE, COPY), which must exist.
   void add_in(storage::Db db, std::size_t position) { entries.push_back({position, db}); }
-  // Adds the keys that follow a count at args[position], if the count is sound.
+  // Adds the keys that follow a count at args[position], if that many arguments follow.
   void add_counted(Args args, std::size_t position);
 
   std::vector<Entry> entries;
@@ -99,7 +99,7 @@ struct KeyPositions {
   int first = 0;  // 0 for none
   int last = 0;   // negative counts from the end
   int step = 0;
-  KeyFinder find = nullptr;  // if set, it alone decides, and the three above are only for show
+  KeyFinder find = nullptr;  // if set, it finds the keys, and the rest only serve COMMAND
 };
 inline constexpr KeyPositions kNoKeys{};
 inline constexpr KeyPositions kOneKey{1, 1, 1};
@@ -155,15 +155,16 @@ class CommandTable {
   CommandTable(const CommandTable&) = delete;
   CommandTable& operator=(const CommandTable&) = delete;
 
-  // By name in any case, "config|get" included. Null if there is none.
+  // Finds a command by its name in any case, or a subcommand as "config|get". Returns null if there
+  // is none.
   [[nodiscard]] const Command* find(std::string_view name) const;
-  // What a request would run: its subcommand, if it has them and names one. Null if the command
-  // or the subcommand is unknown. The arity is not checked.
+  // Returns the command or subcommand that a request would run, or null if that is unknown. The
+  // arity is not checked.
   [[nodiscard]] const Command* resolve(Args args) const;
 
   // Sorted by name.
   [[nodiscard]] std::span<const Command> top_level() const { return all().first(top_level_); }
-  // Those, then every subcommand.
+  // The top-level commands, followed by every subcommand.
   [[nodiscard]] std::span<const Command> all() const { return commands_; }
 
  private:

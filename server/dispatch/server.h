@@ -31,13 +31,13 @@ class Extension {
 // Every member is safe from any thread.
 class Server {
  public:
-  // Both must outlive it. `threads` in the settings must not be 0.
+  // The settings and the store must outlive it. `threads` in the settings must not be 0.
   Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families);
   ~Server();
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
-  // Workers notice a change by themselves, before their next command.
+  // Each worker notices a change of the settings by itself, before its next command.
   [[nodiscard]] LiveSettings& settings() const { return settings_; }
   [[nodiscard]] storage::Store& store() const { return store_; }
   [[nodiscard]] const CommandTable& commands() const { return commands_; }
@@ -45,13 +45,14 @@ class Server {
   [[nodiscard]] SharedState& shared() const { return *shared_; }
 
   [[nodiscard]] ServerStats stats() const;
-  // ServerStats::changes alone. It needs no memory.
+  // Returns ServerStats::changes alone, without allocating.
   [[nodiscard]] std::uint64_t changes() const noexcept;
   void reset_stats();
 
-  // Makes serve() return. Safe in a signal handler. A SHUTDOWN that writes no reply gets none.
+  // Makes serve() return. It is safe in a signal handler.
   void request_stop() noexcept;
-  // For whoever sees the pool fail to sync: nothing more is acknowledged, and serve() fails.
+  // Call it when the pool fails to sync. Nothing more is acknowledged afterwards, and serve()
+  // fails.
   void stop_for_failed_sync() noexcept;
   [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
   // Readable once a stop has been requested.
@@ -68,11 +69,11 @@ class Server {
     }
     return static_cast<T&>(*slot.load(std::memory_order_acquire));
   }
-  // Before serve().
+  // Call it before serve().
   template <class T>
   void install(std::unique_ptr<T> extension) {
-    extensions_[static_cast<std::size_t>(T::kSlot)].store(extension.get());
     owned_extensions_.push_back(std::move(extension));
+    extensions_[static_cast<std::size_t>(T::kSlot)].store(owned_extensions_.back().get());
   }
 
   // Set before serve(). Called by a worker after a command that took latency-monitor-threshold.

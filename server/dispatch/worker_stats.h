@@ -60,7 +60,7 @@ class alignas(64) WorkerStats {
   std::map<std::string, std::uint64_t, std::less<>> errors_;
 };
 
-// Takes what had been counted at an earlier time out of `stats`.
+// Subtracts the counts of an earlier time from `stats`.
 void subtract_counts(ServerStats& stats, const ServerStats& earlier);
 
 }  // namespace dewar::server

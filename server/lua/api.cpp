@@ -50,7 +50,7 @@ int redis_setresp(lua_State* state) {
   return 0;
 }
 
-// There is no replica and no append-only file to choose between.
+// There is no replica and no append-only file, so the flags are checked and then ignored.
 int redis_set_repl(lua_State* state) {
   if (lua_gettop(state) != 1) {
     return raise_error(state, "ERR redis.set_repl() requires one argument.");
@@ -90,7 +90,7 @@ int redis_status_reply(lua_State* state) {
   return 1;
 }
 
-// A lone word is a message that lacks a code.
+// A single word is taken for a message without a code, and gets the code ERR.
 int redis_error_reply(lua_State* state) {
   if (!has_one_string_or_push_error(state)) return 1;
   std::string_view text = to_view(state, 1);

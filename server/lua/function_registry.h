@@ -1,4 +1,4 @@
-// The loaded libraries. The truth is in the pool, in storage::kSystemDb:
+// The loaded libraries. The authoritative copy is in the pool, in storage::kSystemDb:
 //
 //   "libraries"        a random 8-byte stamp, then each library's name and a space
 //   "library:<name>"   its source
@@ -21,23 +21,23 @@ class FunctionRegistry {
   using Libraries = std::map<std::string, std::shared_ptr<const Library>, std::less<>>;
   enum class Merge : std::uint8_t {
     Append,   // a library of the same name is an error
-    Replace,  // it gives way
-    Flush,    // every library gives way
+    Replace,  // it is replaced
+    Flush,    // every library is removed first
   };
 
   explicit FunctionRegistry(std::string_view version) : loader_(version) {}
 
-  // At start-up, before any command.
+  // Call it at start-up, before any command.
   void load_from(storage::Store& store);
 
   [[nodiscard]] const Libraries& libraries(Context& c);
-  // In any case. Null if there is none.
+  // Finds a function by its name in upper or lower case. Returns null if there is none.
   [[nodiscard]] const Function* find(Context& c, std::string_view name);
   void run(Context& c, RunWorkspace& space, const Function& function, std::size_t keys);
 
-  // Adds all of the sources. False, having answered, if it added none.
+  // Adds all of the sources. Otherwise it adds none, replies with an error, and returns false.
   [[nodiscard]] bool add(Context& c, Args sources, Merge merge);
-  // False if there is no such library.
+  // Returns false if there is no such library.
   [[nodiscard]] bool remove(Context& c, std::string_view name);
   void flush(Context& c);
 

@@ -11,11 +11,11 @@
 namespace dewar::server::lua {
 namespace {
 
-// Together they bound what a library holds outside the interpreter.
+// Together these limits bound what a library holds outside the interpreter.
 constexpr std::size_t kMaxFunctionsPerLibrary = 10000;
 constexpr std::size_t kMaxFunctionTextBytes = 4096;
 
-// Not the wall clock: a busy machine must not make a load fail.
+// Loading is timed by the processor's clock, so that a busy machine cannot make it fail.
 std::int64_t processor_milliseconds() {
   timespec now{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);

@@ -10,7 +10,8 @@ namespace {
 constexpr int kMaxPackDepth = 16;  // deeper tables become nil, which also ends a cycle
 constexpr int kMaxUnpackDepth = 1000;
 
-// The first of each family of format bytes. The next ones take twice as many bytes after them.
+// The first format byte of each family. Each later one in a family is followed by twice as many
+// bytes.
 enum Format : std::uint8_t {
   kFixMap = 0x80,
   kFixArray = 0x90,
@@ -174,7 +175,7 @@ class MsgpackReader {
     return value;
   }
 
-  // A count is only a claim, so little is reserved for it.
+  // The count comes from the input and may be false, so little is reserved for it.
   static int reservation(std::size_t count) { return count < 64 ? static_cast<int>(count) : 64; }
 
   void push_array(std::size_t count, int depth) {

@@ -17,7 +17,7 @@ namespace {
 constexpr std::int64_t kKillableAfterMs = 100;
 constexpr std::size_t kKeptReplyBytes = std::size_t{64} << 10;
 
-// Exact only to a few milliseconds, but cheap enough to read at every command.
+// This clock is exact only to a few milliseconds, but is cheap enough to read at every command.
 std::int64_t coarse_milliseconds() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);

@@ -16,7 +16,8 @@ enum class Language : std::uint8_t { Eval, Function };
 // The error that other clients get while a script of that kind is over its time.
 [[nodiscard]] std::string_view busy_error(Language language);
 
-// Where a run that is taking long shows itself to other threads. Quick ones never lock it.
+// Lets other threads see and kill a script that is taking long. A quick script never registers
+// here.
 class LongRun {
  public:
   // SCRIPT KILL or FUNCTION KILL. Returns the error, or nothing if the script is going to end.
@@ -36,7 +37,8 @@ class LongRun {
   class Run* run_ = nullptr;
 };
 
-// What runs share. Only one goes at a time, since each holds the whole store.
+// The buffers and state that all runs share. Only one script runs at a time, since each holds the
+// whole store.
 struct RunWorkspace {
   LongRun long_run;
   std::vector<std::string_view> args;
@@ -57,7 +59,7 @@ class Run final : public Vm::Driver {
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
 
-  // False, having answered, if the script's flags forbid it to start.
+  // If the script's flags forbid it to start, this replies with an error and returns false.
   [[nodiscard]] bool may_start();
   // Calls the function that is under `arguments` values on the stack, and answers.
   void call_and_reply(Vm& vm, int arguments);
@@ -68,7 +70,7 @@ class Run final : public Vm::Driver {
     const Command* command = nullptr;
   };
   Request read_request(lua_State* state);
-  // Pushes the command's reply. False if that is an error.
+  // Runs the command and pushes its reply. Returns false if that is an error.
   bool call_command(lua_State* state);
   void set_version(proto::Version version) { version_ = version; }
 
@@ -96,7 +98,7 @@ class Run final : public Vm::Driver {
   bool killed_ = false;
 };
 
-// Reads the count of keys at args[2]. If it returns nothing, it has answered.
+// Reads the count of keys at args[2]. If it returns nothing, it has replied with an error.
 [[nodiscard]] std::optional<std::size_t> read_key_count(Context& c,
                                                         std::string_view not_a_number = {});
 // Pushes the strings as a Lua array.

@@ -73,7 +73,7 @@ const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source,
   }
 
   const Vm::Use use(vm_);
-  // The collector rests meanwhile, so that the growth is the size of the code.
+  // The collector is stopped meanwhile, so that the growth in memory measures the compiled code.
   lua_gc(vm_.state(), LUA_GCSTOP, 0);
   const ScopeExit restart([this] { lua_gc(vm_.state(), LUA_GCRESTART, 0); });
   const std::size_t before = vm_.used();

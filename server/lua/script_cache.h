@@ -30,7 +30,8 @@ class ScriptCache {
   // The SHA1 may be in upper or lower case. A result lasts until the next set_limit(), add() or
   // flush().
   [[nodiscard]] const Script* find(std::string_view sha);
-  // Compiles the source unless it is here already. Null, having answered, if it cannot.
+  // Compiles the source unless it is cached already. If it cannot, it replies with an error and
+  // returns null.
   [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);
   void flush();
 
@@ -60,7 +61,8 @@ class ScriptCache {
   // Changing by_sha_ takes this too, so that contains() need not lock the store.
   mutable std::mutex by_sha_mutex_;
   std::unordered_map<std::string_view, Queue::iterator> by_sha_;
-  std::unordered_map<std::string_view, Queue::iterator> by_source_;  // spares EVAL the SHA1
+  // With this, EVAL need not compute a SHA1.
+  std::unordered_map<std::string_view, Queue::iterator> by_source_;
   std::size_t bytes_ = 0;
   std::atomic<std::size_t> count_{0};
   std::atomic<std::size_t> source_bytes_{0};

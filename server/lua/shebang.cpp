@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kShebang = "#!";
 constexpr std::size_t kMaxShebangBytes = 4096;
 
-// The line is quoted as an inline command is. No words if it is malformed or too long.
+// Splits the line as an inline command is split. Returns no words if it is malformed or too long.
 std::vector<std::string> shebang_words(std::string_view source) {
   proto::Parser parser;
   proto::Progress progress;

@@ -18,11 +18,11 @@ using ScriptFlags = std::uint8_t;
 inline constexpr ScriptFlags kNoWrites = 1U << 0;
 inline constexpr ScriptFlags kAllowOom = 1U << 1;
 
-// Zero if there is no such flag.
+// Returns zero if there is no such flag.
 [[nodiscard]] ScriptFlags script_flag_named(std::string_view name);
 
 // In both, `error` is a reply's text or empty, and `body` keeps the first line's newline so that
-// line numbers hold.
+// line numbers stay right.
 struct ScriptHeader {
   std::string error{};
   std::string_view body{};

@@ -106,7 +106,7 @@ void Vm::throw_if_system_refused() {
 
 void Vm::raise_if_aborted(lua_State* state) {
   if (!aborted()) return;
-  // Whatever catches this error fails again at its next instruction.
+  // If the script catches this error, the hook raises it again at the next instruction.
   hook_soon(state);
   lua_pushnil(state);
   lua_error(state);

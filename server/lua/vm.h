@@ -27,7 +27,8 @@ struct Failure {
 
 class Vm {
  public:
-  // Whoever is running code in the interpreter.
+  // The owner of the code that is running in the interpreter: a script's run, or a library's
+  // loading.
   class Driver {
    public:
     virtual ~Driver() = default;
@@ -170,7 +171,7 @@ inline int push_raw_field(lua_State* state, int absolute_index, std::string_view
   return lua_type(state, -1);
 }
 
-// Toward zero. Like Redis on x86-64, it gives the lowest integer for what is out of range.
+// Rounds toward zero. Like Redis on x86-64, it gives the lowest integer for what is out of range.
 inline std::int64_t truncated(double number) {
   return number >= -0x1p63 && number < 0x1p63 ? static_cast<std::int64_t>(number) : INT64_MIN;
 }

@@ -1,5 +1,5 @@
 // No count in a payload is trusted: nothing is reserved from one, and every turn of a loop
-// consumes input. Memory beyond the sink's is two unpacked strings.
+// consumes input. Apart from what the sink keeps, decoding holds at most two decompressed strings.
 #include <lzf.h>
 
 #include <bit>
@@ -18,10 +18,10 @@ namespace {
 constexpr std::uint64_t kMaxEntryBytes = std::uint64_t{512} << 20;
 // A packed node holds one entry of the largest size, or many small ones.
 constexpr std::uint64_t kMaxUnpackedBytes = kMaxEntryBytes + 4096;
-// LZF's longest match is 264 bytes, and takes three.
+// LZF's longest match is 264 bytes and is encoded in three, which bounds how far data can expand.
 constexpr std::uint64_t kMaxLzfRatio = 88;
 
-// First bytes of strings that are not a length and bytes.
+// These first bytes mark a string that is stored as an integer, or compressed.
 constexpr unsigned kStringInt8 = 0xc0;
 constexpr unsigned kStringInt32 = 0xc2;
 constexpr unsigned kStringLzf = 0xc3;
@@ -218,7 +218,7 @@ class ValueDecoder {
     ++entries_;
   }
 
-  // The first reason stands, and ends every loop.
+  // Only the first failure is kept. Every loop ends once there is one.
   void refuse(Outcome why) {
     if (outcome_ == Outcome::Ok) outcome_ = in_.ok() ? why : Outcome::Malformed;
     in_.fail();

@@ -19,10 +19,11 @@ class PackedReader {
  public:
   PackedReader(Packing packing, std::string_view bytes);
 
-  // The next entry; an integer is spelt into `digits`. Nothing at the end, or at damage.
+  // Returns the next entry, or nothing at the end or at damage. An integer's text is written into
+  // `digits`.
   std::optional<std::string_view> next(Digits& digits);
 
-  // Once next() has given nothing: whether the entries were all that the header promised.
+  // After next() has returned nothing, this says whether the entries matched the header.
   [[nodiscard]] bool intact() const;
 
  private:

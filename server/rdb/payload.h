@@ -38,7 +38,7 @@ class Encoder {
 // Appends the version and the checksum to a type byte and a value.
 void seal(std::string& body, std::uint16_t version);
 
-// Receives a value as it is decoded. The views last for the call.
+// Receives a value as it is decoded. The views are valid only during each call.
 class Sink {
  public:
   struct Entry {
@@ -50,7 +50,7 @@ class Sink {
   virtual ~Sink() = default;
   // Called once, before any entry.
   virtual void begin(Kind kind) = 0;
-  // False refuses the entry as a duplicate.
+  // Returning false refuses the entry as a duplicate.
   virtual bool add(const Entry& entry) = 0;
 };
 

@@ -84,7 +84,7 @@ class PidFile {
   std::string path_;
 };
 
-// Returns its absolute path.
+// Makes `dir` the working folder, and returns its absolute path.
 std::string enter_folder(const std::string& dir) {
   char path[PATH_MAX];
   if (chdir(dir.c_str()) != 0 || getcwd(path, sizeof path) == nullptr) {
@@ -122,7 +122,7 @@ storage::Options storage_options(const Settings& settings) {
 }
 
 void warn_about_memory(const Settings& settings, const storage::StartReport& report) {
-  // The kernel can write a file's pages back, but not these.
+  // The kernel can reclaim the pages of a file on disk, but not those of a pool in memory.
   const bool pool_is_memory = report.medium == "dram" || report.medium == "tmpfs";
   const std::uint64_t pool = pool_is_memory ? settings.pool_size : 0;
   const std::uint64_t usable = usable_memory(cgroup_limits());

@@ -206,9 +206,9 @@ Scenarios restore_scenarios() {
            c("FUNCTION DUMP")}};
 }
 
-void sweep_all(const Scenarios& scenarios) {
+void sweep_all(const Scenarios& scenarios, const server::Settings& settings = {}) {
   for (const Scenario& scenario : scenarios) {
-    const std::string fault = sweep(scenario);
+    const std::string fault = sweep(scenario, settings);
     INFO(fault);
     CHECK(fault.empty());
   }
@@ -224,6 +224,13 @@ TEST_CASE("transactions are all or nothing") { sweep_all(transaction_scenarios()
 TEST_CASE("scripts and changes to libraries are all or nothing") { sweep_all(script_scenarios()); }
 TEST_CASE("changes to a connection are all or nothing") { sweep_all(connection_scenarios()); }
 TEST_CASE("restoring a payload is all or nothing") { sweep_all(restore_scenarios()); }
+
+TEST_CASE("writes that are committed in groups are all or nothing") {
+  server::Settings settings;
+  settings.pool_sync = server::PoolSync::Always;
+  sweep_all(one_each({"SET string new", "RPOPLPUSH big-list list"}), settings);
+  sweep_all({transaction_scenarios().front()}, settings);
+}
 
 TEST_CASE("every command that writes has a scenario") {
   const server::CommandTable table(server::command_families());

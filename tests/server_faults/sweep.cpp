@@ -147,7 +147,8 @@ struct Outcome {
 
 class Sweep {
  public:
-  Sweep(const Scenario& scenario, Start start) : scenario_(scenario), start_(start) {
+  Sweep(const Scenario& scenario, const server::Settings& settings, Start start)
+      : scenario_(scenario), start_(start), server_(settings) {
     for (const std::string& line : scenario.requests) {
       requests_.emplace_back(line, scenario.payload);
       uses_lua_ =
@@ -270,9 +271,9 @@ class Sweep {
 
 }  // namespace
 
-std::string sweep(const Scenario& scenario) {
+std::string sweep(const Scenario& scenario, const server::Settings& settings) {
   for (const Start start : {Start::Cold, Start::Warm}) {
-    const std::string fault = Sweep(scenario, start).run_all();
+    const std::string fault = Sweep(scenario, settings, start).run_all();
     if (!fault.empty()) return fmt::format("{}\n{}", scenario.requests, fault);
   }
   return {};

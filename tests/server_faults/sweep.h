@@ -29,7 +29,7 @@ struct Scenario {
 //   database 1: elsewhere
 //
 // Returns a description of the first run that broke the rule, or nothing.
-[[nodiscard]] std::string sweep(const Scenario& scenario);
+[[nodiscard]] std::string sweep(const Scenario& scenario, const server::Settings& settings);
 
 // A request that can be run while allocations fail.
 class PreparedRequest {

@@ -9,7 +9,7 @@ namespace {
 
 void admin_info(Context& c) { c.reply.verbatim(info_text(c.server(), c.args.subspan(1))); }
 
-// True, having answered, if the pool is only in memory.
+// If the pool is only in memory, this replies with an error and returns true.
 bool refuse_volatile_save(Context& c) {
   if (c.server().store().report().survives_kill) return false;
   c.reply.error("ERR the pool is in memory, so there is nowhere to save it: set pool-path");
@@ -21,7 +21,7 @@ void admin_save(Context& c) {
   c.defer([](Server& server, std::shared_ptr<Waiter> waiter) {
     server.extension<Admin>().saver().request(std::move(waiter));
   });
-  c.reply.error("ERR unblocked before the sync was done");  // only after CLIENT UNBLOCK
+  c.reply.error("ERR unblocked before the sync was done");  // sent only after CLIENT UNBLOCK
 }
 
 void admin_bgsave(Context& c) {
@@ -39,7 +39,7 @@ void admin_lastsave(Context& c) {
   c.reply.integer(c.server().extension<Admin>().saver().status().last_save_time);
 }
 
-// Every write is in the pool already, so SAVE and NOSAVE come to the same.
+// Every write is in the pool already, so the SAVE and NOSAVE options do the same thing.
 void admin_shutdown(Context& c) {
   if (c.args.size() == 2 && c.is(1, "abort")) return c.reply.error("ERR No shutdown in progress.");
   bool save = false;

@@ -15,7 +15,8 @@ const Command* find_supported(const Context& c, std::string_view name) {
   return command == nullptr || command->has(kUnsupported) ? nullptr : command;
 }
 
-// The commands that the arguments name, null where one is unknown; with no arguments, all.
+// Returns the commands that the arguments name, with null for an unknown one. With no arguments, it
+// returns them all.
 std::vector<const Command*> commands_asked_for(const Context& c) {
   std::vector<const Command*> found;
   for (std::size_t i = 2; i < c.args.size(); ++i) found.push_back(find_supported(c, c.args[i]));
@@ -36,7 +37,7 @@ void write_text_field(Writer& reply, std::string_view name, std::string_view val
   reply.bulk(value);
 }
 
-// The most that the command may do to any of its keys.
+// Every key gets the flags for the most that the command may do to any of them.
 std::vector<std::string_view> key_flags(const Command& command) {
   if (command.has(kWrite | kMayWrite)) return {"RW", "access", "update"};
   return {"RO", "access"};

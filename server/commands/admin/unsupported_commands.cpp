@@ -1,4 +1,5 @@
-// Redis's commands that Dewar lacks. Each says so, where an unknown command would look like a typo.
+// Redis's commands that Dewar lacks. Each answers that it is unsupported, because "unknown command"
+// would suggest a typo.
 #include <fmt/core.h>
 
 #include "server/dispatch/context.h"

@@ -19,7 +19,8 @@ namespace {
 
 constexpr std::int64_t kLargestCount = std::numeric_limits<std::int64_t>::max();
 
-// A negative count repeats members, so the collection's size does not bound the reply. These do.
+// A negative count repeats members, so the collection's size does not bound the reply. These limits
+// bound it instead.
 constexpr std::size_t kMaxRepeatedPicks = std::size_t{1} << 24;
 constexpr std::size_t kMaxRepeatedBytes = std::size_t{1} << 30;
 constexpr std::string_view kTooManyPicks =
@@ -50,7 +51,7 @@ bool can_pick_from(Found<const T> found) {
   return found && !found->empty();
 }
 
-// Calls `take` on `count` different elements, each choice of them being equally likely.
+// Calls `take` on `count` different elements. Every such selection is equally likely.
 template <class T, class Take>
 void pick_distinct(const T& collection, std::size_t count, const Take& take) {
   if (count * 8 > collection.size()) {

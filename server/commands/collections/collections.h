@@ -31,12 +31,12 @@ constexpr Event event_class(storage::Type type) {
   }
 }
 
-// Context::changed() for a write that may have emptied the collection.
+// Calls Context::changed() for a write, and again with "del" if it emptied the collection.
 void shrunk(Context& c, const storage::Key& key, const storage::Object& collection,
             std::string_view event);
 
 // The end of a *STORE command: replaces args[1] with a T that `fill` adds to, or deletes it if the
-// result is empty, and replies with the size. Views of the old value hold while `fill` runs.
+// result is empty, and replies with the size. Views of the old value stay valid while `fill` runs.
 template <class T, class Fill>
 void store_result(Context& c, bool empty, const Fill& fill) {
   const storage::Key key = c.key(1);
@@ -57,13 +57,14 @@ struct Slice {
   std::size_t count = 0;
 };
 
-// The part of a collection from `start` to `stop`, both included. Negative counts from the end.
+// Returns the part of a collection from `start` to `stop`, both included. A negative index counts
+// from the end.
 [[nodiscard]] Slice slice_between(std::int64_t start, std::int64_t stop, std::size_t size);
 
-// An integer that can be negated.
+// Parses an integer, and refuses the lowest one, which cannot be negated.
 [[nodiscard]] std::optional<std::int64_t> signed_count(Context& c, std::size_t position);
 
-// Whole handlers, for Hash, Set and SortedSet.
+// These are complete handlers, shared by Hash, Set and SortedSet.
 
 // HLEN, SCARD, ZCARD and also LLEN.
 template <class T>
@@ -78,7 +79,8 @@ void scan_members(Context& c);
 template <class T>
 void random_members(Context& c);
 
-// Pops, for List and SortedSet. Order::Forward takes from the head, or the lowest scores.
+// The rest are for popping from a List or a SortedSet. Order::Forward takes from the head, or the
+// lowest scores.
 
 [[nodiscard]] std::optional<storage::Order> parse_end(Context& c, std::size_t position,
                                                       storage::Type type);
@@ -100,7 +102,7 @@ struct PopSource {
   storage::Key key;
   storage::Item item;
 };
-// Returns nothing if it has replied instead, or blocked.
+// Returns nothing if it has already replied, or has blocked the client.
 [[nodiscard]] std::optional<PopSource> find_pop_source(Context& c, const MultiPop& pop,
                                                        storage::Type type);
 

@@ -48,7 +48,7 @@ void write_list_elements(Context& c, const List& list, Slice slice, Order order)
   });
 }
 
-// Without a count, one element goes into the reply bare. With one, an array does.
+// Without a count, the reply is a single element. With a count, it is an array.
 void pop_elements(Context& c, const storage::Key& key, List& list, Order end,
                   std::optional<std::size_t> wanted) {
   const std::size_t count = std::min(wanted.value_or(1), list.size());
@@ -113,7 +113,7 @@ void move_element(Context& c, Order from_end, Order to_end) {
   source->erase(index, 1);
   const bool rotates = from.name == to.name;
   const bool emptied = !rotates && source->empty();
-  // One edit at a time, so that each list is charged for its own DRAM.
+  // The first edit ends before the second begins, so that each list is charged for its own DRAM.
   if (!rotates) c.txn().end_command();
   List* target = rotates ? source.value : c.edit_or_create<List>(to);
   if (target == nullptr) return;
@@ -235,7 +235,8 @@ void lrem(Context& c) {
   const auto wanted = static_cast<std::size_t>(*count);
   const ListSearch search{*count < 0 ? kTail : kHead, 0, *count < 0 ? -wanted : wanted};
   std::vector<std::size_t> indexes = search_list(*list, c.args[3], search);
-  // From the highest down, so that the rest hold. Neighbours go in one change.
+  // Erasing from the highest index down keeps the lower ones valid. Adjacent elements are erased in
+  // one change.
   if (search.from == kHead) std::reverse(indexes.begin(), indexes.end());
   for (std::size_t at = 0, run = 1; at < indexes.size(); ++at, ++run) {
     if (at + 1 < indexes.size() && indexes[at + 1] + 1 == indexes[at]) continue;

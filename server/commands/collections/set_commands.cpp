@@ -55,7 +55,7 @@ void smove(Context& c) {
   if (c.wrong_type(c.find(to, storage::Touch::None), Set::kType)) return;
   if (!source->erase(member)) return c.reply.integer(0);
   shrunk(c, from, *source, "srem");
-  // One edit at a time, so that each set is charged for its own DRAM.
+  // The first edit ends before the second begins, so that each set is charged for its own DRAM.
   c.txn().end_command();
   Set* target = c.edit_or_create<Set>(to);
   if (target == nullptr) return;
@@ -97,7 +97,7 @@ std::optional<SetOperands> view_sets(Context& c, std::size_t first, std::size_t 
   return sets;
 }
 
-// May stop once it has `enough`.
+// It may stop once it has found `enough` members.
 SetMembers common_members(SetOperands& sets, std::size_t enough) {
   constexpr std::size_t kBatch = 256;
   SetMembers members;

@@ -19,7 +19,7 @@ using storage::SortedSet;
 
 constexpr std::size_t kEveryMember = std::numeric_limits<std::size_t>::max();
 
-// With neither pointer it is a missing key.
+// One input of an operation. If both pointers are null, its key is missing.
 struct ScoredOperand {
   const SortedSet* sorted = nullptr;
   const storage::Set* plain = nullptr;
@@ -65,7 +65,8 @@ class Combination {
     if (algebra_ == Algebra::Difference) {
       subtract();
     } else {
-      // The smallest drives an intersection. It is also the order in which Redis rounds its sums.
+      // The inputs are sorted by size, so that an intersection walks the smallest. Redis adds
+      // scores in this order too, so the sums round alike.
       std::stable_sort(operands_.begin(), operands_.end(),
                        [](const auto& a, const auto& b) { return a.size() < b.size(); });
       algebra_ == Algebra::Union ? unite() : intersect();

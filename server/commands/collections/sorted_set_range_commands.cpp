@@ -66,7 +66,7 @@ std::optional<RangeBound> parse_range_bound(Context& c, std::size_t position, Ra
 
 class MemberRange {
  public:
-  // Two arguments from `position`, the first being where a walk in that order starts.
+  // Parses the two bounds at `position`. The first is the one at which a walk in that order starts.
   static std::optional<MemberRange> parse(Context& c, std::size_t position, RangeBy by,
                                           Order order = Order::Forward) {
     const auto start = parse_range_bound(c, position, by);
@@ -90,7 +90,7 @@ class MemberRange {
   MemberRange(RangeBy by, Order order, RangeBound start, RangeBound stop)
       : by_(by), order_(order), start_(start), stop_(stop) {}
 
-  // How many members lie below the cut that a bound makes.
+  // Returns how many members come before a bound.
   [[nodiscard]] std::size_t edge(const SortedSet& set, const RangeBound& bound, bool upper) const {
     if (bound.kind == RangeBound::Kind::BeforeAll) return 0;
     if (bound.kind == RangeBound::Kind::AfterAll) return set.size();

@@ -6,7 +6,8 @@
 
 namespace dewar::server {
 
-// Redis's small sorted sets keep no sign on a zero, so no stored score has one here.
+// Redis's small sorted sets drop the sign of a zero score, so Dewar drops it from every stored
+// score.
 inline double stored_score(double score) { return score == 0 ? 0 : score; }
 
 // How members go into a reply.

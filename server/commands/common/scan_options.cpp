@@ -11,7 +11,7 @@ bool ScanOptions::matches(std::string_view name) const {
   return !pattern || *pattern == "*" || glob_match(*pattern, name);
 }
 
-// As lenient as Redis: an empty cursor is 0, and a sign is allowed.
+// As in Redis, an empty cursor is 0, and a sign is allowed.
 std::optional<std::uint64_t> parse_scan_cursor(Context& c, std::size_t position) {
   std::string_view text = c.args[position];
   if (text.empty()) return 0;

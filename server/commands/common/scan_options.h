@@ -23,11 +23,11 @@ struct ScanOptions {
 };
 
 [[nodiscard]] std::optional<std::uint64_t> parse_scan_cursor(Context& c, std::size_t position);
-// From args[first] to the end.
+// Parses the options from args[first] to the end.
 [[nodiscard]] std::optional<ScanOptions> parse_scan_options(Context& c, std::size_t first,
                                                             ScanExtra extra);
 
-// Everything but the elements, which must follow.
+// Writes all of the reply except the elements, which the caller writes next.
 void begin_scan_reply(Context& c, std::uint64_t cursor, std::size_t elements);
 
 }  // namespace dewar::server

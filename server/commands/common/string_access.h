@@ -20,12 +20,12 @@ inline constexpr TimeUnit kInMillis{1, true};
 inline constexpr TimeUnit kAtSecond{1000, false};
 inline constexpr TimeUnit kAtMilli{1, false};
 
-// The deadline that args[i] names, which may be past. Nothing, having answered, if the argument is
-// not an integer, is less than `min`, or overflows.
+// Returns the deadline that args[i] names, which may be in the past. If the argument is not an
+// integer, is less than `min`, or overflows, this replies with an error and returns nothing.
 [[nodiscard]] std::optional<storage::Millis> parse_deadline(Context& c, std::size_t i,
                                                             TimeUnit unit, std::int64_t min);
 
-// Gives an existing key a deadline, or deletes it if that has come.
+// Gives an existing key a deadline, or deletes it if that deadline has passed.
 void expire_key(Context& c, const storage::Key& key, storage::Millis deadline);
 
 // The longest that a command may make a string.
@@ -37,7 +37,7 @@ inline void put_string(Context& c, const storage::Key& key, std::string_view val
   if (!c.txn().put(c.db, key, value, expiry)) c.created(key);
 }
 
-// Zero for a missing key.
+// Returns zero for a missing key.
 [[nodiscard]] inline std::size_t string_length(Context& c, const storage::Item& item) {
   return item ? c.txn().string_size(item) : 0;
 }
@@ -52,7 +52,7 @@ struct Extent {
   std::int64_t last = -1;
 
   [[nodiscard]] bool empty() const { return first > last; }
-  // Clamping would turn such a range into the first position.
+  // Such a range is empty, but within() would turn it into the first position.
   [[nodiscard]] bool backwards_from_end() const { return first < 0 && last < 0 && first > last; }
   // Negative positions count from the end. Unlike a list's, an end before the start of the string
   // means the first position.

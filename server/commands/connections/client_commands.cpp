@@ -22,7 +22,7 @@ std::string client_flags(const Client& client) {
   return flags.empty() ? "N" : flags;
 }
 
-// Redis's fields in its order. Those that describe buffers which Dewar lacks are 0.
+// The line has Redis's fields, in Redis's order. Those for buffers that Dewar lacks are 0.
 std::string client_line(const Client& client, std::int64_t now) {
   const Client::Labels labels = client.labels();
   const Command* const last = client.last_command;
@@ -102,7 +102,7 @@ struct KillFilter {
   }
 };
 
-// False after answering with an error.
+// Returns false if it has replied with an error.
 bool parse_kill_option(Context& c, std::size_t i, KillFilter& filter) {
   if (i + 1 == c.args.size()) {
     c.syntax_error();
@@ -155,7 +155,8 @@ void client_kill(Context& c) {
       if (filter.skip_me) continue;
       client->closing = true;
     } else {
-      // Its worker closes it soon. From now on it is not listed, and is given no element.
+      // The client's own worker closes it soon. Until then it must not be listed, or be served a
+      // popped element.
       if (!shared.clients.remove(client->id)) continue;
       client->kill();
       shared.waiters.release(client->id, "");

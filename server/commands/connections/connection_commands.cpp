@@ -45,7 +45,7 @@ void reset_connection(Context& c) {
   c.reply.simple("RESET");
 }
 
-// "default" is the only user. Without requirepass, any password is its password.
+// "default" is the only user. Without requirepass, it accepts any password.
 bool authenticate(Context& c, std::string_view user, std::string_view password) {
   const std::string& secret = c.settings().requirepass;
   if ((secret.empty() || equals_secret(password, secret)) && user == "default") {
@@ -108,7 +108,7 @@ void hello(Context& c) {
           fmt::format("ERR Syntax error in HELLO option '{}'", c.args[i].substr(0, 128)));
     }
   }
-  std::string new_name(name != 0 ? c.args[name] : "");  // all that can fail, so it comes first
+  std::string new_name(name != 0 ? c.args[name] : "");  // copied before any change
   if (user != 0 && !authenticate(c, c.args[user], c.args[user + 1])) return;
   if (needs_auth(c.client(), c.settings())) {
     return c.reply.error(

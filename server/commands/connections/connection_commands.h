@@ -5,8 +5,8 @@
 
 namespace dewar::server {
 
-// Names and library labels go into CLIENT LIST unquoted. False after answering with an error that
-// calls the value `what`.
+// Names and library labels go into CLIENT LIST unquoted. If the value is unfit for that, this
+// replies with an error that calls it `what`, and returns false.
 [[nodiscard]] bool check_client_label(Context& c, std::string_view value, std::string_view what);
 
 // CLIENT's tracking subcommands.

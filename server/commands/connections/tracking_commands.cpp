@@ -5,7 +5,7 @@
 namespace dewar::server {
 namespace {
 
-// Every write is compared with every prefix.
+// A write that matches a prefix is compared with all of them, so their number is limited.
 constexpr std::size_t kMaxTrackedPrefixes = 1024;
 
 struct TrackingOptions {

@@ -24,7 +24,7 @@ using storage::SortedSet;
 using storage::Touch;
 using storage::Type;
 
-// Takes the entries of any collection.
+// Writes the entries of any collection to the encoder.
 struct EntryEncoder {
   void operator()(std::string_view element) const { out.text(element); }
   void operator()(std::string_view field, std::string_view value) const {
@@ -62,7 +62,7 @@ void dump(Context& c) {
   c.reply.bulk(std::move(out).finish());
 }
 
-// False for a duplicate.
+// Returns false if the entry is a duplicate.
 bool insert(storage::Object& object, const rdb::Sink::Entry& entry) {
   switch (object.type()) {
     case Type::Set: return static_cast<Set&>(object).add(entry.text);
@@ -72,7 +72,8 @@ bool insert(storage::Object& object, const rdb::Sink::Entry& entry) {
   }
 }
 
-// A command cannot take back its writes alone, so a payload is read once with this first.
+// One command of a transaction cannot undo just its own writes. So a payload is first decoded into
+// this sink, which only checks it.
 class Rehearsal final : public rdb::Sink {
  public:
   void begin(Kind kind) override { distinct_ = kind != Kind::String && kind != Kind::List; }

@@ -19,7 +19,7 @@ struct Conditions {
   bool later = false;             // GT
   bool sooner = false;            // LT
 
-  // Having no deadline is later than having any.
+  // A key without a deadline counts as expiring later than any that has one.
   [[nodiscard]] bool allow(Millis old, Millis wanted) const {
     if (old == kNoExpiry) return !with_deadline && !later;
     return !without_deadline && (!later || wanted > old) && (!sooner || wanted < old);
@@ -73,7 +73,7 @@ void ttl(Context& c) {
   const Item item = c.find(c.key(1), Touch::None);
   if (!item) return c.reply.integer(-2);
   if (item.expiry == kNoExpiry) return c.reply.integer(-1);
-  // Unsigned, because rounding the last possible deadline would overflow.
+  // The sum is unsigned, because rounding the last possible deadline would overflow.
   const std::uint64_t millis = item.expiry - (kUnit.relative ? c.txn().now() : 0);
   c.reply.integer((millis + kUnit.scale / 2) / kUnit.scale);
 }

@@ -98,7 +98,7 @@ void refcount(Context& c) {
   if (subject(c)) c.reply.integer(1);
 }
 
-// The size is exact, so SAMPLES is only checked.
+// The size is exact, so SAMPLES is checked and then ignored.
 void usage(Context& c) {
   for (std::size_t i = 3; i < c.args.size(); i += 2) {
     if (!c.is(i, "samples") || i + 1 == c.args.size()) return c.syntax_error();

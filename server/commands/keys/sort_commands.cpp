@@ -75,7 +75,8 @@ std::optional<SortOptions> parse_options(Context& c) {
   return options;
 }
 
-// By key. Many elements may name one large value, which must be gathered only once.
+// The values that have been read, by key. Many elements may name one large value, which must be
+// copied only once.
 using LargeValues = std::unordered_map<std::string, std::string_view>;
 
 // What a pattern gives for an element: "#" is the element, "a*b" a string, "a*b->f" a hash's field.
@@ -102,7 +103,7 @@ std::optional<std::string_view> look_up(Context& c, LargeValues& large, std::str
 struct Row {
   std::string_view element;
   double number = 0;
-  std::optional<std::string_view> text{};  // compared when the numbers are equal; none is least
+  std::optional<std::string_view> text{};  // breaks ties; a missing one sorts first
   std::size_t position = 0;
 };
 
@@ -118,7 +119,8 @@ SortSlice slice_of(const SortOptions& options, std::size_t size) {
   return {first, options.count < 0 ? rest : std::min<std::size_t>(options.count, rest)};
 }
 
-// All of a list or a sorted set; or, if it is not to be sorted, only the slice that is wanted.
+// Reads all of a list or a sorted set. If it is not to be sorted, reads only the slice that is
+// wanted.
 template <class Sequence, class Visit>
 void walk_wanted(const Sequence& sequence, const SortOptions& options, const Visit& visit) {
   const std::size_t size = sequence.size();
@@ -148,7 +150,8 @@ std::vector<Row> read_rows(Context& c, const Item& item, const SortOptions& opti
   return rows;
 }
 
-// Laxer than a command's argument: leading space is skipped, a NUL ends it, and nothing is zero.
+// A weight is parsed less strictly than an argument: leading space is skipped, a NUL ends it, and
+// an empty string is zero.
 std::optional<double> parse_weight(std::string_view text) {
   text = text.substr(0, text.find('\0'));
   if (text.empty()) return 0;
@@ -156,7 +159,7 @@ std::optional<double> parse_weight(std::string_view text) {
   return proto::parse_double(text);
 }
 
-// False if a weight is not a number.
+// Returns false if a weight is not a number.
 bool weigh(Context& c, std::vector<Row>& rows, const SortOptions& options) {
   LargeValues large;
   for (Row& row : rows) {

@@ -109,7 +109,7 @@ void function_dump(Context& c) {
 
 struct LibrarySink final : rdb::Sink {
   void begin(rdb::Kind /*kind*/) override {}
-  // What is plainly no library ends the decoding.
+  // Decoding stops at the first entry that does not start like a library.
   bool add(const Entry& entry) override {
     return sources.emplace_back(entry.text).starts_with("#!");
   }

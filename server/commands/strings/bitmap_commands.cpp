@@ -17,14 +17,14 @@ using storage::Key;
 using storage::Touch;
 using storage::Type;
 
-// Holds any field with the bytes around it, and any sum of two fields.
+// This is wide enough for any field with the rest of its bytes, and for any sum of two fields.
 __extension__ using Wide = __int128;
 
 // Long ranges are read in pieces of this size, so that no command gathers a whole value.
 constexpr std::size_t kPieceBytes = std::size_t{16} << 10;
 using Piece = std::array<char, kPieceBytes>;
 
-// Beyond the end of a string, or in a missing one, there are zeros.
+// Bytes beyond the end of a string, or in a missing one, read as zeros.
 void read_padded(Context& c, const Item& item, std::size_t offset, std::span<char> out) {
   const std::size_t size = string_length(c, item);
   const std::size_t present = offset < size ? std::min(out.size(), size - offset) : 0;
@@ -125,7 +125,7 @@ void setbit(Context& c) {
   c.reply.integer(old);
 }
 
-// Bits in a unit of the range: args[i] is BIT, BYTE or absent.
+// Returns the number of bits in one unit of a range. args[i] is BIT, BYTE or absent.
 std::optional<std::int64_t> parse_range_unit(Context& c, std::size_t i) {
   if (i >= c.args.size() || c.is(i, "byte")) return 8;
   if (c.is(i, "bit")) return 1;
@@ -203,7 +203,7 @@ void bitpos(Context& c) {
   if (!last) return;
 
   const Extent bits = bits_of({*first, *last}, *unit, string_length(c, item));
-  // With no end given, the zeros after the string count.
+  // If no end is given, the string is treated as if zeros followed it.
   std::int64_t position = *bit == 0 && !has_end && !bits.empty() ? bits.last + 1 : -1;
   for_each_word(c, item, bits, *bit == 0, [&](std::int64_t at, std::uint64_t word) {
     if (word != 0) position = at + std::countl_zero(word);
@@ -248,7 +248,7 @@ void bitop(Context& c) {
     length = std::max(length, string_length(c, source));
   }
 
-  // NOT is XOR with ones.
+  // NOT is computed as XOR with a string of ones.
   const bool from_ones = *logic == Logic::And || *logic == Logic::Not;
   std::string result((length + 7) / 8 * 8, from_ones ? '\xff' : '\0');
   Piece piece;
@@ -279,10 +279,10 @@ struct Operation {
   std::int64_t operand = 0;
   Overflow overflow = Overflow::Wrap;
 
-  // Nothing if it overflows under FAIL.
+  // Returns nothing if the result overflows under OVERFLOW FAIL.
   [[nodiscard]] std::optional<std::int64_t> next_value(std::int64_t old) const {
     if (verb == Verb::Increment) return field.fit(Wide{old} + operand, overflow);
-    // To an unsigned field, a negative operand is a very large one.
+    // An unsigned field treats a negative operand as a very large one, as Redis does.
     return field.fit(field.is_signed ? Wide{operand} : Wide{static_cast<std::uint64_t>(operand)},
                      overflow);
   }

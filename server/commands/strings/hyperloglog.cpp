@@ -155,7 +155,7 @@ std::uint64_t Sketch::estimate() const {
   for (unsigned rank = kRankBits; rank >= 1; --rank) harmonic = (harmonic + histogram[rank]) / 2;
   harmonic += kCount * ertl_sigma(histogram[0] / kCount);
 
-  // Registers that were written by hand can claim more than a reply can hold.
+  // Registers that a client wrote with SET can give an estimate too large for an integer reply.
   constexpr std::uint64_t kMost = std::numeric_limits<std::int64_t>::max();
   if (harmonic == 0) return kMost;
   const double count = std::numbers::log2e / 2 * kCount * kCount / harmonic;

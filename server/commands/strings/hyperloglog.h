@@ -22,7 +22,7 @@ inline constexpr std::size_t kRegisters = std::size_t{1} << kIndexBits;
 inline constexpr std::size_t kRegisterBits = 6;
 inline constexpr std::size_t kHeaderBytes = 16;
 inline constexpr std::size_t kDenseBytes = kHeaderBytes + kRegisters * kRegisterBits / 8;
-// A sketch turns dense rather than grow past this.
+// A sparse sketch that would grow past this size becomes dense.
 inline constexpr std::size_t kMaxSparseBytes = 3000;
 
 // What an element contributes: register `index` must be at least `rank`.
@@ -33,7 +33,8 @@ struct Observation {
 Observation observe(std::string_view element);
 
 struct Header {
-  // Of a string of `size` bytes that starts with `bytes`. Nothing if it is not a sketch.
+  // Parses the header of a string of `size` bytes that starts with `bytes`. Returns nothing if the
+  // string is not a sketch.
   static std::optional<Header> parse(std::span<const char, kHeaderBytes> bytes, std::size_t size);
 
   [[nodiscard]] bool stale() const { return cache >> 63 != 0; }
@@ -51,7 +52,8 @@ inline char stale_flag_byte(const Header& header) {
 // The one or two bytes of a dense sketch that hold a register, so that it can be raised in place.
 struct DenseCell {
   explicit DenseCell(std::size_t index);
-  // Changes `bytes`, which the caller has read from `offset`. False if it was high enough.
+  // Changes `bytes`, which the caller has read from `offset`. Returns false if the register was
+  // high enough already.
   bool raise(std::uint8_t rank);
 
   std::size_t offset;
@@ -63,12 +65,13 @@ struct DenseCell {
 // Unpacked registers.
 class Sketch {
  public:
-  // False if the register was high enough.
+  // Returns false if the register was high enough already.
   bool raise(Observation observation);
-  // Takes the union with a string whose header parses. False if its runs do not add up.
+  // Takes the union with a string whose header parses. Returns false if its runs do not cover
+  // exactly all the registers.
   [[nodiscard]] bool merge(std::string_view stored);
   [[nodiscard]] std::uint64_t estimate() const;
-  // Sparse while it fits and nothing dense was merged. The cached count is marked stale.
+  // The result is sparse if it fits and nothing dense was merged. The cached count is marked stale.
   [[nodiscard]] std::string encode() const;
 
  private:

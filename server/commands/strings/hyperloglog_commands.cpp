@@ -9,7 +9,7 @@ using storage::Item;
 using storage::Key;
 using storage::Touch;
 
-// Of an item that exists. Nothing, having answered, if it is not a sketch.
+// The item must exist. If it is not a sketch, this replies with an error and returns nothing.
 std::optional<hll::Header> read_header(Context& c, const Item& item) {
   if (c.wrong_type(item, storage::Type::String)) return std::nullopt;
   const std::size_t size = c.txn().string_size(item);
@@ -20,7 +20,8 @@ std::optional<hll::Header> read_header(Context& c, const Item& item) {
   return header;
 }
 
-// A missing key is an empty sketch. False, having answered, for anything else but a sound one.
+// A missing key is an empty sketch. For any value that is not a valid sketch, this replies with an
+// error and returns false.
 bool merge_into(Context& c, const Item& item, hll::Sketch& sketch) {
   if (!item) return true;
   if (!read_header(c, item)) return false;
@@ -29,7 +30,7 @@ bool merge_into(Context& c, const Item& item, hll::Sketch& sketch) {
   return false;
 }
 
-// Writes only the registers that rise. True if any did.
+// Writes only the registers that increase, and returns whether any did.
 bool add_in_place(Context& c, const Key& key, Item item, const hll::Header& header) {
   bool raised = false;
   for (const std::string_view element : c.args.subspan(2)) {
@@ -72,7 +73,8 @@ void pfadd(Context& c) {
   c.reply.integer(changed ? 1 : 0);
 }
 
-// It uses a count that Redis cached but stores none, so that it works on a full pool.
+// PFCOUNT uses a count that Redis has cached in the sketch. It never stores one itself, so that it
+// works on a full pool.
 void pfcount(Context& c) {
   hll::Sketch sketch;
   for (std::size_t i = 1; i < c.args.size(); ++i) {

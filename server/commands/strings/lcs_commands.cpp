@@ -18,7 +18,8 @@ struct LcsRun {
   std::size_t length = 0;
 };
 
-// Last run first. It keeps one row of lengths, and one bit a cell for the way back.
+// Returns the runs, last one first. It keeps one row of the table of lengths, and one bit for each
+// cell with which to trace the path back.
 std::vector<LcsRun> common_runs(std::string_view a, std::string_view b) {
   if (a.empty() || b.empty()) return {};
   std::vector<std::uint32_t> lengths(b.size() + 1);

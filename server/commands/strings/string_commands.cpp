@@ -17,10 +17,10 @@ using storage::Millis;
 using storage::Touch;
 using storage::Type;
 
-// No number is longer, so a large value is refused without being read.
+// No valid number is longer than this, so a large value is refused without being read.
 constexpr std::size_t kMaxNumberBytes = 5 * 1024 - 1;
 
-// Answers with the item's value, null or WRONGTYPE. False for the last.
+// Replies with the item's value, null or WRONGTYPE. Returns false after WRONGTYPE.
 bool reply_with_value(Context& c, const Item& item) {
   if (item.type == Type::String) [[likely]] {
     c.txn().read(item, 0, c.reply.bulk_space(c.txn().string_size(item)));
@@ -36,7 +36,7 @@ struct SetOptions {
 
   Condition condition = Condition::Always;
   bool get = false;
-  std::string_view lifetime;  // the one option that speaks of the deadline; it may be repeated
+  std::string_view lifetime;  // the option that sets the deadline; only it may be repeated
   std::size_t deadline_at = 0;
   TimeUnit unit;
 };

@@ -6,7 +6,8 @@
 namespace dewar::server {
 namespace {
 
-// Far from any overflow. The handler deals with longer lifetimes, and with bad ones.
+// A lifetime below this cannot overflow. The handler deals with longer lifetimes, and with bad
+// ones.
 constexpr std::int64_t kLongestPlainLifetime = std::int64_t{1} << 40;
 
 bool put_plainly(const ShortcutContext& c, const storage::Key& key, std::string_view value,

@@ -6,7 +6,7 @@
 namespace dewar::server {
 
 bool get_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
-// With no option, or with EX or PX alone.
+// It takes a SET with no option, or with EX or PX alone.
 bool set_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
 bool setex_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash);
 

@@ -26,10 +26,10 @@ TEST_CASE("a thread's first use of memkind cannot crash a server that is out of 
   TestServer server({"--pool-size", "256mb"});
   Connection c(server.port());
   if (c.info("mem_allocator") != "memkind") return;  // and sanitizers cannot run under the limit
+  REQUIRE(c("SET brief v") == "OK");
   const rlim_t pages = std::stoull(read_file("/proc/" + std::to_string(server.pid()) + "/statm"));
   const rlimit tight{pages * sysconf(_SC_PAGESIZE) + (1 << 20), RLIM_INFINITY};
   REQUIRE(prlimit(server.pid(), RLIMIT_AS, &tight, nullptr) == 0);
-  REQUIRE(c("SET brief v") == "OK");
   for (int i = 0; i < 2000; ++i) c({"HSET", "hash", std::to_string(i), std::string(1000, 'v')});
   // The background thread uses memkind in the slice that expires this key, if not before.
   REQUIRE(c("PEXPIRE brief 1") == ":1");

@@ -53,6 +53,7 @@ EmbeddedServer::EmbeddedServer(server::Settings settings)
   settings_.threads = kWorkers;
   options_.path = dir_.file("dewar.pool");
   options_.size = settings_.pool_size = storage::kMinPoolBytes;
+  options_.sync_always = settings_.pool_sync == server::PoolSync::Always;
   options_.clock = &clock_;
   options_.shape.chunk_bytes = 64 << 10;
   options_.shape.seed = 1;
