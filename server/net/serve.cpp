@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
+#include <atomic>
 #include <csignal>
-#include <future>
 #include <thread>
 
 #include "server/net/acceptor.h"
@@ -68,20 +68,22 @@ class ThreadGroup {
   template <class Job>
   void start(const std::string& name, Job job) {
     // No client is served until every thread has what the allocator needs for it.
-    std::promise<void> attached;
-    const std::future<void> ready = attached.get_future();
-    std::thread& thread = threads_.emplace_back([job, attached = std::move(attached)]() mutable {
+    attached_ = false;
+    std::thread& thread = threads_.emplace_back([this, job] {
       storage::dram::attach_thread();
-      attached.set_value();
+      attached_ = true;
+      attached_.notify_one();
       job();
     });
-    ready.wait();
+    attached_.wait(false);
     ::pthread_setname_np(thread.native_handle(), name.c_str());
   }
 
  private:
   Server& server_;
   std::vector<std::thread> threads_;
+  // A std::promise would not do here, because destroying an unused one allocates.
+  std::atomic<bool> attached_{false};
 };
 
 }  // namespace
