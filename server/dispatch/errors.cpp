@@ -1,7 +1,5 @@
 #include "server/dispatch/errors.h"
 
-#include <fmt/core.h>
-
 namespace dewar::server {
 
 std::string_view errors::describe(storage::Status status) {
@@ -20,10 +18,11 @@ std::string_view errors::describe(storage::Status status) {
 }
 
 void write_exec_abort(proto::Writer& reply, std::string_view cause) {
+  constexpr std::string_view kPrefix = "EXECABORT Transaction discarded because of: ";
   char text[kReservedReplyBytes];
-  const auto written =
-      fmt::format_to_n(text, sizeof text, "EXECABORT Transaction discarded because of: {}", cause);
-  reply.error({text, written.out});
+  std::size_t size = kPrefix.copy(text, sizeof text);
+  size += cause.copy(text + size, sizeof text - size);
+  reply.error({text, size});
 }
 
 }  // namespace dewar::server

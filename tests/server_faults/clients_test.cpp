@@ -13,8 +13,8 @@ const std::string kKey = "a-key-whose-name-needs-memory";
 template <class Attempt>
 void for_each_fault(Attempt attempt) {
   for (const AllocationFaults::Mode mode : kFaultModes) {
-    bool fired = true;
-    for (std::uint64_t successes = 0; fired; ++successes) {
+    for (std::uint64_t successes = 0;; ++successes) {
+      bool fired = false;
       CAPTURE(mode, successes);
       attempt([&](EmbeddedClient& c, const std::string& line) {
         const PreparedRequest request(line);
@@ -22,6 +22,7 @@ void for_each_fault(Attempt attempt) {
         c.run(request.args());
         fired = AllocationFaults::stop();
       });
+      if (!fired) break;
     }
   }
 }
