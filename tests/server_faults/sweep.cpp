@@ -13,6 +13,14 @@ using Mode = AllocationFaults::Mode;
 
 constexpr std::uint64_t kNoFault = INT64_MAX;
 
+// A run takes twenty times as long under a sanitizer. There each mode and each kind of start tries
+// every eighth allocation, and each begins at a different one.
+#ifdef DEWAR_SANITIZED
+constexpr std::uint64_t kStep = 8;
+#else
+constexpr std::uint64_t kStep = 1;
+#endif
+
 // A cold run starts on a pool that has just been opened, with nobody looking on. A warm one has its
 // collections in DRAM, and has a client of every kind that must be told of changes.
 enum class Start : bool { Cold, Warm };
@@ -162,7 +170,8 @@ class Sweep {
     after_ = run(requests_.size(), kNoFault, Mode::Once);
     if (after_.last_reply.starts_with('-')) return "it fails anyway: " + after_.last_reply;
     for (const Mode mode : kFaultModes) {
-      for (std::uint64_t successes = 0;; ++successes) {
+      const std::uint64_t first = (mode == Mode::Once ? 0 : 4) + (start_ == Start::Cold ? 0 : 3);
+      for (std::uint64_t successes = first % kStep;; successes += kStep) {
         const Outcome outcome = run(requests_.size(), successes, mode);
         if (const std::string fault = judge(outcome); !fault.empty()) {
           return fmt::format("{} start, allocation {} failing {}, reply '{:.200}': {}",
