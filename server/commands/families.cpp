@@ -27,6 +27,8 @@ CommandFamily set_commands();
 CommandFamily sorted_set_commands();
 CommandFamily sorted_set_algebra_commands();
 CommandFamily sorted_set_range_commands();
+CommandFamily geo_commands();
+CommandFamily geo_search_commands();
 
 // Scripts
 CommandFamily script_commands();
@@ -65,6 +67,8 @@ std::vector<CommandFamily> command_families() {
   families.push_back(sorted_set_commands());
   families.push_back(sorted_set_algebra_commands());
   families.push_back(sorted_set_range_commands());
+  families.push_back(geo_commands());
+  families.push_back(geo_search_commands());
 
   // Scripts
   families.push_back(script_commands());

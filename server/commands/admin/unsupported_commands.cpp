@@ -26,9 +26,6 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"streams", Group::Stream,
      "xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup "
      "xrevrange xsetid xtrim"},
-    {"geospatial indexes", Group::Geo,
-     "geoadd geodist geohash geopos georadius georadius_ro georadiusbymember georadiusbymember_ro "
-     "geosearch geosearchstore"},
     {"per-field TTLs", Group::Hash,
      "hexpire hexpireat hexpiretime hgetex hpersist hpexpire hpexpireat hpexpiretime hpttl hsetex "
      "httl"},

@@ -1,0 +1,1 @@
+dewar_layer(server/commands/geo USES server/dispatch)
