@@ -11,6 +11,7 @@ CommandFamily pubsub_commands();
 
 // Strings and keys
 CommandFamily string_commands();
+CommandFamily value_condition_commands();
 CommandFamily lcs_commands();
 CommandFamily bitmap_commands();
 CommandFamily hyperloglog_commands();
@@ -51,6 +52,7 @@ std::vector<CommandFamily> command_families() {
 
   // Strings and keys
   families.push_back(string_commands());
+  families.push_back(value_condition_commands());
   families.push_back(lcs_commands());
   families.push_back(bitmap_commands());
   families.push_back(hyperloglog_commands());

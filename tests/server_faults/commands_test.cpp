@@ -34,6 +34,10 @@ Scenarios string_scenarios() {
                    "GETEX ttl PERSIST",
                    "MSET string a fresh b list c",
                    "MSETNX fresh a other b",
+                   "MSETEX 2 string a fresh b EX 100",
+                   "SET big-string v IFDNE 0123456789abcdef",
+                   "DELEX big-string IFNE v",
+                   "DELIFEQ number 10",
                    "APPEND big-string tail",
                    "SETRANGE string 700 far",
                    "INCR number",
@@ -131,6 +135,12 @@ Scenarios set_scenarios() {
                                   "ZRANGE zset 0 -1 WITHSCORES"});
   // With one member left, nothing is left to chance.
   scenarios.push_back({{"SPOP set"}, {"SREM set a b"}});
+  for (const char* line :
+       {"GEOADD zset 3 3 a 4 4 d", "GEOSEARCHSTORE zset zset FROMMEMBER a BYRADIUS 500 km",
+        "GEORADIUS zset 1 1 500 km STORE fresh",
+        "GEORADIUSBYMEMBER zset a 500 km STOREDIST hash"}) {
+    scenarios.push_back({{line}, {"GEOADD zset 1 1 a 2 2 b"}});
+  }
   return scenarios;
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -159,9 +160,6 @@ void for_each_word(Context& c, const Item& item, Extent bits, bool invert, Visit
 }
 
 void bitcount(Context& c) {
-  const Item item = c.find(c.key(1));
-  if (!item) return c.reply.integer(0);
-  if (c.wrong_type(item, Type::String)) return;
   if (c.args.size() == 3 || c.args.size() > 5) return c.syntax_error();
 
   Extent asked{0, -1};
@@ -172,9 +170,11 @@ void bitcount(Context& c) {
     if (!last) return;
     asked = {*first, *last};
   }
-  if (asked.backwards_from_end()) return c.reply.integer(0);
   const auto unit = parse_range_unit(c, 4);
   if (!unit) return;
+  const Item item = c.find(c.key(1));
+  if (c.wrong_type(item, Type::String)) return;
+  if (!item || asked.backwards_from_end()) return c.reply.integer(0);
 
   std::int64_t ones = 0;
   for_each_word(c, item, bits_of(asked, *unit, string_length(c, item)), false,
@@ -189,9 +189,6 @@ void bitpos(Context& c) {
   const auto bit = c.integer(2);
   if (!bit) return;
   if (*bit != 0 && *bit != 1) return c.reply.error("ERR The bit argument must be 1 or 0.");
-  const Item item = c.find(c.key(1));
-  if (!item) return c.reply.integer(*bit == 1 ? -1 : 0);
-  if (c.wrong_type(item, Type::String)) return;
   if (c.args.size() > 6) return c.syntax_error();
 
   const bool has_end = c.args.size() > 4;
@@ -201,6 +198,9 @@ void bitpos(Context& c) {
   if (!unit) return;
   const auto last = has_end ? c.integer(4) : -1;
   if (!last) return;
+  const Item item = c.find(c.key(1));
+  if (!item) return c.reply.integer(*bit == 1 ? -1 : 0);
+  if (c.wrong_type(item, Type::String)) return;
 
   const Extent bits = bits_of({*first, *last}, *unit, string_length(c, item));
   // If no end is given, the string is treated as if zeros followed it.
@@ -212,26 +212,74 @@ void bitpos(Context& c) {
   c.reply.integer(position);
 }
 
-enum class Logic : std::uint8_t { And, Or, Xor, Not };
+enum class Logic : std::uint8_t {
+  And,
+  Or,
+  Xor,
+  Not,
+  One,    // the bits that exactly one source has
+  Diff,   // those of the first source that no other has
+  Diff1,  // those of the others that the first lacks
+  AndOr,  // those of the first that another has too
+};
 
 std::optional<Logic> parse_logic(const Context& c) {
-  if (c.is(1, "and")) return Logic::And;
-  if (c.is(1, "or")) return Logic::Or;
-  if (c.is(1, "xor")) return Logic::Xor;
-  if (c.is(1, "not")) return Logic::Not;
+  constexpr std::string_view kNames[] = {"and", "or",   "xor",   "not",
+                                         "one", "diff", "diff1", "andor"};
+  for (std::size_t i = 0; i < std::size(kNames); ++i) {
+    if (c.is(1, kNames[i])) return static_cast<Logic>(i);
+  }
   return std::nullopt;
 }
 
-// `size` is a multiple of eight.
-void combine(Logic logic, char* into, const char* from, std::size_t size) {
-  for (std::size_t i = 0; i < size; i += 8) {
+// Replaces each word of `into` with what `operation` makes of it and of the same word of `from`.
+template <class Operation>
+void combine(std::span<char> into, const char* from, Operation operation) {
+  for (std::size_t i = 0; i < into.size(); i += 8) {
     std::uint64_t a = 0;
     std::uint64_t b = 0;
-    std::memcpy(&a, into + i, 8);
+    std::memcpy(&a, &into[i], 8);
     std::memcpy(&b, from + i, 8);
-    a = logic == Logic::And ? a & b : logic == Logic::Or ? a | b : a ^ b;
-    std::memcpy(into + i, &a, 8);
+    a = operation(a, b);
+    std::memcpy(&into[i], &a, 8);
   }
+}
+
+// Computes a piece of the result, whose size is a multiple of eight, from the sources at `offset`.
+void compute_piece(Context& c, Logic logic, std::span<const Item> sources, std::size_t offset,
+                   std::span<char> out) {
+  const auto without = [](std::uint64_t a, std::uint64_t b) { return a & ~b; };
+  Piece piece;
+  const std::span<char> source_bytes(piece.data(), out.size());
+  const auto fold = [&](std::span<const Item> items, auto operation) {
+    for (const Item& item : items) {
+      read_padded(c, item, offset, source_bytes);
+      combine(out, piece.data(), operation);
+    }
+  };
+  const std::span<const Item> first = sources.first(1);
+  const std::span<const Item> others = sources.subspan(1);
+  std::fill(out.begin(), out.end(), logic == Logic::And || logic == Logic::Not ? '\xff' : '\0');
+  switch (logic) {
+    case Logic::And: return fold(sources, std::bit_and());
+    case Logic::Or: return fold(sources, std::bit_or());
+    case Logic::Xor:
+    case Logic::Not: return fold(sources, std::bit_xor());
+    case Logic::Diff: fold(first, std::bit_or()); return fold(others, without);
+    case Logic::Diff1: fold(others, std::bit_or()); return fold(first, without);
+    case Logic::AndOr: fold(others, std::bit_or()); return fold(first, std::bit_and());
+    case Logic::One: break;
+  }
+  // `out` gathers the bits that any source has, and `repeated` those that a second one has.
+  Piece repeated{};
+  for (const Item& item : sources) {
+    read_padded(c, item, offset, source_bytes);
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      repeated[i] = static_cast<char>(repeated[i] | (out[i] & piece[i]));
+    }
+    combine(out, piece.data(), std::bit_or());
+  }
+  combine(out, repeated.data(), without);
 }
 
 void bitop(Context& c) {
@@ -239,6 +287,11 @@ void bitop(Context& c) {
   if (!logic) return c.syntax_error();
   if (*logic == Logic::Not && c.args.size() != 4) {
     return c.reply.error("ERR BITOP NOT must be called with a single source key.");
+  }
+  const bool compares = *logic == Logic::Diff || *logic == Logic::Diff1 || *logic == Logic::AndOr;
+  if (compares && c.args.size() == 4) {
+    return c.reply.error("ERR BITOP " + to_upper(c.args[1]) +
+                         " must be called with at least two source keys.");
   }
   std::vector<Item> sources;
   std::size_t length = 0;
@@ -248,16 +301,9 @@ void bitop(Context& c) {
     length = std::max(length, string_length(c, source));
   }
 
-  // NOT is computed as XOR with a string of ones.
-  const bool from_ones = *logic == Logic::And || *logic == Logic::Not;
-  std::string result((length + 7) / 8 * 8, from_ones ? '\xff' : '\0');
-  Piece piece;
+  std::string result((length + 7) / 8 * 8, '\0');
   for (std::size_t at = 0; at < result.size(); at += kPieceBytes) {
-    const std::size_t size = std::min(kPieceBytes, result.size() - at);
-    for (const Item& source : sources) {
-      read_padded(c, source, at, {piece.data(), size});
-      combine(*logic, &result[at], piece.data(), size);
-    }
+    compute_piece(c, *logic, sources, at, {&result[at], std::min(kPieceBytes, result.size() - at)});
   }
   result.resize(length);
 
@@ -396,7 +442,8 @@ constexpr CommandSpec kCommands[] = {
     {"bitpos", bitpos, -3, kReadOnly, kOneKey, Group::Bitmap, "2.8.7",
      "key bit [start [end [BYTE | BIT]]]", "Finds where the first one or zero is."},
     {"bitop", bitop, -4, kWrite | kDenyOom, kKeysAfterOperation, Group::Bitmap, "2.6.0",
-     "<AND | OR | XOR | NOT> destkey key [key ...]", "Combines strings bit by bit into another."},
+     "<AND | OR | XOR | NOT | DIFF | DIFF1 | ANDOR | ONE> destkey key [key ...]",
+     "Combines strings bit by bit into another."},
     {"bitfield", bitfield, -2, kWrite | kDenyOom, kOneKey, Group::Bitmap, "3.2.0",
      "key [GET encoding offset | SET encoding offset value | INCRBY encoding offset increment | "
      "OVERFLOW <WRAP | SAT | FAIL> ...]",

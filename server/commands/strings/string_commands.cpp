@@ -5,6 +5,7 @@
 #include "proto/numbers.h"
 #include "server/commands/common/string_access.h"
 #include "server/commands/strings/string_shortcuts.h"
+#include "server/commands/strings/value_condition.h"
 
 namespace dewar::server {
 namespace string_family {
@@ -30,15 +31,22 @@ bool reply_with_value(Context& c, const Item& item) {
   return !c.wrong_type(item, Type::String);
 }
 
-// The options of SET and GETEX.
+// The options of SET, MSETEX and GETEX.
 struct SetOptions {
-  enum class Condition : std::uint8_t { Always, IfAbsent, IfPresent };
+  enum class For : std::uint8_t { Set, MultiSet, Get };
 
-  Condition condition = Condition::Always;
+  std::string_view condition;  // the option that states one; only it may be repeated
+  bool if_absent = false;
+  bool if_present = false;
+  std::optional<ValueCondition> if_value;
   bool get = false;
   std::string_view lifetime;  // the option that sets the deadline; only it may be repeated
   std::size_t deadline_at = 0;
   TimeUnit unit;
+  std::optional<Millis> deadline;  // GETEX parses it later, if it needs it
+
+  [[nodiscard]] bool keeps_ttl() const { return deadline_at == 0 && !lifetime.empty(); }
+  [[nodiscard]] bool allows(bool present) const { return present ? !if_absent : !if_present; }
 };
 
 std::optional<TimeUnit> deadline_option(const Context& c, std::size_t i) {
@@ -49,27 +57,35 @@ std::optional<TimeUnit> deadline_option(const Context& c, std::size_t i) {
   return std::nullopt;
 }
 
-std::optional<SetOptions> parse_options(Context& c, bool for_set) {
-  using enum SetOptions::Condition;
+std::optional<SetOptions> parse_options(Context& c, SetOptions::For command, std::size_t first) {
+  const bool for_set = command == SetOptions::For::Set;
+  const bool stores = command != SetOptions::For::Get;
   SetOptions options;
-  for (std::size_t i = for_set ? 3 : 2; i < c.args.size(); ++i) {
+  for (std::size_t i = first; i < c.args.size(); ++i) {
     const bool lifetime_open = options.lifetime.empty() || c.is(i, options.lifetime);
+    const bool condition_open = stores && (options.condition.empty() || c.is(i, options.condition));
     if (const auto unit = deadline_option(c, i); unit && lifetime_open && i + 1 < c.args.size()) {
       options.lifetime = c.args[i];
       options.unit = *unit;
       options.deadline_at = ++i;
-    } else if (c.is(i, for_set ? "keepttl" : "persist") && lifetime_open) {
+    } else if (c.is(i, stores ? "keepttl" : "persist") && lifetime_open) {
       options.lifetime = c.args[i];
-    } else if (for_set && c.is(i, "nx") && options.condition != IfPresent) {
-      options.condition = IfAbsent;
-    } else if (for_set && c.is(i, "xx") && options.condition != IfAbsent) {
-      options.condition = IfPresent;
+    } else if ((c.is(i, "nx") || c.is(i, "xx")) && condition_open) {
+      options.condition = c.args[i];
+      (c.is(i, "nx") ? options.if_absent : options.if_present) = true;
     } else if (for_set && c.is(i, "get")) {
       options.get = true;
+    } else if (const auto test = ValueCondition::at(c, i); test && for_set && condition_open) {
+      options.condition = c.args[i++];
+      options.if_value = test;
     } else {
       c.syntax_error();
       return std::nullopt;
     }
+  }
+  if (stores && options.deadline_at != 0) {
+    options.deadline = parse_deadline(c, options.deadline_at, options.unit, 1);
+    if (!options.deadline) return std::nullopt;
   }
   return options;
 }
@@ -86,41 +102,40 @@ void assign_until(Context& c, const Key& key, std::string_view value, Millis dea
   } else if (!c.txn().erase(c.db, key)) {
     c.created(key);
   }
+  // Redis announces the deadline first for MSETEX alone.
+  const bool deadline_first = c.command.name == "msetex";
+  if (deadline_first) c.changed(key, Event::Generic, "expire");
   c.changed(key, Event::String, "set");
-  c.changed(key, Event::Generic, "expire");
+  if (!deadline_first) c.changed(key, Event::Generic, "expire");
   if (lapsed) c.changed(key, Event::Expired, "expired");
 }
 
 void get(Context& c) { reply_with_value(c, c.find(c.key(1))); }
 
-void set_with_options(Context& c) {
-  using enum SetOptions::Condition;
-  const auto options = parse_options(c, true);
-  if (!options) return;
-  std::optional<Millis> deadline;
-  if (options->deadline_at != 0) {
-    deadline = parse_deadline(c, options->deadline_at, options->unit, 1);
-    if (!deadline) return;
-  }
+// `old` is needed only for KEEPTTL.
+void assign_with(Context& c, const SetOptions& options, const Key& key, std::string_view value,
+                 const Item& old) {
+  if (options.deadline) return assign_until(c, key, value, *options.deadline);
+  assign(c, key, value, options.keeps_ttl() ? old.expiry : kNoExpiry);
+}
 
+void set_with_options(Context& c) {
+  const auto options = parse_options(c, SetOptions::For::Set, 3);
+  if (!options) return;
   const Key key = c.key(1);
-  const bool keep_ttl = !deadline && !options->lifetime.empty();
   Item old;
-  if (options->get || keep_ttl || options->condition != Always) {
+  if (options->get || options->keeps_ttl() || !options->condition.empty()) {
     old = c.find(key, options->get ? Touch::Read : Touch::Write);
   }
-  if (options->get && !reply_with_value(c, old)) return;
-  if (options->condition == (old ? IfAbsent : IfPresent)) {
-    if (!options->get) c.reply.null();
-    return;
+  std::optional<bool> allowed = options->allows(static_cast<bool>(old));
+  if (options->if_value) {
+    if (c.wrong_type(old, Type::String)) return;
+    allowed = options->if_value->holds_for(c, old);
   }
+  if (!allowed || (options->get && !reply_with_value(c, old))) return;
 
-  if (deadline) {
-    assign_until(c, key, c.args[2], *deadline);
-  } else {
-    assign(c, key, c.args[2], keep_ttl ? old.expiry : kNoExpiry);
-  }
-  if (!options->get) c.reply.ok();
+  if (*allowed) assign_with(c, *options, key, c.args[2], old);
+  if (!options->get) *allowed ? c.reply.ok() : c.reply.null();
 }
 
 void set(Context& c) {
@@ -158,7 +173,7 @@ void getdel(Context& c) {
 }
 
 void getex(Context& c) {
-  const auto options = parse_options(c, false);
+  const auto options = parse_options(c, SetOptions::For::Get, 2);
   if (!options) return;
   const Key key = c.key(1);
   const Item item = c.find(key);
@@ -184,11 +199,15 @@ void mget(Context& c) {
   }
 }
 
-void assign_pairs(Context& c) {
-  // Pairs that can never fit must fail before the first of them evicts anything.
+// Pairs that can never fit must fail before the first of them evicts anything.
+void expect_pairs(Context& c, Args pairs) {
   std::size_t bytes = 0;
-  for (const std::string_view arg : c.args.subspan(1)) bytes += arg.size();
+  for (const std::string_view arg : pairs) bytes += arg.size();
   c.txn().expect(bytes);
+}
+
+void assign_pairs(Context& c) {
+  expect_pairs(c, c.args.subspan(1));
   for (std::size_t i = 1; i < c.args.size(); i += 2) assign(c, c.key(i), c.args[i + 1]);
 }
 
@@ -204,6 +223,36 @@ void msetnx(Context& c) {
     if (c.find(c.key(i), Touch::Write)) return c.reply.integer(0);
   }
   assign_pairs(c);
+  c.reply.integer(1);
+}
+
+// The position after MSETEX's pairs, or 0 if it does not have as many as it says.
+std::size_t end_of_counted_pairs(Args args) {
+  const auto pairs = static_cast<std::size_t>(proto::parse_integer(args[1]).value_or(0));
+  return pairs >= 1 && pairs <= (args.size() - 2) / 2 ? 2 + 2 * pairs : 0;
+}
+
+void find_msetex_keys(Args args, KeyList& keys) {
+  const std::size_t end = end_of_counted_pairs(args);
+  for (std::size_t i = 2; i < end; i += 2) keys.add(i);
+}
+
+void msetex(Context& c) {
+  if (!c.integer_in(1, 1, INT32_MAX, "ERR invalid numkeys value")) return;
+  const std::size_t end = end_of_counted_pairs(c.args);
+  if (end == 0) return c.reply.error("ERR wrong number of key-value pairs");
+  const auto options = parse_options(c, SetOptions::For::MultiSet, end);
+  if (!options) return;
+  for (std::size_t i = 2; i < end && !options->condition.empty(); i += 2) {
+    const bool present = static_cast<bool>(c.find(c.key(i), Touch::Write));
+    if (!options->allows(present)) return c.reply.integer(0);
+  }
+  expect_pairs(c, c.args.subspan(2, end - 2));
+  for (std::size_t i = 2; i < end; i += 2) {
+    const Key key = c.key(i);
+    const Item old = options->keeps_ttl() ? c.find(key, Touch::Write) : Item{};
+    assign_with(c, *options, key, c.args[i + 1], old);
+  }
   c.reply.integer(1);
 }
 
@@ -314,6 +363,7 @@ void incrbyfloat(Context& c) {
 
 constexpr std::uint32_t kGrows = kWrite | kDenyOom;
 constexpr KeyPositions kEveryOtherKey{1, -1, 2};
+constexpr KeyPositions kCountedPairs{0, 0, 0, find_msetex_keys};
 
 constexpr CommandSpec kCommands[] = {
     {"get",
@@ -334,7 +384,8 @@ constexpr CommandSpec kCommands[] = {
      kOneKey,
      Group::String,
      "1.0.0",
-     "key value [NX | XX] [GET] [EX seconds | PX milliseconds | EXAT unix-time-seconds | "
+     "key value [NX | XX | IFEQ ifeq-value | IFNE ifne-value | IFDEQ ifdeq-digest | "
+     "IFDNE ifdne-digest] [GET] [EX seconds | PX milliseconds | EXAT unix-time-seconds | "
      "PXAT unix-time-milliseconds | KEEPTTL]",
      "Stores a string in place of whatever the key held.",
      {},
@@ -368,6 +419,10 @@ constexpr CommandSpec kCommands[] = {
      "Stores several strings, all or none."},
     {"msetnx", msetnx, -3, kGrows, kEveryOtherKey, Group::String, "1.0.1",
      "key value [key value ...]", "Stores several strings unless any of the keys is taken."},
+    {"msetex", msetex, -4, kGrows, kCountedPairs, Group::String, "8.4.0",
+     "numkeys key value [key value ...] [NX | XX] [EX seconds | PX milliseconds | "
+     "EXAT unix-time-seconds | PXAT unix-time-milliseconds | KEEPTTL]",
+     "Stores several strings with one deadline, all or none."},
     {"append", append, 3, kGrows | kFast, kOneKey, Group::String, "2.0.0", "key value",
      "Adds bytes to the end of a string."},
     {"setrange", setrange, 4, kGrows, kOneKey, Group::String, "2.2.0", "key offset value",

@@ -130,6 +130,54 @@ TEST_CASE("Edits to a large string match a model, across kill -9") {
   }
 }
 
+TEST_CASE("A string is replaced or deleted only if its value passes the test") {
+  TestServer server;
+  Connection c(server.port());
+  CHECK(mismatches(
+            c,
+            {
+                {"SET k a IFEQ ''", "nil"},
+                {"SET k hello IFNE a", "OK"},
+                {"DIGEST k", "9555e8555c62dcfd"},
+                {"SET k a IFEQ hellO GET", "hello"},
+                {"SET k a IFDNE 9555e8555c62dcfd", "nil"},
+                {"SET k a IFDEQ 9555 GET", "-ERR must be exactly 16 hexadecimal characters"},
+                {"SET k a IFEQ hello XX", "-ERR syntax error"},
+                {"SET k a IFDEQ 9555E8555C62DCFD", "OK"},
+                {"DELEX k IFNE a", ":0"},
+                {"DELIFEQ k b", ":0"},
+                {"DELIFEQ k a", ":1"},
+                {"RPUSH k a", ":1"},
+                {"DELIFEQ k a", "-WRONGTYPE ..."},
+                {"SET k a IFNE b", "-WRONGTYPE ..."},
+                {"DELEX k IFNE b", "-ERR Key should be of string type if conditions are specified"},
+                {"DELEX k", ":1"},
+            }) == "");
+  const std::string large(100'000, 'v');
+  c({"SET", "k", large});
+  CHECK(c({"DELEX", "k", "IFEQ", large.substr(1) + "w"}) == ":0");
+  CHECK(c({"DELEX", "k", "IFEQ", large}) == ":1");
+}
+
+TEST_CASE("MSETEX sets all of its keys or none, with one deadline") {
+  TestServer server;
+  Connection c(server.port());
+  CHECK(mismatches(c, {
+                          {"MSETEX 2 a 1 b 2 NX PXAT 9000000000000", ":1"},
+                          {"MSETEX 2 c 3 b 3 NX", ":0"},
+                          {"MSETEX 2 a 3 c 3 XX", ":0"},
+                          {"MSETEX 2 a 4 c", "-ERR wrong number of key-value pairs"},
+                          {"MSETEX 1 a 4 GET", "-ERR syntax error"},
+                          {"MSETEX 2 b 5 d 5 KEEPTTL", ":1"},
+                          {"COMMAND GETKEYS MSETEX 2 a 1 b 2 EX 5", "[a, b]"},
+                      }) == "");
+  server.kill_and_restart();
+  Connection again(server.port());
+  CHECK(mismatches(again, {{"MGET a b c d", "[1, 5, nil, 5]"},
+                           {"PEXPIRETIME b", ":9000000000000"},
+                           {"TTL d", ":-1"}}) == "");
+}
+
 TEST_CASE("Bit searches and combinations cross the pieces that they read in") {
   TestServer server;
   Connection c(server.port());
@@ -140,6 +188,16 @@ TEST_CASE("Bit searches and combinations cross the pieces that they read in") {
                           {"BITPOS a 1 3 400000 BIT", ":-1"},
                           {"BITOP OR both a b missing", ":50001"},
                           {"BITCOUNT both", ":2"},
+                          {"BITOP ONE some both a missing", ":50001"},
+                          {"BITPOS some 1", ":131072"},
+                          {"BITCOUNT some", ":1"},
+                          {"BITOP DIFF some both b missing", ":50001"},
+                          {"BITPOS some 1", ":400001"},
+                          {"BITOP DIFF1 some b both missing", ":50001"},
+                          {"BITPOS some 1", ":400001"},
+                          {"BITOP ANDOR some a b both", ":50001"},
+                          {"BITPOS some 1", ":400001"},
+                          {"BITOP DIFF some a", "-ERR BITOP DIFF must be called with at least..."},
                           {"BITOP NOT both both", ":50001"},
                           {"BITPOS both 0", ":131072"},
                           {"BITPOS both 0 16385", ":400001"},
