@@ -152,13 +152,27 @@ std::string describe_start(const storage::StartReport& report) {
                      report.start == storage::Start::Clean ? "a clean stop" : "a crash");
 }
 
+// Whoever keeps a job queue here has to learn that its keys may be evicted.
+std::string describe_eviction(const Settings& settings) {
+  const std::string_view policy = config::name(settings.maxmemory_policy);
+  const bool capped = settings.maxmemory != 0 && settings.maxmemory < settings.pool_size;
+  return fmt::format(
+      "{}, {} (maxmemory-policy {})",
+      capped ? "At maxmemory " + human_bytes(settings.maxmemory) : "When the pool is full",
+      policy.starts_with("allkeys")    ? "any key may be evicted"
+      : policy.starts_with("volatile") ? "keys with a TTL may be evicted"
+                                       : "writes fail and nothing is evicted",
+      policy);
+}
+
 void announce(const Settings& settings, const storage::StartReport& report,
               const Listeners& listeners) {
   const std::string path = absolute_pool_path(settings);
   log::write(report.start == storage::Start::Discarded ? log::Level::Warning : log::Level::Notice,
-             fmt::format("Dewar " DEWAR_VERSION ": {} pool {} ({}) survives {}. {}.",
+             fmt::format("Dewar " DEWAR_VERSION ": {} pool {} ({}) survives {}. {}. {}.",
                          human_bytes(settings.pool_size), path.empty() ? "in memory" : "at " + path,
-                         report.medium, report.survives, describe_start(report)));
+                         report.medium, report.survives, describe_start(report),
+                         describe_eviction(settings)));
   config::Words addresses;
   for (const ListeningSocket& socket : listeners.sockets()) {
     addresses.push_back(socket.address + (socket.transport == Transport::Tls ? " (TLS)" : ""));

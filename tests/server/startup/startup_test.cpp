@@ -114,6 +114,16 @@ TEST_CASE("each way of stopping leaves a clean pool, and the next start says so"
   CHECK_THAT(server.log(), Has("4 keys came back") && Has("after a crash"));
 }
 
+TEST_CASE("the start-up line says when the server evicts, and what") {
+  TestServer server;
+  CHECK_THAT(server.log(),
+             Has("When the pool is full, any key may be evicted (maxmemory-policy allkeys-lru)."));
+  server.restart({"--maxmemory", "16mb", "--maxmemory-policy", "volatile-ttl"});
+  CHECK_THAT(server.log(), Has("At maxmemory 16.00M, keys with a TTL may be evicted"));
+  server.restart({"--maxmemory-policy", "noeviction"});
+  CHECK_THAT(server.log(), Has("When the pool is full, writes fail and nothing is evicted"));
+}
+
 TEST_CASE("a new pool is as large as maxmemory, and an existing one keeps its size") {
   TestServer server({"--pool-size", "0", "--maxmemory", "16mb"});
   CHECK(Connection(server.port()).info("pool_size") == "16777216");
