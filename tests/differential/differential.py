@@ -2,7 +2,8 @@
 """Sends the same random commands to Dewar and to Redis, and fails where they differ.
 
 It compares every reply and keyspace event, in RESP2 and RESP3. Between rounds Dewar is stopped or
-killed and started again, and all keys are compared. A seed always gives the same commands.
+killed and started again, and all keys are compared. Commands that the reference is too old to
+have are left out. With one reference, a seed always gives the same commands.
 """
 
 import argparse
@@ -181,6 +182,23 @@ class Round:
             self.check(["EXISTS", key])
             self.collect_events()  # Redis may report deleting a key that it had not yet expired
 
+    def compare_and_write(self):
+        """A test of a value seldom passes by chance, so this one uses what the key holds."""
+        key = self.words.key_of("str")
+        value = self.check(["GET", key])
+        if value.kind == "-" or value.value is None or not self.rules.comparable(["DELEX"]):
+            return
+        test = [self.words.pick("IFEQ", "IFNE"), value.value]
+        if self.words.chance(0.5):
+            test = [self.words.pick("IFDEQ", "IFDNE"), self.check(["DIGEST", key]).value]
+        if self.words.chance(0.7):
+            self.check(self.words.pick(["DELEX", key], ["SET", key, self.words.value()]) + test)
+            return
+        # Redis lacks Valkey's DELIFEQ, which does the same to a string.
+        guess = self.words.pick(value.value, self.words.member())
+        ours, theirs = self.each(["DELIFEQ", key, guess], ["DELEX", key, "IFEQ", guess])
+        self.require(ours == theirs, "the replies differ", ours, theirs)
+
     def transplant(self):
         """Each server restores what the other dumped."""
         source, target = self.words.twins()
@@ -205,6 +223,7 @@ class Round:
             self.random_pop: 10,
             self.scan: 15,
             self.unsorted: 10,
+            self.compare_and_write: 15,
             self.transplant: 20,
             self.lapse: 15,
             self.database: 4,
@@ -262,9 +281,9 @@ def version_of(server):
 
 def compare(options, dewar, redis):
     version = version_of(redis)
-    if not (7, 0) <= version <= (7, 2):
-        print(f"skipped: the reference must be Redis 7.0 or 7.2, not {version[0]}.{version[1]}")
-        return SKIPPED
+    if version < (7, 0):
+        print(f"the reference must be Redis 7.0 or later, not {version[0]}.{version[1]}")
+        return 1
     words = grammar.Words(random.Random(options.seed))
     sent = 0
     # The last round only checks what the last restart brought back.

@@ -14,6 +14,11 @@ STRINGS = """
     SET str value
     SET str value [NX|XX] [GET] [EX seconds|PX millis|EXAT future|PXAT future_millis|KEEPTTL]
     SET str value {NX|XX|GET|KEEPTTL|EX seconds|PX millis|PERSIST}
+    SET str (member|value) (test|test|NX test|test test) [GET] [EX seconds|KEEPTTL]
+    DELEX str [test]
+    DIGEST str
+    MSETEX counted_pairs [NX|XX] [EX seconds|PX millis|EXAT future|PXAT future_millis|KEEPTTL]
+    MSETEX counted_pairs {NX|XX|GET|KEEPTTL|EX seconds|PERSIST}
     SETNX str value
     SETEX str seconds value
     PSETEX str millis value
@@ -40,6 +45,7 @@ BITS = """
     BITCOUNT str [index index [BYTE|BIT]]
     BITPOS str bit [index [index [BYTE|BIT]]]
     BITOP (AND|OR|XOR) str {str}
+    BITOP (DIFF|DIFF1|ANDOR|ONE) str {str}
     BITOP NOT str str
     BITFIELD str {GET field_at|SET field_at field_value|INCRBY field_at field_value|overflow}
     BITFIELD_RO str {GET field_at|GET field_at|GET field_at|SET field_at field_value|overflow}
@@ -140,6 +146,20 @@ SORTED_SETS = """
     ZRANGE lex lex_bound lex_bound BYLEX [REV] [LIMIT index index]
 """
 
+# Only these commands write to `geo` keys, since Redis does not define the place of every score.
+GEO = """
+    GEOADD geo [NX|XX] [CH] {place member}
+    GEOADD geo ({place member}|places)
+    (GEOPOS|GEOHASH) geo_source [{member}]
+    GEODIST geo_source member member [unit]
+    GEOSEARCH geo_source area ranking [{WITHCOORD|WITHDIST|WITHHASH}]
+    GEOSEARCH geo_source {FROMMEMBER member|FROMLONLAT place|BYRADIUS reach|ANY|area}
+    GEOSEARCHSTORE (geo geo_source area|distances geo_source area STOREDIST) ranking
+    (GEORADIUS|GEORADIUS_RO) geo_source place reach ranking radius_options
+    (GEORADIUSBYMEMBER|GEORADIUSBYMEMBER_RO) geo_source member reach ranking radius_options
+    ZRANGE (geo|distances) 0 9 WITHSCORES
+"""
+
 DATABASES = """
     DBSIZE
     DBSIZE
@@ -164,7 +184,7 @@ SCANS = """
 
 UNSORTED = "SORT sortable BY NOSORT [LIMIT index index] [DESC] [GET lookup] [STORE list]"
 
-KEYED = STRINGS + BITS + SKETCHES + KEYS + HASHES + LISTS + SETS + SORTED_SETS
+KEYED = STRINGS + BITS + SKETCHES + KEYS + HASHES + LISTS + SETS + SORTED_SETS + GEO
 
 DATABASES_USED = 3
 INT64_MAX = 2**63 - 1
@@ -174,6 +194,9 @@ EDGE_INTEGERS = [INT64_MAX, INT64_MAX - 1, -INT64_MAX, 2**31, -(2**31) - 1, 2**3
 NOT_REALS = ["", "x", "nan", " 1", "1 ", "1e", "--1"]
 MEMBERS = [*"abcdef", "", 0, 1, 2, 3, -1, 10, "1.5", "007", 70000, 2**40, b"\xff\0\r\n", "m" * 70]
 FAMILIES = ["str", "counter", "text", "hash", "list", "set", "zset"]
+# A city, where the equator meets the prime meridian, the date line, and the far north and south.
+REGIONS = [(2.35, 48.85), (0, 0), (180, -17), (-40, 70), (100, -83)]
+METRES = {"M": 1, "KM": 1000, "FT": 0.3048, "MI": 1609.34}
 
 
 class KeyName(str):
@@ -271,6 +294,19 @@ class Words:
     def lex(self):
         return KeyName("lex:0")
 
+    def geo(self):
+        return KeyName(f"geo:{self.random.randrange(3)}")
+
+    def geo_source(self):
+        return self.mostly(self.geo(), [self.sketch(), KeyName("missing")])
+
+    def distances(self):
+        return KeyName("distances:0")
+
+    def counted_pairs(self):
+        words = self.command("{str value}")
+        return [self.mostly(len(words) // 2, [0, -1, len(words) + 9, "x"]), *words]
+
     def counted(self, *families):
         keys = [self.key_of(self.pick(*families)) for _ in range(self.random.randint(1, 3))]
         return [self.mostly(len(keys), [0, -1, len(keys) + 9, "x"]), *keys]
@@ -327,6 +363,49 @@ class Words:
 
     def side(self):
         return self.pick("LEFT", "RIGHT")
+
+    def test(self):
+        digest = self.pick("e6c632b61e964e1f", "E6C632B61E964E1F", "0" * 16, "e6c6")  # of "a"
+        if self.chance(0.5):
+            return [self.pick("IFDEQ", "IFDNE"), digest]
+        return [self.pick("IFEQ", "IFNE"), self.member()]
+
+    # Places. No two are alike, because Redis leaves the order of equal distances open.
+
+    def sound_place(self):
+        longitude, latitude = self.pick(*REGIONS)
+        spread = self.pick(0.01, 0.1, 2, 2, 60)
+        longitude = (longitude + self.random.uniform(-spread, spread) + 180) % 360 - 180
+        latitude = self.random.uniform(max(latitude - spread, -85), min(latitude + spread, 85))
+        return [repr(longitude), repr(latitude)]
+
+    def place(self):
+        return self.mostly(self.sound_place(), [[181, 0], [0, "85.06"], ["x", 0], [0, "-inf"]])
+
+    def places(self):
+        return [word for number in self.crowd() for word in (*self.sound_place(), number)]
+
+    def unit(self):
+        return self.mostly(self.pick(*METRES), ["YD", ""])
+
+    def lengths(self, count):
+        unit = self.unit()
+        metres = [10 ** self.random.uniform(2.5, 7.5) for _ in range(count)]
+        sizes = [self.mostly(repr(m / METRES.get(unit, 1)), [0, -1, "x"]) for m in metres]
+        return [*sizes, unit]
+
+    def reach(self):
+        return self.lengths(1)
+
+    def area(self):
+        shape = ["BYRADIUS", *self.reach()] if self.chance(0.5) else ["BYBOX", *self.lengths(2)]
+        return [*self.command("(FROMMEMBER member|FROMLONLAT place)"), *shape]
+
+    def ranking(self):
+        return self.command("[ASC|DESC] [COUNT count [ANY]]")
+
+    def radius_options(self):
+        return self.command("[{WITHCOORD|WITHDIST|WITHHASH}] [STORE geo|STOREDIST distances]")
 
     # Numbers.
 

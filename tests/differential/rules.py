@@ -1,5 +1,8 @@
 """When two replies count as the same."""
 
+import re
+from itertools import pairwise
+
 from servers import Reply, as_bytes
 
 UNORDERED = {"KEYS", "SMEMBERS", "SINTER", "SUNION", "SDIFF", "HKEYS", "HVALS"}
@@ -8,9 +11,22 @@ BLOCKING = {"BLPOP", "BRPOP", "BRPOPLPUSH", "BLMOVE", "BLMPOP", "BZPOPMIN", "BZP
 # The two servers read their clocks at different moments. Distinct deadlines are days apart.
 CLOCK_SLACK = {"TTL": 600, "EXPIRETIME": 600, "PTTL": 600_000, "PEXPIRETIME": 600_000}
 
+# What is newer than Redis 7.0: the version that brought it, the command, and its new options.
+NEWER = [
+    ((8, 2), b"BITOP", {b"DIFF", b"DIFF1", b"ANDOR", b"ONE"}),
+    ((8, 4), b"SET", {b"IFEQ", b"IFNE", b"IFDEQ", b"IFDNE"}),
+    ((8, 4), b"DELEX", None),
+    ((8, 4), b"DIGEST", None),
+    ((8, 4), b"MSETEX", None),
+]
+
 
 def name_of(command):
     return as_bytes(command[0]).decode().upper()
+
+
+def has_malformed_digest(words):
+    return any(a in (b"IFDEQ", b"IFDNE") and len(b) != 16 for a, b in pairwise(words))
 
 
 def in_order(reply, stride):
@@ -27,6 +43,15 @@ def without_negative_zero(reply):
     return Reply(reply.kind, b"0") if reply.value == b"-0" else reply
 
 
+def with_fixed_decimals(reply):
+    """The same number may be spelled with the fewest digits, or with 17 of them."""
+    if isinstance(reply.value, tuple):
+        return Reply(reply.kind, tuple(map(with_fixed_decimals, reply.value)))
+    if reply.value and re.fullmatch(rb"-?\d+\.\d+(e[-+]\d+)?", reply.value):
+        return Reply(reply.kind, b"%.17f" % float(reply.value))
+    return reply
+
+
 def shape(reply):
     """What is left of a reply that is drawn at random."""
     if isinstance(reply.value, tuple):
@@ -34,17 +59,36 @@ def shape(reply):
     return reply if reply.kind == "-" or reply.value is None else Reply(reply.kind, b"")
 
 
+def skipped_the_range(ours, theirs):
+    """Redis used to answer for a missing key, or one of the wrong type, before it read a range."""
+    refused = ours.kind == "-" and ours.value.startswith((b"ERR syntax", b"ERR value is not"))
+    return refused and (theirs.value in (b"0", b"-1") or theirs.value.startswith(b"WRONGTYPE"))
+
+
 class Rules:
-    """Dewar follows Redis 7.2. Each allowance for an older reference is named here."""
+    """Dewar follows Redis 7.4. Each allowance for an older or newer reference is named here."""
 
     def __init__(self, reference_version):
         self.before_7_2 = reference_version < (7, 2)
+        self.before_7_4 = reference_version < (7, 4)
+        self.from_8 = reference_version >= (8, 0)
+        self.lacking = {
+            name: options for since, name, options in NEWER if reference_version < since
+        }
 
     def comparable(self, command):
         """False for a command that the reference is known to treat differently."""
         words = [as_bytes(word).upper() for word in command]
+        if words[0] in self.lacking:
+            options = self.lacking[words[0]]
+            if options is None or not options.isdisjoint(words):
+                return False
+        if words[0] == b"SET" and b"GET" in words and has_malformed_digest(words):
+            return False  # Redis 8.8 sends both the value and an error
         if words[0] == b"SORT" and words[2:4] == [b"BY", b"BOGUS"]:
             return False  # it leaves a set in the server's own order
+        if self.from_8 and words[0] in (b"SORT", b"SORT_RO") and b"ALPHA" not in words:
+            return False  # Redis 8 no longer takes an empty string for zero
         # WITHSCORE is new in 7.2, and changed the arity.
         return not (self.before_7_2 and words[0] in (b"ZRANK", b"ZREVRANK") and len(words) > 3)
 
@@ -61,6 +105,13 @@ class Rules:
             ours, theirs = in_order(ours, stride), in_order(theirs, stride)
         if name.startswith(("Z", "BZ")) and ours != theirs:
             ours, theirs = without_negative_zero(ours), without_negative_zero(theirs)
+        # Redis 7.0 pads every double to 17 digits, and Redis 8 no longer pads a coordinate.
+        if (self.before_7_2 and name.startswith(("GEO", "ZRANGE"))) or (
+            self.from_8 and name.startswith("GEO")
+        ):
+            ours, theirs = with_fixed_decimals(ours), with_fixed_decimals(theirs)
+        if self.before_7_4 and name in ("BITCOUNT", "BITPOS") and skipped_the_range(ours, theirs):
+            return True
         if name in CLOCK_SLACK and ours.kind == theirs.kind == ":":
             a, b = int(ours.value), int(theirs.value)
             return a == b or (min(a, b) > 0 and abs(a - b) <= CLOCK_SLACK[name])
