@@ -77,6 +77,7 @@ Metrics memory_metrics(Server& server, const Reading& now) {
   const std::uint64_t maxmemory = now.settings->maxmemory;
   const std::uint64_t limit = std::min(maxmemory == 0 ? UINT64_MAX : maxmemory, now.store.pool_size);
   const std::uint64_t resident = resident_memory();
+  const std::uint64_t in_use = now.store.pool_used + now.store.index_bytes + now.store.dram_used;
   const ScriptStats lua = script_stats(server);
   return {
       {"used_memory", now.store.pool_used},
@@ -101,6 +102,7 @@ Metrics memory_metrics(Server& server, const Reading& now) {
       {"maxmemory", limit, "maxmemory_bytes", "How much of the pool may be filled."},
       {"maxmemory_human", human_bytes(limit)},
       {"maxmemory_policy", config::name(now.settings->maxmemory_policy)},
+      {"mem_fragmentation_ratio", fmt::format("{:.2f}", static_cast<double>(resident) / static_cast<double>(std::max<std::uint64_t>(in_use, 1)))},
       {"mem_clients_normal", now.stats.client_buffer_bytes, "client_buffer_bytes", "Clients' buffers."},
       {"mem_allocator", storage::dram::allocator_name()},
       {"lazyfree_pending_objects", now.store.pending_frees},

@@ -1,8 +1,15 @@
 #include "server/base/clock.h"
 
 #include <algorithm>
+#include <ctime>
 
 namespace dewar::server {
+
+std::int64_t thread_cpu_micros() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec * 1'000'000 + now.tv_nsec / 1000;
+}
 
 TickClock::TickClock() {
   struct ClockSample {

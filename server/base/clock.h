@@ -16,6 +16,9 @@ inline std::int64_t unix_micros() {
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
+// The processor time that the calling thread has used.
+[[nodiscard]] std::int64_t thread_cpu_micros();
+
 // A clock that is cheap enough to read once for every command.
 class TickClock {
  public:

@@ -31,11 +31,12 @@ void Waiters::cancel(Waiter& waiter) noexcept {
   remove(waiter);
 }
 
-const Command* Waiters::release(ClientId client, std::optional<std::string_view> reply) noexcept {
+std::shared_ptr<const Waiter> Waiters::release(ClientId client,
+                                               std::optional<std::string_view> reply) noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = by_client_.find(client);
   if (found == by_client_.end() || found->second->state == Waiter::State::Added) return nullptr;
-  const std::shared_ptr<Waiter> waiter = found->second;
+  std::shared_ptr<Waiter> waiter = found->second;
   const std::string_view text = reply.value_or(waiter->timeout_reply);
   if (waiter->state == Waiter::State::Claimed) {
     // An element may be on its way to the client, and a timeout must not make it disappear.
@@ -43,7 +44,7 @@ const Command* Waiters::release(ClientId client, std::optional<std::string_view>
     return nullptr;
   }
   finish_locked(*waiter, text);
-  return &waiter->request.command();
+  return waiter;
 }
 
 void Waiters::list_ready(storage::Db db, const std::string& key,

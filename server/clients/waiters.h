@@ -31,6 +31,7 @@ struct Waiter {
   storage::Type type = storage::Type::None;
   bool silent = false;  // under CLIENT REPLY OFF or SKIP
   std::string timeout_reply;
+  std::int64_t ticks_run = 0;  // by the command before it blocked
 
   // Waiters guards the rest.
   State state = State::Added;
@@ -54,9 +55,9 @@ class Waiters {
   void activate(Waiter& waiter) noexcept;
   void cancel(Waiter& waiter) noexcept;
   // Ends a client's wait with `reply`, which must be a literal, or with its timeout reply. Returns
-  // the command that it was in, or null if it was not waiting.
-  const Command* release(ClientId client,
-                         std::optional<std::string_view> reply = std::nullopt) noexcept;
+  // its waiter, or null if it was not waiting.
+  std::shared_ptr<const Waiter> release(
+      ClientId client, std::optional<std::string_view> reply = std::nullopt) noexcept;
 
   [[nodiscard]] bool may_concern(FilterKey key) const noexcept { return filter_.may_contain(key); }
   // The caller must serve the keys that these append. A key that cannot be appended for lack of

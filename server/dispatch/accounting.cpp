@@ -22,12 +22,23 @@ void Accounting::begin_command(const Context& c) noexcept {
 
 void Accounting::end_command(const Context& c, std::string_view reply,
                              std::int64_t ticks) noexcept {
-  count_call(c.client(), c.command, c.args, ticks);
+  const std::optional<BlockRequest>& block = c.execution().block;
+  if (block && block->hand_over == nullptr) [[unlikely]] {
+    stats_.commands[c.command.id].add_call(shared_.ticks.nanos(ticks));
+  } else {
+    count_call(c.client(), c.command, c.args, ticks);
+  }
   count_if_error(c.command, reply);
   if (shared_.modes.has(kMonitored) && !c.command.has(kAdmin | kSkipMonitor | kScript))
       [[unlikely]] {
     shared_.monitors.show(c.client(), c.in_script(), c.db, c.command.name, c.args);
   }
+}
+
+void Accounting::end_wait(const Waiter& waiter, std::int64_t ticks) noexcept {
+  const std::uint64_t nanos = shared_.ticks.nanos(waiter.ticks_run + ticks);
+  if (nanos < slow_nanos_) return;
+  record_slow_call(*waiter.client, waiter.request.command(), waiter.request.args(), nanos / 1000);
 }
 
 void Accounting::record_slow_call(const Client& client, const Command& command, Args args,

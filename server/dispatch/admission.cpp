@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "server/base/text.h"
 #include "server/dispatch/errors.h"
+#include "server/dispatch/server.h"
+#include "storage/base/no_fail.h"
 #include "storage/store.h"
 
 namespace dewar::server {
@@ -17,15 +21,22 @@ std::string_view echoed(std::string_view text, std::size_t most = kMaxEchoedByte
 
 }  // namespace
 
+Admission::Admission(Server& server, const SettingsView& settings)
+    : server_(server),
+      shared_(server.shared()),
+      settings_(settings),
+      commands_(server.commands()),
+      store_(server.store()) {}
+
 // A restriction that holds for every caller, as one on the keys in `args` would, goes before the
 // switch.
-Verdict Admission::check_restrictions(const Client& client, const Command& command, Args /*args*/,
+Verdict Admission::check_restrictions(const Client& client, const Command& command, Args args,
                                       Caller caller) const noexcept {
   switch (caller.kind) {
-    case Caller::Kind::Connection: return check_request(client, command);
+    case Caller::Kind::Connection: return check_request(client, command, args);
     case Caller::Kind::Script: return check_script_call(command, caller);
     case Caller::Kind::Waiter:
-      return is_paused_for(command.flags) ? Verdict::Postpone : Verdict::Run;
+      return is_paused_for(client, command, args) ? Verdict::Postpone : Verdict::Run;
     // EXEC was admitted with the flags of all its commands. A mode that one of them has entered
     // since, such as a subscription or a pause, must not cut the transaction short.
     case Caller::Kind::Exec: break;
@@ -34,7 +45,8 @@ Verdict Admission::check_restrictions(const Client& client, const Command& comma
 }
 
 // The tests are in Redis's order, which decides the error when several apply.
-Verdict Admission::check_request(const Client& client, const Command& command) const noexcept {
+Verdict Admission::check_request(const Client& client, const Command& command,
+                                 Args args) const noexcept {
   const std::uint32_t flags = effective_flags(client, command);
   if (needs_auth(client, *settings_) && !command.has(kNoAuth)) return Verdict::NotAuthenticated;
   if (client.has(kInMulti)) {
@@ -49,7 +61,7 @@ Verdict Admission::check_request(const Client& client, const Command& command) c
   if (client.has(kMonitoring) && command.has(kReadOnly | kWrite | kMayWrite)) {
     return Verdict::NotWhileMonitoring;
   }
-  if (is_paused_for(flags)) return Verdict::Postpone;
+  if (is_paused_for(client, command, args)) return Verdict::Postpone;
   return client.has(kInMulti) && !command.has(kNotQueued) ? Verdict::Queue : Verdict::Run;
 }
 
@@ -62,8 +74,22 @@ Verdict Admission::check_script_call(const Command& command, Caller caller) cons
   return Verdict::Run;
 }
 
-bool Admission::is_paused_for(std::uint32_t flags) const noexcept {
-  return shared_.modes.has(kPaused) && shared_.pause.holds((flags & (kWrite | kMayWrite)) != 0);
+bool Admission::is_paused_for(const Client& client, const Command& command,
+                              Args args) const noexcept {
+  if (!shared_.modes.has(kPaused)) return false;
+  if (!command.has(kRunsQueue)) return shared_.pause.holds(may_write(command, args));
+  const auto queue = client.multi.requests();
+  return shared_.pause.holds(std::any_of(queue.begin(), queue.end(), [this](const auto& request) {
+    return may_write(request.command(), request.args());
+  }));
+}
+
+bool Admission::may_write(const Command& command, Args args) const noexcept {
+  bool only_reads = false;
+  if (command.only_reads != nullptr) {
+    best_effort([&] { only_reads = command.only_reads(server_, args); });
+  }
+  return command.has(kWrite | kMayWrite) && !only_reads;
 }
 
 std::string Admission::explain(Verdict refusal, const Command* command, Args args,

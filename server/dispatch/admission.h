@@ -66,9 +66,7 @@ enum class Verdict : std::uint8_t {
 // One for each worker.
 class Admission {
  public:
-  Admission(SharedState& shared, const SettingsView& settings, const CommandTable& commands,
-            const storage::Store& store)
-      : shared_(shared), settings_(settings), commands_(commands), store_(store) {}
+  Admission(Server& server, const SettingsView& settings);
 
   // The client's modes and the server's.
   [[nodiscard]] Modes modes(const Client& client) const {
@@ -95,11 +93,15 @@ class Admission {
  private:
   [[nodiscard]] Verdict check_restrictions(const Client& client, const Command& command, Args args,
                                            Caller caller) const noexcept;
-  [[nodiscard]] Verdict check_request(const Client& client, const Command& command) const noexcept;
+  [[nodiscard]] Verdict check_request(const Client& client, const Command& command,
+                                      Args args) const noexcept;
   [[nodiscard]] Verdict check_script_call(const Command& command, Caller caller) const noexcept;
-  [[nodiscard]] bool is_paused_for(std::uint32_t flags) const noexcept;
+  [[nodiscard]] bool is_paused_for(const Client& client, const Command& command,
+                                   Args args) const noexcept;
+  [[nodiscard]] bool may_write(const Command& command, Args args) const noexcept;
   [[nodiscard]] std::string explain_unknown(Args args) const;
 
+  Server& server_;
   SharedState& shared_;
   const SettingsView& settings_;
   const CommandTable& commands_;

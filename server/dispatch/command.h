@@ -20,6 +20,7 @@
 namespace dewar::server {
 
 class Context;
+class Server;
 class ShortcutContext;
 
 using Handler = void (*)(Context&);
@@ -111,6 +112,10 @@ inline constexpr KeyPositions kAllKeys{1, -1, 1};
 // The request has been admitted, and `hash` is that of its one key, args[1].
 using ShortcutHandler = bool (*)(const ShortcutContext& c, Args args, storage::KeyHash hash);
 
+// Says whether a request for a kMayWrite command is sure not to write, as a script with the flag
+// no-writes is. It runs on any worker, with no key locked.
+using ReadOnlyTest = bool (*)(Server& server, Args args);
+
 struct CommandSpec;
 using CommandFamily = std::span<const CommandSpec>;
 
@@ -126,6 +131,7 @@ struct CommandSpec {
   std::string_view summary{};
   CommandFamily subcommands{};
   ShortcutHandler shortcut = nullptr;
+  ReadOnlyTest only_reads = nullptr;
 
   [[nodiscard]] constexpr bool has(std::uint32_t any_of) const { return (flags & any_of) != 0; }
   [[nodiscard]] constexpr bool accepts(std::size_t argc) const {

@@ -164,6 +164,12 @@ bool Dispatcher::drop_if_http(Client& client, Args args) {
   return true;
 }
 
+void Dispatcher::time_out(const Client& client) noexcept {
+  if (const auto waiter = shared().waiters.release(client.id)) {
+    services_.accounting.end_wait(*waiter);
+  }
+}
+
 void Dispatcher::disconnect(Client& client) noexcept {
   if (client.blocked) shared().waiters.release(client.id);
   shared().leave_modes(client);

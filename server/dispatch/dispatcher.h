@@ -38,6 +38,8 @@ class Dispatcher {
   // Waits until the writes that other workers have sent mail about are durable. Same result.
   [[nodiscard]] bool await_other_batches() const { return services_.store.await_other_batches(); }
 
+  // Gives a blocked client the reply for a timeout.
+  void time_out(const Client& client) noexcept;
   // Takes a client out of every table.
   void disconnect(Client& client) noexcept;
 

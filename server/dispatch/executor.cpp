@@ -180,6 +180,7 @@ std::shared_ptr<Waiter> Executor::add_waiter(Context& c) {
   waiter->db = c.db;
   waiter->type = block.type;
   waiter->silent = c.execution().silent;
+  waiter->ticks_run = TickClock::now() - services_.accounting.started();
   waiter->timeout_reply = c.reply.since(block.reply_start);
   c.reply.truncate(block.reply_start);
   services_.shared.waiters.add(waiter);

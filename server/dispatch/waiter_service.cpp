@@ -45,6 +45,7 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
 
   Execution execution{services_, executor_, client};
   Context c(execution, command, args, reply, waiter.db);
+  const std::int64_t began = TickClock::now();
   bool exists = true;
   bool claimed = false;
   const auto body = [&] {
@@ -61,6 +62,7 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
     if (!claimed) return;
     if (execution.block) return waiters_.put_back(waiter);
     services_.accounting.count_if_error(command, encoded.view());
+    services_.accounting.end_wait(waiter, TickClock::now() - began);
     services_.effects.commit_point().hold_mail();
     waiters_.finish(waiter, encoded);
   };

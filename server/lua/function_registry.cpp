@@ -14,6 +14,7 @@ using storage::kSystemDb;
 
 constexpr std::string_view kLibraryListKey = "libraries";
 constexpr std::size_t kStampBytes = sizeof(std::uint64_t);
+constexpr std::size_t kLongerThanAnyName = 8192;
 constexpr std::int64_t kLoadBudgetMs = 500;
 // A stored library has loaded once. It must load again on a slower machine or with less memory.
 constexpr std::int64_t kReloadBudgetMs = 30000;
@@ -58,7 +59,7 @@ void FunctionRegistry::load_from(storage::Store& store) {
   storage::Txn txn(session, storage::Intent::Read);
   txn.declare_all();
   catch_up(txn, [&session](std::string_view name) { return session.key(name); });
-  publish_counts();
+  publish();
 }
 
 void FunctionRegistry::catch_up(storage::Txn& txn, const KeyMaker& key_named) {
@@ -94,22 +95,34 @@ void FunctionRegistry::catch_up(storage::Txn& txn, const KeyMaker& key_named) {
 void FunctionRegistry::adopt(Libraries libraries, std::uint64_t stamp) {
   const Vm::Use use(loader_.vm());
   Functions functions;
+  auto read_only = std::make_shared<Names>();
   for (const auto& [name, library] : libraries) {
     for (const Function& function : library->functions) {
       functions.emplace(to_lower(function.name), &function);
+      if ((function.flags & kNoWrites) != 0) read_only->insert(to_lower(function.name));
     }
   }
   functions_.swap(functions);
+  read_only_ = std::move(read_only);
   libraries_.swap(libraries);
   stamp_ = stamp;
   libraries.clear();
   if (libraries_.empty()) loader_.vm().collect();
 }
 
-void FunctionRegistry::publish_counts() {
+void FunctionRegistry::publish() {
   library_count_ = libraries_.size();
   function_count_ = functions_.size();
   source_bytes_ = total_source_bytes(libraries_);
+  const std::lock_guard lock(committed_mutex_);
+  committed_read_only_ = read_only_;
+}
+
+bool FunctionRegistry::only_reads(std::string_view name) const {
+  if (name.size() > kLongerThanAnyName) return false;
+  const std::string lower = to_lower(name);
+  const std::lock_guard lock(committed_mutex_);
+  return committed_read_only_ && committed_read_only_->contains(lower);
 }
 
 void FunctionRegistry::store(Context& c, Libraries libraries) {
@@ -135,7 +148,7 @@ void FunctionRegistry::store(Context& c, Libraries libraries) {
   }
   if (!c.failure().empty()) return;
   adopt(std::move(libraries), stamp);
-  c.on_commit([this] { publish_counts(); });
+  c.on_commit([this] { publish(); });
 }
 
 const FunctionRegistry::Libraries& FunctionRegistry::libraries(Context& c) {
@@ -145,7 +158,6 @@ const FunctionRegistry::Libraries& FunctionRegistry::libraries(Context& c) {
 }
 
 const Function* FunctionRegistry::find(Context& c, std::string_view name) {
-  constexpr std::size_t kLongerThanAnyName = 8192;
   if (libraries(c).empty() || name.size() > kLongerThanAnyName) return nullptr;
   lower_name_ = name;
   for (char& letter : lower_name_) letter = to_lower(letter);

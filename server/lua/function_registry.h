@@ -8,7 +8,9 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "server/lua/library.h"
 #include "server/lua/run.h"
@@ -41,7 +43,9 @@ class FunctionRegistry {
   [[nodiscard]] bool remove(Context& c, std::string_view name);
   void flush(Context& c);
 
-  // These are safe from any thread, and count what has been committed.
+  // These are safe from any thread, and tell of what has been committed.
+  // Whether there is a function of this name with the flag no-writes.
+  [[nodiscard]] bool only_reads(std::string_view name) const;
   [[nodiscard]] std::size_t vm_bytes() const { return loader_.vm().reported_use(); }
   [[nodiscard]] std::size_t library_count() const { return library_count_; }
   [[nodiscard]] std::size_t function_count() const { return function_count_; }
@@ -49,18 +53,22 @@ class FunctionRegistry {
 
  private:
   using Functions = std::unordered_map<std::string, const Function*>;  // by lower-case name
+  using Names = std::unordered_set<std::string>;                       // in lower case
   using KeyMaker = std::function<storage::Key(std::string_view)>;
 
   void catch_up(storage::Txn& txn, const KeyMaker& key_named);
   void store(Context& c, Libraries libraries);
   void adopt(Libraries libraries, std::uint64_t stamp);
-  void publish_counts();
+  void publish();
 
   LibraryLoader loader_;
   Libraries libraries_;
   Functions functions_;
-  std::uint64_t stamp_ = 0;  // 0 when there are no libraries
-  std::string lower_name_;   // kept so that find() does not allocate
+  std::shared_ptr<const Names> read_only_;  // the functions with the flag no-writes
+  std::uint64_t stamp_ = 0;                 // 0 when there are no libraries
+  std::string lower_name_;                  // kept so that find() does not allocate
+  mutable std::mutex committed_mutex_;
+  std::shared_ptr<const Names> committed_read_only_;  // guarded by committed_mutex_
   std::atomic<std::size_t> library_count_{0};
   std::atomic<std::size_t> function_count_{0};
   std::atomic<std::size_t> source_bytes_{0};

@@ -1,8 +1,8 @@
 #include "server/lua/library.h"
 
-#include <ctime>
 #include <set>
 
+#include "server/base/clock.h"
 #include "server/base/text.h"
 #include "server/lua/api.h"
 #include "server/lua/libraries.h"
@@ -16,11 +16,7 @@ constexpr std::size_t kMaxFunctionsPerLibrary = 10000;
 constexpr std::size_t kMaxFunctionTextBytes = 4096;
 
 // Loading is timed by the processor's clock, so that a busy machine cannot make it fail.
-std::int64_t processor_milliseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
+std::int64_t processor_milliseconds() { return thread_cpu_micros() / 1000; }
 
 class Loading final : public Vm::Driver {
  public:

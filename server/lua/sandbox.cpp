@@ -6,6 +6,7 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "server/base/clock.h"
 #include "server/lua/libraries.h"
 
 extern "C" int luaopen_bit(lua_State* state);
@@ -219,6 +220,12 @@ int sandbox_randomseed(lua_State* state) {
   return 0;
 }
 
+// Lua's own os.clock would add the time of the server's other threads to the script's.
+int sandbox_clock(lua_State* state) {
+  lua_pushnumber(state, static_cast<double>(thread_cpu_micros()) / 1e6);
+  return 1;
+}
+
 // Replaces functions of the table on top of the stack. Each gets the old one as its upvalue.
 void replace_functions(lua_State* state, std::initializer_list<luaL_Reg> replacements) {
   for (const luaL_Reg& replacement : replacements) {
@@ -340,6 +347,10 @@ void push_standard_globals(lua_State* state) {
   push_library(state, luaopen_math);
   replace_functions(state, {{"random", sandbox_random}, {"randomseed", sandbox_randomseed}});
   add_frozen("math");
+  lua_createtable(state, 0, 1);
+  lua_pushcfunction(state, sandbox_clock);
+  lua_setfield(state, -2, "clock");
+  add_frozen("os");
   push_library(state, luaopen_bit);
   replace_functions(state, {{"tohex", guard_tohex}});
   add_frozen("bit");

@@ -57,6 +57,13 @@ bool ScriptCache::contains(std::string_view sha) const {
   return lower && by_sha_.contains(lower->view());
 }
 
+ScriptFlags ScriptCache::flags_of(std::string_view sha) const {
+  const std::optional<Sha1Hex> lower = parse_sha(sha);
+  const std::lock_guard lock(by_sha_mutex_);
+  const auto found = lower ? by_sha_.find(lower->view()) : by_sha_.end();
+  return found == by_sha_.end() ? 0 : found->second->flags.value_or(0);
+}
+
 const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source, bool loaded) {
   if (const auto found = by_source_.find(source); found != by_source_.end()) {
     return touch(found->second, loaded);

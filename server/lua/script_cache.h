@@ -39,6 +39,8 @@ class ScriptCache {
 
   // These are safe from any thread.
   [[nodiscard]] bool contains(std::string_view sha) const;
+  // Returns no flags for a script that is not cached.
+  [[nodiscard]] ScriptFlags flags_of(std::string_view sha) const;
   [[nodiscard]] std::size_t vm_bytes() const { return vm_.reported_use(); }
   [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] std::size_t source_bytes() const { return source_bytes_; }
@@ -58,7 +60,7 @@ class ScriptCache {
   int globals_ = LUA_NOREF;
   Queue evaluated_;
   Queue loaded_;
-  // Changing by_sha_ takes this too, so that contains() need not lock the store.
+  // Changing by_sha_ takes this too, so that contains() and flags_of() need not lock the store.
   mutable std::mutex by_sha_mutex_;
   std::unordered_map<std::string_view, Queue::iterator> by_sha_;
   // With this, EVAL need not compute a SHA1.

@@ -30,7 +30,7 @@ void Timeouts::on_timer(Connection& connection) {
     // libevent's clock is coarse, and a timeout must not come early.
     const std::int64_t left = connection.block_deadline() - loop_.now_millis();
     if (left > 0) return connection.set_timer(left);
-    dispatcher_.shared().waiters.release(connection.id);
+    dispatcher_.time_out(connection);
   }
 }
 

@@ -93,10 +93,12 @@ struct KillFilter {
   ClientType type = ClientType::Any;
   std::optional<std::string_view> address;
   std::optional<std::string_view> local_address;
+  std::int64_t least_age = 0;  // in seconds
   bool skip_me = true;
 
   [[nodiscard]] bool matches(const Client& client) const {
     return (id == 0 || client.id == id) && is_of_type(client, type) &&
+           (least_age == 0 || (steady_millis() - client.created) / 1000 >= least_age) &&
            (!address || client.origin.address == *address) &&
            (!local_address || client.origin.local_address == *local_address);
   }
@@ -113,6 +115,12 @@ bool parse_kill_option(Context& c, std::size_t i, KillFilter& filter) {
     filter.id =
         c.integer_in(i + 1, 1, INT64_MAX, "ERR client-id should be greater than 0").value_or(0);
     return filter.id != 0;
+  }
+  if (c.is(i, "maxage")) {
+    const auto age = c.integer(i + 1, "ERR maxage is not an integer or out of range");
+    if (age && *age <= 0) c.reply.error("ERR maxage should be greater than 0");
+    filter.least_age = age.value_or(0);
+    return filter.least_age > 0;
   }
   if (c.is(i, "type")) {
     filter.type = parse_client_type(c, i + 1).value_or(ClientType::Any);
@@ -177,9 +185,10 @@ void client_unblock(Context& c) {
   if (!id) return;
   constexpr std::string_view kUnblocked = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
   Waiters& waiters = c.shared().waiters;
-  const Command* const ended = with_error ? waiters.release(*id, kUnblocked) : waiters.release(*id);
-  if (ended != nullptr && with_error) {
-    c.stats().add_failure(*ended, kUnblocked.substr(1));
+  const auto ended = with_error ? waiters.release(*id, kUnblocked) : waiters.release(*id);
+  if (ended != nullptr) {
+    c.execution().services.accounting.end_wait(*ended);
+    if (with_error) c.stats().add_failure(ended->request.command(), kUnblocked.substr(1));
   }
   c.reply.integer(ended != nullptr ? 1 : 0);
 }
@@ -272,7 +281,7 @@ constexpr CommandSpec kClientSubcommands[] = {
      "Returns this connection's line of CLIENT LIST."},
     {"client|kill", client_kill, -3, kAnyClient, kNoKeys, Group::Connection, "2.4.0",
      "[ip:port] [ID client-id] [TYPE type] [USER username] [ADDR ip:port] [LADDR ip:port] "
-     "[SKIPME yes-or-no]",
+     "[SKIPME yes-or-no] [MAXAGE seconds]",
      "Closes the connections that match every filter."},
     {"client|list", client_list, -2, kAnyClient, kNoKeys, Group::Connection, "2.4.0",
      "[TYPE type] [ID client-id [client-id ...]]", "Describes connections, a line each."},

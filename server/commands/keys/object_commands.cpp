@@ -122,11 +122,15 @@ void stats(Context& c) {
       {"dram.bytes", stats.dram_used},
       {"dram.keys", stats.dram_keys},
   };
-  c.reply.map(std::size(fields));
+  c.reply.map(std::size(fields) + 1);
   for (const auto& [name, value] : fields) {
     c.reply.bulk(name);
     c.reply.integer(value);
   }
+  const std::uint64_t total = stats.pool_used + stats.index_bytes + stats.dram_used;
+  c.reply.bulk("dataset.percentage");
+  c.reply.real(100 * static_cast<double>(stats.pool_used) /
+               static_cast<double>(std::max<std::uint64_t>(total, 1)));
 }
 
 void doctor(Context& c) {

@@ -13,6 +13,10 @@ using Merge = lua::FunctionRegistry::Merge;
 
 constexpr std::string_view kEngineName = "LUA";
 
+bool function_only_reads(Server& server, Args args) {
+  return server.extension<Scripting>().functions.only_reads(args[1]);
+}
+
 void fcall(Context& c) {
   Scripting& all = Scripting::locked(c);
   const lua::Function* function = all.functions.find(c, c.args[1]);
@@ -199,9 +203,18 @@ constexpr CommandSpec kFunctionSubcommands[] = {
 };
 
 constexpr CommandSpec kFunctionCommands[] = {
-    {"fcall", fcall, -3, kScript | kNoScript | kMayWrite, lua::kScriptKeys, Group::Scripting,
-     "7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]",
-     "Runs a function as one transaction."},
+    {"fcall",
+     fcall,
+     -3,
+     kScript | kNoScript | kMayWrite,
+     lua::kScriptKeys,
+     Group::Scripting,
+     "7.0.0",
+     "function numkeys [key [key ...]] [arg [arg ...]]",
+     "Runs a function as one transaction.",
+     {},
+     nullptr,
+     function_only_reads},
     {"fcall_ro", fcall, -3, kScript | kNoScript | kReadOnly, lua::kScriptKeys, Group::Scripting,
      "7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]",
      "Runs a function that has the no-writes flag."},

@@ -27,6 +27,14 @@ void evalsha(Context& c) {
   all.scripts.run(c, all.space, *script, *keys);
 }
 
+bool source_only_reads(Server& /*server*/, Args args) {
+  return (lua::parse_script_header(args[1]).flags.value_or(0) & lua::kNoWrites) != 0;
+}
+
+bool cached_script_only_reads(Server& server, Args args) {
+  return (server.extension<Scripting>().scripts.flags_of(args[1]) & lua::kNoWrites) != 0;
+}
+
 void script_load(Context& c) {
   if (const auto* script = Scripting::locked(c).scripts.add(c, c.args[2], true)) {
     c.reply.bulk(script->sha.view());
@@ -75,12 +83,32 @@ constexpr CommandSpec kScriptSubcommands[] = {
 constexpr std::uint32_t kEvalFlags = kScript | kNoScript;
 
 constexpr CommandSpec kScriptCommands[] = {
-    {"eval", eval, -3, kEvalFlags | kMayWrite, lua::kScriptKeys, Group::Scripting, "2.6.0",
-     "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script as one transaction."},
+    {"eval",
+     eval,
+     -3,
+     kEvalFlags | kMayWrite,
+     lua::kScriptKeys,
+     Group::Scripting,
+     "2.6.0",
+     "script numkeys [key [key ...]] [arg [arg ...]]",
+     "Runs a Lua script as one transaction.",
+     {},
+     nullptr,
+     source_only_reads},
     {"eval_ro", eval, -3, kEvalFlags | kReadOnly, lua::kScriptKeys, Group::Scripting, "7.0.0",
      "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script that may not write."},
-    {"evalsha", evalsha, -3, kEvalFlags | kMayWrite, lua::kScriptKeys, Group::Scripting, "2.6.0",
-     "sha1 numkeys [key [key ...]] [arg [arg ...]]", "Runs a cached script as one transaction."},
+    {"evalsha",
+     evalsha,
+     -3,
+     kEvalFlags | kMayWrite,
+     lua::kScriptKeys,
+     Group::Scripting,
+     "2.6.0",
+     "sha1 numkeys [key [key ...]] [arg [arg ...]]",
+     "Runs a cached script as one transaction.",
+     {},
+     nullptr,
+     cached_script_only_reads},
     {"evalsha_ro", evalsha, -3, kEvalFlags | kReadOnly, lua::kScriptKeys, Group::Scripting, "7.0.0",
      "sha1 numkeys [key [key ...]] [arg [arg ...]]", "Runs a cached script that may not write."},
     {"script", nullptr, -2, 0, kNoKeys, Group::Scripting, "2.6.0", "", "Manages Lua scripts.",

@@ -120,6 +120,60 @@ TEST_CASE("SAVE and BGSAVE sync the pool", "[threads]") {
   CHECK_THAT(Connection(server.port())("SAVE"), Has("nowhere to save"));
 }
 
+TEST_CASE("a blocking command enters the slow log once, when its wait ends") {
+  TestServer server({"--slowlog-log-slower-than", "0"});
+  Connection c(server.port());
+  Connection popper(server.port());
+  const auto logged = [&c](const std::string& key) {
+    const std::vector<Reply> entries = c.call("SLOWLOG GET -1").items;
+    return std::count_if(entries.begin(), entries.end(), [&](const Reply& entry) {
+      return entry.items.at(3).render().starts_with("[BLPOP, " + key);
+    });
+  };
+  c("CONFIG SET slowlog-max-len 100000");
+  const std::string unblock = "CLIENT UNBLOCK " + popper.call("CLIENT ID").text;
+  for (const std::string key : {"served", "unblocked"}) {
+    popper.send({"BLPOP", key, "0"});
+    REQUIRE(eventually([&] { return c.info("blocked_clients") == "1"; }));
+    CHECK(logged(key) == 0);
+    c(key == "served" ? "RPUSH served a" : unblock);
+    popper.read();
+    CHECK(logged(key) == 1);
+  }
+  CHECK(popper("BLPOP timed-out 0.001") == "nil");
+  CHECK(logged("timed-out") == 1);
+}
+
+TEST_CASE("CLIENT KILL MAXAGE closes only the connections of that age or more") {
+  TestServer server;
+  RawConnection c(server.port());
+  RawConnection old(server.port());
+  REQUIRE(eventually([&] { return old("CLIENT INFO").find(" age=0 ") == std::string::npos; }));
+  CHECK(mismatches(c, {{"CLIENT KILL MAXAGE 0", "-ERR maxage should be greater than 0"},
+                       {"CLIENT KILL MAXAGE x", "-ERR maxage is not an integer or out of range"},
+                       {"CLIENT KILL MAXAGE 3600", ":0"},
+                       {"CLIENT KILL MAXAGE 1", ":1"}}) == "");
+  CHECK(old.read_until_closed().empty());
+}
+
+TEST_CASE("the dataset's percentage rises with the data, and the fragmentation ratio falls") {
+  TestServer server;
+  Connection c(server.port());
+  const auto percentage = [&c] {
+    const Words stats = c.call("MEMORY STATS").texts();
+    const auto name = std::find(stats.begin(), stats.end(), "dataset.percentage");
+    REQUIRE(name != stats.end());
+    return std::stod(name[1]);
+  };
+  c("SET small v");
+  const double percentage_before = percentage();
+  const double ratio_before = std::stod(c.info("mem_fragmentation_ratio"));
+  c({"SET", "large", std::string(8 << 20, 'v')});
+  CHECK(percentage() > percentage_before);
+  CHECK(percentage() <= 100);
+  CHECK(std::stod(c.info("mem_fragmentation_ratio")) < ratio_before);
+}
+
 TEST_CASE("SLOWLOG and LATENCY remember what was slow") {
   const TestServer server({"--slowlog-max-len", "2"});
   Connection c(server.port());

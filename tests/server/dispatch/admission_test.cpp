@@ -48,6 +48,36 @@ TEST_CASE("a pause of writes holds the SET shortcut, and leaves the GET shortcut
   CHECK(c.shortcuts_taken() == 2);
 }
 
+TEST_CASE("a pause of writes holds a script or a function unless it has the flag no-writes") {
+  const bool no_writes = GENERATE(true, false);
+  const bool in_multi = GENERATE(true, false);
+  EmbeddedServer server;
+  EmbeddedClient admin(server, 1);
+  const std::string flag = no_writes ? "no-writes" : "allow-oom";
+  const std::string script = "#!lua flags=" + flag + "\nreturn 7";
+  const std::string sha = admin({"SCRIPT", "LOAD", script});
+  admin({"FUNCTION", "LOAD",
+         "#!lua name=lib\nredis.register_function{function_name='Seven', flags={'" + flag +
+             "'}, callback=function() return 7 end}"});
+  for (const Words& request :
+       {Words{"EVAL", script, "0"}, Words{"EVALSHA", sha, "0"}, Words{"FCALL", "sEVEN", "0"}}) {
+    CAPTURE(no_writes, in_multi, request[0]);
+    EmbeddedClient c(server);
+    if (in_multi) {
+      c("MULTI");
+      c(request);
+    }
+    admin("CLIENT PAUSE 600000 WRITE");
+    c.send(in_multi ? Words{"EXEC"} : request);
+    CHECK(c.take_rendered() == (no_writes ? Words{in_multi ? "[:7]" : ":7"} : Words{}));
+    admin("CLIENT UNPAUSE");
+  }
+  EmbeddedClient c(server);
+  admin("CLIENT PAUSE 600000 ALL");
+  c.send({"EVAL", script, "0"});
+  CHECK(c.state().postponed);
+}
+
 TEST_CASE("a pause that has run out leaves no mode behind") {
   EmbeddedServer server;
   EmbeddedClient c(server);

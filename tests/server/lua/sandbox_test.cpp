@@ -6,24 +6,27 @@ TEST_CASE("A script has no way to files, the system, modules, the debugger or by
   TestServer server;
   Connection c(server.port());
   CHECK(script_mismatches(
-            c, {{"local t = {} for name in pairs(_G) do t[#t + 1] = name end table.sort(t) "
-                 "return table.concat(t, ' ')",
-                 "ARGV KEYS _G _VERSION assert bit cjson cmsgpack collectgarbage coroutine error "
-                 "gcinfo getmetatable ipairs load loadstring math next pairs pcall rawequal rawget "
-                 "rawset redis select setmetatable string struct table tonumber tostring type "
-                 "unpack xpcall"},
-                {"return os", "...nonexistent global variable 'os'"},
-                {"return loadstring('return io')()", "...nonexistent global variable 'io'"},
-                {"return coroutine.wrap(loadstring('return debug'))()", "...variable 'debug'"},
-                {"return loadstring('return 6 * 7')()", ":42"},
-                {"local parts = {' 7', 'return'} "
-                 "return load(function() return table.remove(parts) end)()",
-                 ":7"},
-                {"return select(2, loadstring(string.dump(function() end)))",
-                 "precompiled code is not allowed"},
-                {"local parts = {string.dump(function() end)} "
-                 "return select(2, load(function() return table.remove(parts) end))",
-                 "precompiled code is not allowed"}}) == "");
+            c,
+            {{"local t = {} for name in pairs(_G) do t[#t + 1] = name end table.sort(t) "
+              "return table.concat(t, ' ')",
+              "ARGV KEYS _G _VERSION assert bit cjson cmsgpack collectgarbage coroutine error "
+              "gcinfo getmetatable ipairs load loadstring math next os pairs pcall rawequal rawget "
+              "rawset redis select setmetatable string struct table tonumber tostring type "
+              "unpack xpcall"},
+             {"return {next(os), next(os, 'clock') == nil}", "[clock, :1]"},
+             {"os.clock = nil", "...Attempt to modify a readonly table"},
+             {"local began = os.clock() for i = 1, 1e6 do end return os.clock() > began", ":1"},
+             {"return loadstring('return io')()", "...nonexistent global variable 'io'"},
+             {"return coroutine.wrap(loadstring('return debug'))()", "...variable 'debug'"},
+             {"return loadstring('return 6 * 7')()", ":42"},
+             {"local parts = {' 7', 'return'} "
+              "return load(function() return table.remove(parts) end)()",
+              ":7"},
+             {"return select(2, loadstring(string.dump(function() end)))",
+              "precompiled code is not allowed"},
+             {"local parts = {string.dump(function() end)} "
+              "return select(2, load(function() return table.remove(parts) end))",
+              "precompiled code is not allowed"}}) == "");
   const std::string bytecode = c({"EVAL", "return string.dump(function() end)", "0"});
   CHECK_THAT(c({"EVAL", bytecode, "0"}), Has("precompiled code is not allowed"));
 }
