@@ -6,10 +6,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "storage/logged/logged_object.h"
+#include "storage/parts/chain_reader.h"
+#include "storage/parts/part.h"
 #include "storage/pool/pool.h"
 #include "storage/space/lanes.h"
 #include "storage/space/table_scan.h"
-#include "storage/types/object.h"
 
 namespace dewar::storage {
 namespace {
@@ -44,7 +46,7 @@ struct PoolView {
 
   template <class Visit>
   void for_each_live_word(ChunkId chunk, Visit visit) const {
-    if (tables.db_of[chunk] != TableScan::kNoDb) for_each_word(base, map, chunk, visit);
+    if (tables.db_of[chunk] <= kSystemDb) for_each_word(base, map, chunk, visit);
   }
 
   std::unique_ptr<Medium> medium;
@@ -74,7 +76,8 @@ class Checker {
         if (being_changed_.contains(at)) return;
         const auto extents = extents_.find(slot);
         const Extents* own = extents != extents_.end() ? &extents->second : nullptr;
-        if (!is_sound(pool_.base, pool_.map, hasher, slot, own) || !replays(slot, own)) {
+        if (!is_sound(pool_.base, pool_.map, hasher, slot, own) || !replays(slot, own) ||
+            !parts_are_sound(slot)) {
           found(fmt::format("the record at offset {} in database {} is bad",
                             raw(pool_.map.offset(slot)), pool_.tables.db_of[id]));
         }
@@ -98,6 +101,20 @@ class Checker {
     return Body(pool_.map, head, record.body_offset(), extents)
                .read_frames(pool_.base, length, record.header().checksum, &changes) &&
            replay_object(record.header().type, changes) != nullptr;
+  }
+
+  // Likewise.
+  [[nodiscard]] bool parts_are_sound(SlotRef head) const {
+    if (!Record(pool_.base + raw(pool_.map.offset(head))).parted())
+      return packed_part_is_sound(pool_.base, pool_.map, head);
+    std::unordered_set<SlotRef> seen;
+    return follow_chains(pool_.base, pool_.map, pool_.tables.db_of, head,
+                         [&](ChainId /*chain*/, SlotRef part, PartState state) {
+                           const SlotLocation where = pool_.map.locate(part);
+                           return seen.insert(part).second &&
+                                  Part::is_sound(pool_.base + raw(where.offset),
+                                                 static_cast<std::uint32_t>(where.capacity), state);
+                         });
   }
 
   void check_header() {

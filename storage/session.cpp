@@ -1,5 +1,6 @@
 #include "storage/session.h"
 
+#include "storage/converter.h"
 #include "storage/engine/prefetch.h"
 #include "storage/session_parts.h"
 #include "storage/store.h"
@@ -7,7 +8,7 @@
 namespace dewar::storage {
 
 Session::Session(Store& store, Listener* listener)
-    : parts_(std::make_unique<Parts>(*store.engine_, listener)) {}
+    : parts_(std::make_unique<Parts>(*store.engine_, listener)), converter_(*store.converter_) {}
 
 Session::~Session() = default;
 
@@ -30,6 +31,9 @@ void Session::prefetch(std::span<const Lookup> lookups) {
   parts_->state.unlock_unless_batching();
 }
 
-std::chrono::milliseconds Session::maintain() noexcept { return parts_->maintenance.step(); }
+std::chrono::milliseconds Session::maintain() noexcept {
+  const std::chrono::milliseconds rest = parts_->maintenance.step();
+  return converter_.step(*this) ? std::min(rest, std::chrono::milliseconds(1)) : rest;
+}
 
 }  // namespace dewar::storage

@@ -10,6 +10,7 @@
 
 namespace dewar::storage {
 
+class Converter;
 class Store;
 class TxnCore;
 
@@ -47,11 +48,12 @@ class Session {
                              Visitor<void(bool created)> before_unlock);
   [[nodiscard]] Millis now() const;
 
-  // One short slice of background work: expiry, scrubbing, prefaulting, keeping to the limits.
+  // One short slice of background work: expiry, scrubbing, compaction, keeping to the limits.
   // Returns how long to rest before the next. Give it a thread and a Session of its own.
   std::chrono::milliseconds maintain() noexcept;
 
  private:
+  friend class Converter;
   friend class Txn;
   [[nodiscard]] KeyHash hash(std::string_view name) const;
 
@@ -59,6 +61,7 @@ class Session {
 
   struct Parts;
   std::unique_ptr<Parts> parts_;
+  Converter& converter_;
 };
 
 }  // namespace dewar::storage

@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "storage/converter.h"
 #include "storage/engine/engine.h"
 #include "storage/space/table_scan.h"
 
@@ -84,6 +85,11 @@ Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
             pool.quarantined_bytes()));
   }
   report_.recovered_keys = recover(*engine_, std::max(options.recovery_threads, 1U));
+  converter_ = std::make_unique<Converter>(*engine_);
+  if (engine_->databases().keyspace(kSystemDb).size() != 0) {
+    Session session(*this);
+    Converter::drop_unfinished(session);
+  }
   if (pool.failed()) refuse(pool.medium(), "the medium failed to sync");
   engine_->set_limits(options.limits);
   describe_medium(pool, report_);

@@ -8,6 +8,7 @@
 
 namespace dewar::storage {
 
+class Converter;
 class Engine;
 class Medium;
 
@@ -44,6 +45,7 @@ class Store {
  private:
   friend class Session;
   std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Converter> converter_;
   StartReport report_;
 };
 

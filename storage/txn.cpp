@@ -4,7 +4,6 @@
 #include "storage/session.h"
 #include "storage/transactions/key_scanner.h"
 #include "storage/transactions/txn_core.h"
-#include "storage/types/blob.h"
 
 namespace dewar::storage {
 namespace {
@@ -78,20 +77,23 @@ bool Txn::set_expiry(Db db, const Key& key, Millis expiry) {
 }
 
 bool Txn::copy(Db from_db, const Key& from, Db to_db, const Key& to) {
+  return transfer(from_db, from, to_db, to, false);
+}
+
+bool Txn::move(Db from_db, const Key& from, Db to_db, const Key& to) {
+  return transfer(from_db, from, to_db, to, true) && erase(from_db, from);
+}
+
+bool Txn::transfer(Db from_db, const Key& from, Db to_db, const Key& to, bool moves) {
   core_.collections().store_edits(from_db, from);
   core_.collections().store_edits(to_db, to);
   const Item source = find(from_db, from, Touch::Write);
   if (!source || !core_.ok()) return static_cast<bool>(source);
-  if (!Record(source.record_).logged()) {
+  if (Record(source.record_).plain()) {
     put(to_db, to, string(source), source.expiry);
-    return true;
+  } else {
+    core_.collections().copy(source, to_db, to, moves);
   }
-  std::string changes;
-  NewRecord record;
-  if (core_.collections().read_changes(source, changes)) {
-    core_.fail(core_.write_logged(to_db, to, source.type, changes, 0, source.expiry, record));
-  }
-  if (core_.ok()) core_.install(to_db, to, std::move(record), source.expiry);
   return true;
 }
 
@@ -103,15 +105,18 @@ std::uint64_t Txn::footprint(const Item& item) {
 
 std::size_t Txn::string_size(const Item& item) {
   const Record record(item.record_);
-  return record.logged() ? view<Blob>(item).bytes().size() : record.header().value_bytes;
+  if (record.plain()) return record.header().value_bytes;
+  const auto& text = view<LongString>(item);
+  const std::size_t size = text.size();
+  release(text);
+  return size;
 }
 
 std::string_view Txn::string(const Item& item) {
   const Record record(item.record_);
   if (record.compact()) return record.compact_value();
-  if (record.logged()) return view<Blob>(item).bytes();
   std::string& gathered = core_.buffer();
-  gathered.resize(record.header().value_bytes);
+  gathered.resize(string_size(item));
   read(item, 0, gathered);
   return gathered;
 }
@@ -119,11 +124,15 @@ std::string_view Txn::string(const Item& item) {
 void Txn::read(const Item& item, std::size_t offset, std::span<char> out) {
   const Record record(item.record_);
   if (out.empty()) return;
-  if (record.compact() || record.logged()) {
-    const std::string_view value = string(item);
-    if (offset + out.size() <= value.size())
-      std::memcpy(out.data(), value.data() + offset, out.size());
+  if (record.compact()) {
+    if (offset + out.size() <= record.header().value_bytes)
+      record.compact_value().copy(out.data(), out.size(), offset);
     return;
+  }
+  if (!record.plain()) {
+    const auto& text = view<LongString>(item);
+    text.read(offset, out);
+    return release(text);
   }
   const SlotRef head{item.slot_};
   const Extents* extents = core_.place(item.db_, item.key_.hash).shard.extents_of(head);
@@ -145,11 +154,15 @@ void Txn::write_at(Db db, const Key& key, std::size_t offset, std::string_view b
     core_.fail(Status::StringTooLong);
   if (!core_.ok()) return;
   const Item item = find(db, key, Touch::None);
-  if (item && Record(item.record_).logged()) return edit<Blob>(item).write_at(offset, bytes);
-
-  const std::size_t size = std::max(item ? string_size(item) : 0, offset + bytes.size());
-  expect(size);
+  const std::size_t size_before = item ? string_size(item) : 0;
+  const std::size_t size = std::max(size_before, offset + bytes.size());
+  const bool in_place = item && !Record(item.record_).plain();
+  expect(in_place ? size - size_before : size);
   if (!core_.ok()) return;
+  if (in_place) {
+    edit<LongString>(item).write_at(offset, bytes);
+    return core_.collections().store_edits(db, key);
+  }
   const std::string_view before = item ? string(item) : std::string_view();
   if (size <= kRewrittenBytes) {
     std::array<char, kRewrittenBytes> value{};
@@ -158,17 +171,18 @@ void Txn::write_at(Db db, const Key& key, std::size_t offset, std::string_view b
     put(db, key, {value.data(), size}, item.expiry);
     return;
   }
-  auto& blob = create<Blob>(db, key, item.expiry);
-  blob.write_at(0, before);
-  blob.write_at(offset, bytes);
+  auto& text = create<LongString>(db, key, item.expiry);
+  text.write_at(0, before);
+  text.write_at(offset, bytes);
   core_.collections().store_edits(db, key);
 }
 
-const Object& Txn::load(const Item& item) { return core_.collections().load(item); }
-Object& Txn::open(const Item& item) { return core_.collections().open(item); }
+const Object& Txn::view_object(const Item& item) { return core_.collections().view(item); }
+Object& Txn::edit_object(const Item& item) { return core_.collections().edit(item); }
+void Txn::release(const Object& view) { core_.collections().release(view); }
 
-Object& Txn::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry) {
-  return core_.collections().adopt(db, key, std::move(object), expiry);
+Object& Txn::create_object(Db db, const Key& key, Type type, Millis expiry) {
+  return core_.collections().create(db, key, type, expiry);
 }
 
 std::uint64_t Txn::size(Db db) { return KeyScanner(core_, db).size(); }

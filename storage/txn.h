@@ -55,8 +55,10 @@ class Txn {
   bool erase(Db db, const Key& key);
   bool set_expiry(Db db, const Key& key, Millis expiry);
   // Replaces the target with the source's value and deadline. False if there is no source.
-  // The two must differ. RENAME and MOVE are this and erase().
+  // The two must differ.
   bool copy(Db from_db, const Key& from, Db to_db, const Key& to);
+  // The same, and erases the source. A large collection's parts stay where they are.
+  bool move(Db from_db, const Key& from, Db to_db, const Key& to);
   // Bytes that the key takes in the pool.
   [[nodiscard]] std::uint64_t footprint(const Item& item);
 
@@ -72,21 +74,23 @@ class Txn {
   // deadline. It costs what it changes. The key must not hold another type.
   void write_at(Db db, const Key& key, std::size_t offset, std::string_view bytes);
 
-  // Collections. The item's type must be T's. A cold one is loaded. References last until
+  // Collections. The item's type must be T's. References last until
   // end_command(), which erase, set_expiry, copy and put imply for the keys that they are given.
   template <class T>
   const T& view(const Item& item) {
-    return static_cast<const T&>(load(item));
+    return static_cast<const T&>(view_object(item));
   }
+  // For a command that views many collections in turn: ends the latest view. Its texts stay valid.
+  void release(const Object& view);
   template <class T>
   T& edit(const Item& item) {
-    return static_cast<T&>(open(item));
+    return static_cast<T&>(edit_object(item));
   }
   // Returns an empty T that replaces whatever the key holds at end_command(). Until then find()
   // sees the old value.
   template <class T>
   T& create(Db db, const Key& key, Millis expiry = kNoExpiry) {
-    return static_cast<T&>(adopt(db, key, std::make_unique<T>(), expiry));
+    return static_cast<T&>(create_object(db, key, T::kType, expiry));
   }
 
   // Reading a whole database. After declare_all() these see the transaction's own writes. A
@@ -105,9 +109,10 @@ class Txn {
   void swap(Db a, Db b);
 
  private:
-  const Object& load(const Item& item);
-  Object& open(const Item& item);
-  Object& adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry);
+  bool transfer(Db from_db, const Key& from, Db to_db, const Key& to, bool moves);
+  const Object& view_object(const Item& item);
+  Object& edit_object(const Item& item);
+  Object& create_object(Db db, const Key& key, Type type, Millis expiry);
 
   TxnCore& core_;
   bool open_ = true;

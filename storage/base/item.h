@@ -30,6 +30,7 @@ class Item {
  private:
   friend class Txn;
   friend class Collections;
+  friend class LoggedValues;
   Db db_ = 0;
   Key key_;
   std::uint64_t slot_ = 0;

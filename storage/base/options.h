@@ -49,6 +49,9 @@ struct Options {
 
   // Feature bits to accept besides this release's own. Tests play a later release with it.
   std::uint64_t extra_features = 0;
+  // Stores collections as the first release did, and converts none. Tests play that release with
+  // it.
+  bool logged_collections = false;
 
   // Tests shrink these to reach rare paths in a few operations. They apply to a new pool.
   struct Shape {

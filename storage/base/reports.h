@@ -25,6 +25,18 @@ struct StartReport {
   double recovery_ms = 0;
 };
 
+// What has happened to the parts of collections.
+enum class PartEvent : std::uint8_t {
+  Split,
+  Merge,
+  Compaction,
+  Move,
+  Conversion,
+  StagedConversion,
+  BackgroundFree
+};
+inline constexpr std::size_t kPartEvents = 7;
+
 struct Stats {
   struct Database {
     std::uint64_t keys = 0;
@@ -49,6 +61,11 @@ struct Stats {
   std::uint64_t corrupt_records = 0;
   std::uint64_t verified_records = 0;  // records from an earlier run whose checksum has been read
   std::uint64_t syncs = 0;
+  std::array<std::uint64_t, kPartEvents> part_events{};
+
+  [[nodiscard]] std::uint64_t count_of(PartEvent event) const {
+    return part_events[static_cast<std::size_t>(event)];
+  }
 };
 
 }  // namespace dewar::storage

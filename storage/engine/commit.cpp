@@ -75,13 +75,20 @@ void Commit::recycle(const Mark& end) noexcept {
           for (const Extent& extent : *extents) visit(extent.slot);
       }
     });
-    for (const Retired& record : retired) {
-      if (extents_of(record) != nullptr) record.shard->extents_by_head->erase(record.slot);
-    }
   }
-  for (const Retired& record : retired) engine_.allocator().give(cache_, out_, record.slot);
+  for (const SlotRef part : std::span(parts_).first(end.parts))
+    engine_.allocator().give(cache_, out_, part, &engine_.parts().heap());
+  for (const Retired& record : retired) {
+    if (record.shard != nullptr) {
+      // A renamed collection has the same directory under its new head.
+      std::shared_ptr<Directory> directory = record.shard->detach(record.slot);
+      if (directory && directory->owner.head == record.slot)
+        engine_.parts().discard(std::move(directory), cache_, out_);
+    }
+    engine_.allocator().give(cache_, out_, record.slot);
+  }
   for (auto& keyspace : std::span(keyspaces_).first(end.keyspaces))
-    engine_.destroy(std::move(keyspace), out_);
+    engine_.destroy(std::move(keyspace), cache_, out_);
   forget(end);
 }
 
@@ -97,6 +104,7 @@ void Commit::abandon(const Mark& from, std::span<const SlotRef> heads,
   steps_ = from.steps;
   retired_.resize(from.retired);
   deadlines_.resize(from.deadlines);
+  parts_.resize(from.parts);
   reset_lookups();
 }
 
@@ -105,6 +113,7 @@ void Commit::forget(const Mark& end) {
   drop_front(retired_, end.retired);
   if (end.deadlines != 0) drop_front(deadlines_, end.deadlines);
   if (end.keyspaces != 0) drop_front(keyspaces_, end.keyspaces);
+  if (end.parts != 0) drop_front(parts_, end.parts);
   zeros_ -= end.zeros;
   steps_ -= end.steps;
   reset_lookups();

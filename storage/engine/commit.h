@@ -27,13 +27,15 @@ class Commit {
     std::size_t retired = 0;
     std::size_t deadlines = 0;
     std::size_t keyspaces = 0;
+    std::size_t parts = 0;
   };
 
   Commit(Engine& engine, Persister& out, SlotCache& cache, unsigned session_id);
 
   [[nodiscard]] bool empty() const { return changes_.empty(); }
   [[nodiscard]] Mark mark() const {
-    return {changes_.size(), zeros_, steps_, retired_.size(), deadlines_.size(), keyspaces_.size()};
+    return {changes_.size(),   zeros_,       steps_, retired_.size(), deadlines_.size(),
+            keyspaces_.size(), parts_.size()};
   }
 
   // Makes room for that many word changes. One of them may retire a slot, and one set a deadline.
@@ -42,6 +44,7 @@ class Commit {
     reserve_more(retired_);
     reserve_more(deadlines_);
   }
+  void reserve_parts(std::size_t count) { reserve_more(parts_, count); }
   void reserve_keyspace() { reserve_more(keyspaces_); }
 
   // Counts a change that must be atomic with the others. One step is a new word, perhaps with the
@@ -58,9 +61,11 @@ class Commit {
     set(at, word);
     in_place_ = true;
   }
-  // Zeroes the slot's commit word. If `shard` is given, the record's extents are looked up there
-  // and freed too.
+  // Zeroes the slot's commit word. If `shard` is given, the record's extents or parts are looked
+  // up there and freed too.
   void retire(SlotRef slot, Shard* shard);
+  // Frees a part that these changes take out of its chain. Its word stays as it is.
+  void retire_part(SlotRef slot) { parts_.push_back(slot); }
   void retire(std::unique_ptr<Keyspace> keyspace) { keyspaces_.push_back(std::move(keyspace)); }
   [[nodiscard]] std::unique_ptr<Keyspace> unretire_keyspace();
   void note_deadline(SlotRef head, Millis deadline) {
@@ -114,6 +119,7 @@ class Commit {
   std::vector<Retired> retired_;
   std::vector<std::pair<SlotRef, Millis>> deadlines_;
   std::vector<std::unique_ptr<Keyspace>> keyspaces_;
+  std::vector<SlotRef> parts_;
 
   std::unordered_map<Offset, Word> latest_;  // of the first `indexed_` changes
   std::size_t indexed_ = 0;

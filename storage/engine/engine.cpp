@@ -26,16 +26,23 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       map_(pool_.geometry()),
       max_key_bytes_(std::min<std::size_t>(
           kMaxKeyBytes, geometry().chunk_bytes() - kWordAreaAlignment - kLoggedKeyOffset)),
+      writes_parts_(!options.logged_collections),
       allocator_(pool_, map_),
       lanes_(geometry()),
+      parts_(allocator_, map_),
       databases_(allocator_, options.shape.shard_bits),
       deadlines_(geometry().chunks()),
       ghosts_(pool_.size() / kMinSlotBytes),
       hot_(databases_, clock_, is_slower_than_dram(pool_.medium())) {}
 
-void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
-  allocator_.close_heap(keyspace->heap, out);
+void Engine::destroy(std::unique_ptr<Keyspace> keyspace, SlotCache& cache, Persister& out) {
   const auto shards = keyspace->shards();
+  for (const Shard& shard : shards) {
+    if (!shard.large) continue;
+    for (auto& [head, directory] : shard.large->directories)
+      parts_.discard(std::move(directory), cache, out);
+  }
+  allocator_.close_heap(keyspace->heap, out);
   if (std::none_of(shards.begin(), shards.end(),
                    [](const Shard& shard) { return shard.loaded != nullptr; }))
     return;
@@ -56,19 +63,20 @@ void Engine::set_limits(const Limits& limits) {
 bool Engine::over_limit() const {
   if (allocator_.limit() == 0) return true;
   return allocator_.over_limit() && policy_ == Policy::NoEviction && max_bytes_ != 0U &&
-         allocator_.bytes_in_use() > max_bytes_;
+         bytes_in_use() > max_bytes_;
 }
 
 Stats Engine::stats() const {
   Stats stats;
   stats.pool_size = pool_.size();
-  stats.pool_used = allocator_.bytes_in_use();
+  stats.pool_used = bytes_in_use();
   stats.quarantined_bytes = pool_.quarantined_bytes();
   stats.dram_used = hot_.bytes();
   stats.pending_frees = hot_.pending_frees();
   stats.index_bytes = ghosts_.bytes() + probation_.size() * sizeof(KeyRef);
   stats.corrupt_records = damaged_.load();
   databases_.add_to(stats);
+  parts_.add_to(stats);
   sessions_.add_to(stats);
   return stats;
 }

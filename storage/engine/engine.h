@@ -2,10 +2,12 @@
 #pragma once
 
 #include "storage/base/no_fail.h"
+#include "storage/engine/conversion_queue.h"
 #include "storage/engine/hot_tier.h"
 #include "storage/engine/session_registry.h"
 #include "storage/index/databases.h"
 #include "storage/index/deadlines.h"
+#include "storage/parts/part_store.h"
 #include "storage/space/lanes.h"
 
 namespace dewar::storage {
@@ -27,6 +29,8 @@ class Engine {
   [[nodiscard]] SlotMap& map() { return map_; }
   [[nodiscard]] Allocator& allocator() { return allocator_; }
   [[nodiscard]] Lanes& lanes() { return lanes_; }
+  [[nodiscard]] PartStore& parts() { return parts_; }
+  [[nodiscard]] ConversionQueue& conversions() { return conversions_; }
   [[nodiscard]] Databases& databases() { return databases_; }
   [[nodiscard]] Deadlines& deadlines() { return deadlines_; }
   [[nodiscard]] Probation& probation() { return probation_; }
@@ -36,11 +40,23 @@ class Engine {
   [[nodiscard]] SessionRegistry& sessions() { return sessions_; }
 
   // Frees a keyspace that no database has any more. It needs the store lock exclusively.
-  void destroy(std::unique_ptr<Keyspace> keyspace, Persister& out);
+  void destroy(std::unique_ptr<Keyspace> keyspace, SlotCache& cache, Persister& out);
   // The bytes of a record's slots. It needs the shard's lock.
   [[nodiscard]] std::uint64_t footprint(const Shard& shard, SlotRef head) const {
     const Extents* extents = shard.extents_of(head);
-    return map_.capacity(head) + (extents != nullptr ? extents->back().end : 0);
+    const Directory* directory = shard.directory_of(head);
+    return map_.capacity(head) + (extents != nullptr ? extents->back().end : 0) +
+           (directory != nullptr ? directory->bytes : 0);
+  }
+  // The bytes of all keys' slots. Parts that only wait to be freed are left out.
+  [[nodiscard]] std::uint64_t bytes_in_use() const {
+    const std::uint64_t taken = allocator_.bytes_in_use();
+    return taken - std::min(taken, parts_.garbage_bytes());
+  }
+  // False only in tests that play the first release.
+  [[nodiscard]] bool writes_parts() const { return writes_parts_; }
+  void convert_later(KeyRef logged) noexcept {
+    if (writes_parts_) conversions_.push(logged);
   }
 
   void set_limits(const Limits& limits);
@@ -64,17 +80,20 @@ class Engine {
   const KeyHasher hasher_;
   SlotMap map_;
   const std::size_t max_key_bytes_;
+  const bool writes_parts_;
   Relaxed<Policy> policy_;
   Relaxed<std::uint64_t> max_bytes_;
 
   Allocator allocator_;
   Lanes lanes_;
+  PartStore parts_;
   Databases databases_;
   Deadlines deadlines_;
   Ghosts ghosts_;
   HotTier hot_;
   StoreLock store_lock_;
   SessionRegistry sessions_;
+  ConversionQueue conversions_;
   alignas(kCacheLine) Probation probation_;
   std::atomic<std::uint64_t> clock_hand_{0};
   std::atomic<std::uint64_t> damaged_{0};

@@ -193,13 +193,13 @@ void HotTier::used(Loaded& loaded) {
   oversized_bytes_ = oversized_[0].bytes + oversized_[1].bytes;
 }
 
-bool HotTier::is_oversized(const Object* object) {
+bool HotTier::is_oversized(const LoggedObject* object) {
   if (oversized_bytes_ == 0) return false;
   const std::lock_guard guard(lock_);
   return oversized_[0].object == object || oversized_[1].object == object;
 }
 
-void HotTier::forget_oversized(const Object* object, Millis unused_since) {
+void HotTier::forget_oversized(const LoggedObject* object, Millis unused_since) {
   const std::lock_guard guard(lock_);
   for (Oversized& oversized : oversized_) {
     if (oversized.object == object || oversized.last_used < unused_since) oversized = {};
@@ -219,11 +219,11 @@ bool HotTier::free_pending() {
   return !garbage.empty();
 }
 
-bool HotTier::drop_unreferenced(Shard& shard, const Object* spare) {
+bool HotTier::drop_unreferenced(Shard& shard, const LoggedObject* spare) {
   if (!shard.loaded) return false;  // another thread has got here since the count was read
   bool dropped = false;
   for (auto at = shard.loaded->begin(); at != shard.loaded->end();) {
-    const Object* object = at->second.object.get();
+    const LoggedObject* object = at->second.object.get();
     const bool stays =
         std::exchange(at->second.referenced, false) || object == spare || is_oversized(object);
     at = stays ? std::next(at) : shard.loaded->erase(at);
@@ -235,7 +235,7 @@ bool HotTier::drop_unreferenced(Shard& shard, const Object* spare) {
 }
 
 // CLOCK, a shard at a time. Two turns clear every reference and then reach every object.
-bool HotTier::drop_objects(std::uint32_t holder, const Object* spare, std::int64_t bytes) {
+bool HotTier::drop_objects(std::uint32_t holder, const LoggedObject* spare, std::int64_t bytes) {
   const std::int64_t goal = dram::thread_balance() - bytes;
   const std::size_t shards = databases_.keyspace(0).shards().size();
   std::uint64_t hand = hand_.load(std::memory_order_relaxed);
@@ -256,7 +256,7 @@ bool HotTier::drop_objects(std::uint32_t holder, const Object* spare, std::int64
 }
 
 // Copies are dropped first if they take more than half of the budget, and otherwise objects are.
-void HotTier::trim(std::uint32_t holder, const Object* spare, bool objects_only) {
+void HotTier::trim(std::uint32_t holder, const LoggedObject* spare, bool objects_only) {
   while (over_budget()) {
     const std::int64_t before = dram::thread_balance();
     const auto copies = static_cast<std::int64_t>(segment_bytes_);
@@ -275,8 +275,8 @@ bool HotTier::maintain(std::uint32_t holder) {
   uptime_ += std::clamp<Millis>(now - std::exchange(last_maintained_, now), 0, kCopyBurst);
   const std::int64_t before = dram::thread_balance();
   if (free_pending()) dram::trim();
-  // Object sizes that are no longer in use leave the allocator with sparse pages. That waste counts
-  // against the budget until the CLOCK hand has dropped the objects that remain on them.
+  // LoggedObject sizes that are no longer in use leave the allocator with sparse pages. That waste
+  // counts against the budget until the CLOCK hand has dropped the objects that remain on them.
   const std::int64_t objects = object_bytes_.load();
   const bool changed = std::exchange(objects_when_measured_, objects) != objects;
   if (changed) {

@@ -74,7 +74,7 @@ class HotTier {
   }
   // Drops what it must to meet the budget, sparing the object used last. `holder` may hold shard
   // locks only if `objects_only`.
-  void trim(std::uint32_t holder, const Object* spare, bool objects_only);
+  void trim(std::uint32_t holder, const LoggedObject* spare, bool objects_only);
   // Background work: frees what was passed to free_later(), and makes room for new copies. True if
   // there is more to do.
   bool maintain(std::uint32_t holder);
@@ -100,7 +100,7 @@ class HotTier {
     Millis rests_until = 0;
   };
   struct Oversized {
-    const Object* object = nullptr;
+    const LoggedObject* object = nullptr;
     std::int64_t bytes = 0;
     Millis last_used = 0;
   };
@@ -126,11 +126,11 @@ class HotTier {
   }
   Segment* open_segment(unsigned session_id);
   bool drop_oldest_segment();
-  bool drop_unreferenced(Shard& shard, const Object* spare);
-  bool drop_objects(std::uint32_t holder, const Object* spare, std::int64_t bytes);
+  bool drop_unreferenced(Shard& shard, const LoggedObject* spare);
+  bool drop_objects(std::uint32_t holder, const LoggedObject* spare, std::int64_t bytes);
   bool free_pending();
-  bool is_oversized(const Object* object);
-  void forget_oversized(const Object* object, Millis unused_since);
+  bool is_oversized(const LoggedObject* object);
+  void forget_oversized(const LoggedObject* object, Millis unused_since);
 
   const Databases& databases_;
   const Clock& clock_;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "storage/parts/chain_reader.h"
+
 namespace dewar::storage {
 namespace {
 
@@ -30,7 +32,8 @@ bool IndexOps::verify(const Shard& shard, Entry& entry) {
   session_.counters().verified += 1;
   const Body whole(engine_.map(), head, 0, shard.extents_of(head));
   whole.read_ahead(engine_.pool().medium(), 0, whole.capacity());
-  if (!is_sound(engine_.base(), engine_.map(), engine_.hasher(), head, shard.extents_of(head))) {
+  if (!is_sound(engine_.base(), engine_.map(), engine_.hasher(), head, shard.extents_of(head)) ||
+      !packed_part_is_sound(engine_.base(), engine_.map(), head)) {
     report_bad_record(head);
     return false;
   }

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "storage/engine/engine.h"
-#include "storage/space/table_scan.h"
+#include "storage/parts/chain_reader.h"
 
 namespace dewar::storage {
 namespace {
@@ -60,7 +60,7 @@ class Recovery {
         map_(engine.map()),
         geometry_(engine.geometry()),
         out_(engine.pool().persister()),
-        parts_(std::min<std::size_t>(threads, geometry_.chunks() / kChunksPerTurn + 1)),
+        shares_(std::min<std::size_t>(threads, geometry_.chunks() / kChunksPerTurn + 1)),
         free_bits_(geometry_.chunks()) {}
 
   std::uint64_t run() {
@@ -71,44 +71,50 @@ class Recovery {
     db_of_ = std::move(tables.db_of);
     open_keyspaces(tables);
 
-    in_parallel([this](Part& part) { count_words(part); });
+    in_parallel([this](Share& share) { count_words(share); });
     const std::vector<std::uint64_t> starts = lay_out_entries();
     {
       const Scratch scratch(starts.back());
-      in_parallel([&](Part& part) { scatter_entries(part, scratch.entries()); });
-      in_parallel([&](Part& part) { build_indexes(part, starts, scratch.entries()); });
+      in_parallel([&](Share& share) { scatter_entries(share, scratch.entries()); });
+      in_parallel([&](Share& share) { build_indexes(share, starts, scratch.entries()); });
     }
 
     for (const Offset at : tables.stale) out_.store(at, 0);
-    for (const Part& part : parts_)
-      std::for_each(part.losers.begin(), part.losers.end(), [this](SlotRef slot) { drop(slot); });
+    for (const Share& share : shares_)
+      std::for_each(share.losers.begin(), share.losers.end(), [this](SlotRef slot) { drop(slot); });
+    for (Share& share : shares_)
+      std::erase_if(share.wide_heads, [this](SlotRef head) { return !attach_directory(head); });
     attach_extents();
     restore_chunks();
+    for (const Share& share : shares_) {
+      for (const SlotRef head : share.wide_heads) link_parts(*shard_of(head).directory_of(head));
+    }
     out_.barrier(Barrier::Repair);
     return count_keys();
   }
 
  private:
   // One thread's share.
-  struct Part {
+  struct Share {
     std::vector<std::uint64_t> heads;  // by database and shard: a count, then where the next goes
     std::vector<std::uint32_t> expiring;
     std::vector<FoundExtent> extents;
+    std::vector<SlotRef> wide_heads;
     std::vector<SlotRef> losers;
   };
 
   template <class Work>
   void in_parallel(Work work) {
     std::vector<std::jthread> helpers;
-    for (std::size_t i = 1; i < parts_.size(); ++i)
-      helpers.emplace_back([&, i] { work(parts_[i]); });
-    work(parts_[0]);
+    for (std::size_t i = 1; i < shares_.size(); ++i)
+      helpers.emplace_back([&, i] { work(shares_[i]); });
+    work(shares_[0]);
   }
 
   template <class Visit>
-  void for_each_chunk(const Part& part, Visit visit) const {
-    const std::size_t stride = parts_.size() * kChunksPerTurn;
-    for (std::size_t turn = (&part - parts_.data()) * kChunksPerTurn; turn < geometry_.chunks();
+  void for_each_chunk(const Share& share, Visit visit) const {
+    const std::size_t stride = shares_.size() * kChunksPerTurn;
+    for (std::size_t turn = (&share - shares_.data()) * kChunksPerTurn; turn < geometry_.chunks();
          turn += stride) {
       for (auto id = static_cast<ChunkId>(turn);
            id < std::min<std::size_t>(turn + kChunksPerTurn, geometry_.chunks()); ++id) {
@@ -170,34 +176,37 @@ class Recovery {
     return CommitWord(engine_.pool().word(map_.word_offset(slot)));
   }
 
-  void count_words(Part& part) {
-    part.heads.resize((kSystemDb + 1) * shards_);
-    part.expiring.resize(part.heads.size());
-    for_each_chunk(part, [this](ChunkId id, Db /*db*/) {
+  void count_words(Share& share) {
+    share.heads.resize((kSystemDb + 1) * shards_);
+    share.expiring.resize(share.heads.size());
+    for_each_chunk(share, [this](ChunkId id, Db /*db*/) {
       if (const ClassId size_class = map_.class_of(id); size_class < kRunClass)
         engine_.pool().medium().read_ahead(geometry_.chunk(id),
                                            map_.size_class(size_class).first_slot);
     });
     Persister out = engine_.pool().persister();
-    for_each_chunk(part, [&](ChunkId id, Db db) {
+    for_each_chunk(share, [&](ChunkId id, Db db) {
       const bool run = map_.class_of(id) == kRunClass;
       const std::uint32_t slots = run ? 1 : map_.size_class(map_.class_of(id)).slots;
       free_bits_[id] = all_free(slots);
       if (engine_.pool().inherits_unflushed() && !run)
-        out.include(geometry_.chunk(id), slots * sizeof(Word));
+        out.include(geometry_.chunk(id), map_.size_class(map_.class_of(id)).first_slot);
+      if (db == TableScan::kParts) return;  // a part is live only if a chain leads to it
+      const bool wide = !run && map_.size_class(map_.class_of(id)).wide();
       const Keyspace& keyspace = engine_.databases().keyspace(db);
       std::uint32_t expiring = 0;
       for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
         flip(slot);
-        if (!word.intact(at) || (run && word.is_head())) {
+        if (!word.intact(at) || (run && word.is_head()) || (wide && !word.is_head())) {
           engine_.report_damage(fmt::format("the commit word at offset {} is bad", raw(at)));
-          part.losers.push_back(slot);
+          share.losers.push_back(slot);
         } else if (word.is_extent()) {
-          part.extents.push_back({word.owner(), word.sequence(), slot});
+          share.extents.push_back({word.owner(), word.sequence(), slot});
         } else {
           const std::size_t shard = db * shards_ + keyspace.shard_number(word.hash());
-          ++part.heads[shard];
-          part.expiring[shard] += word.expires() ? 1 : 0;
+          ++share.heads[shard];
+          if (wide) share.wide_heads.push_back(slot);
+          share.expiring[shard] += word.expires() ? 1 : 0;
           expiring += word.expires() ? 1 : 0;
         }
       });
@@ -212,36 +221,36 @@ class Recovery {
     std::uint64_t next = 0;
     for (std::size_t shard = 0; shard < (kSystemDb + 1) * shards_; ++shard) {
       starts.push_back(next);
-      for (Part& part : parts_) next += std::exchange(part.heads[shard], next);
+      for (Share& share : shares_) next += std::exchange(share.heads[shard], next);
     }
     starts.push_back(next);
     return starts;
   }
 
-  void scatter_entries(Part& part, Entry* entries) const {
-    for_each_chunk(part, [&](ChunkId id, Db db) {
-      if (map_.class_of(id) == kRunClass) return;
+  void scatter_entries(Share& share, Entry* entries) const {
+    for_each_chunk(share, [&](ChunkId id, Db db) {
+      if (map_.class_of(id) == kRunClass || db == TableScan::kParts) return;
       const Keyspace& keyspace = engine_.databases().keyspace(db);
       for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
         if (!word.is_head() || !word.intact(at)) return;
-        entries[part.heads[db * shards_ + keyspace.shard_number(word.hash())]++] =
+        entries[share.heads[db * shards_ + keyspace.shard_number(word.hash())]++] =
             Entry(keyspace.tag(word.hash()), slot, Entry::kUnverified);
       });
     });
   }
 
-  void build_indexes(Part& part, const std::vector<std::uint64_t>& starts, Entry* entries) {
+  void build_indexes(Share& share, const std::vector<std::uint64_t>& starts, Entry* entries) {
     std::vector<Entry> spare;
-    for (std::size_t number = &part - parts_.data(); number + 1 < starts.size();
-         number += parts_.size()) {
+    for (std::size_t number = &share - shares_.data(); number + 1 < starts.size();
+         number += shares_.size()) {
       const std::span<Entry> found(entries + starts[number], entries + starts[number + 1]);
       if (found.empty()) continue;
       Keyspace& keyspace = engine_.databases().keyspace(static_cast<Db>(number / shards_));
       Shard& shard = keyspace.shards()[number % shards_];
       keyspace.used = true;
-      for (const Part& counted : parts_) shard.expiring += counted.expiring[number];
+      for (const Share& counted : shares_) shard.expiring += counted.expiring[number];
       sort_by_tag(found, spare);
-      const std::size_t losers = drop_duplicates(found, shard, part);
+      const std::size_t losers = drop_duplicates(found, shard, share);
       // Tables that differ in load do not all have to grow at once.
       const double load = Index::kMaxLoad - 0.02 - 0.1 * static_cast<double>(number % 16) / 16;
       shard.index.assign(found, static_cast<std::uint32_t>(found.size() - losers), load,
@@ -251,7 +260,7 @@ class Recovery {
 
   // A key has two commit words only if a crash interrupted a write that was not yet acknowledged.
   // Either value is therefore correct, and the one in the lower slot is kept.
-  std::size_t drop_duplicates(std::span<Entry> sorted, Shard& shard, Part& part) const {
+  std::size_t drop_duplicates(std::span<Entry> sorted, Shard& shard, Share& share) const {
     std::size_t losers = 0;
     for (std::size_t first = 0, end = 1; first < sorted.size(); first = end++) {
       while (end < sorted.size() && sorted[end].tag() == sorted[first].tag()) ++end;
@@ -264,7 +273,7 @@ class Recovery {
               return !e.empty() && same_key(SlotRef{e.target()}, slot);
             }))
           continue;
-        part.losers.push_back(slot);
+        share.losers.push_back(slot);
         shard.expiring -= word_of(slot).expires() ? 1 : 0;
         *later = Entry();
         ++losers;
@@ -280,9 +289,9 @@ class Recovery {
   }
 
   void attach_extents() {
-    std::vector<FoundExtent>& all = parts_[0].extents;
-    for (std::size_t i = 1; i < parts_.size(); ++i)
-      all.insert(all.end(), parts_[i].extents.begin(), parts_[i].extents.end());
+    std::vector<FoundExtent>& all = shares_[0].extents;
+    for (std::size_t i = 1; i < shares_.size(); ++i)
+      all.insert(all.end(), shares_[i].extents.begin(), shares_[i].extents.end());
     const auto db_of = [this](SlotRef slot) { return db_of_[geometry_.chunk_of(slot)]; };
     link_extents(
         all,
@@ -291,18 +300,61 @@ class Recovery {
                  !is_free(extent.owner) && word_of(extent.owner).is_head();
         },
         [&](const FoundExtent& extent) {
-          Shard& shard =
-              engine_.databases().keyspace(db_of(extent.owner)).shard(word_of(extent.owner).hash());
-          append_extent(shard.add_extents(extent.owner), extent.slot, map_);
+          append_extent(shard_of(extent.owner).add_extents(extent.owner), extent.slot, map_);
         },
         [this](const FoundExtent& extent) { drop(extent.slot); });
+  }
+
+  [[nodiscard]] Place place_of(SlotRef head) const {
+    return engine_.databases().place(db_of_[geometry_.chunk_of(head)], word_of(head).hash());
+  }
+  [[nodiscard]] Shard& shard_of(SlotRef head) const { return place_of(head).shard; }
+
+  // False if the head has gone: it was the older of two, or one of its chains is broken.
+  bool attach_directory(SlotRef head) {
+    if (is_free(head)) return false;
+    const Place at = place_of(head);
+    auto directory = std::make_shared<Directory>();
+    directory->owner = {word_of(head).hash(), at.keyspace.heap.number, head};
+    const bool whole = follow_chains(
+        engine_.base(), map_, db_of_, head, [&](ChainId chain, SlotRef part, PartState state) {
+          if (!is_free(part)) return false;
+          flip(part);
+          directory->chain(chain).push_back({.slot = part, .state = state});
+          directory->bytes += map_.capacity(part);
+          return true;
+        });
+    if (whole) {
+      at.shard.add_directory(head, std::move(directory));
+      return true;
+    }
+    engine_.report_damage(
+        fmt::format("a chain of the record at offset {} is broken, and its key is dropped",
+                    raw(map_.offset(head))));
+    directory->for_each_part([this](PartPosition part) { flip(part->slot); });
+    Entry* entry = at.shard.index.seek(at.tag);
+    while (entry->target() != raw(head)) ++entry;
+    at.shard.index.erase(entry);
+    at.shard.expiring -= word_of(head).expires() ? 1 : 0;
+    drop(head);
+    return false;
+  }
+
+  void link_parts(Directory& directory) const {
+    std::int64_t parts = 0;
+    directory.for_each_part([&](PartPosition part) {
+      engine_.parts().link(part->slot, part.block);
+      ++parts;
+    });
+    engine_.parts().count_parts(parts);
   }
 
   void restore_chunks() {
     for (ChunkId id = 0; id < geometry_.chunks(); ++id) {
       if (db_of_[id] == TableScan::kNoDb) continue;
       const bool run = map_.class_of(id) == kRunClass;
-      Heap& heap = engine_.databases().keyspace(db_of_[id]).heap;
+      Heap& heap = db_of_[id] == TableScan::kParts ? engine_.parts().heap()
+                                                   : engine_.databases().keyspace(db_of_[id]).heap;
       if (free_bits_[id] == all_free(run ? 1 : map_.size_class(map_.class_of(id)).slots)) {
         out_.store(geometry_.format_word(id), 0);
         map_.set_class(id, kNoClass);
@@ -331,7 +383,7 @@ class Recovery {
   SlotMap& map_;
   const Geometry geometry_;
   Persister out_;
-  std::vector<Part> parts_;
+  std::vector<Share> shares_;
   std::vector<std::vector<std::uint64_t>> free_bits_;  // by chunk
   std::vector<std::uint8_t> db_of_;
   std::size_t shards_ = 0;

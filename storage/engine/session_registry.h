@@ -29,6 +29,11 @@ class SessionRegistry {
   void release(unsigned id);
   [[nodiscard]] Counters& counters(unsigned id) const { return counters_[id]; }
   void add_to(Stats& stats) const;
+  [[nodiscard]] std::uint64_t evicted() const {
+    Stats stats;
+    add_to(stats);
+    return stats.evicted;
+  }
 
  private:
   std::unique_ptr<Counters[]> counters_ = std::make_unique<Counters[]>(kMaxSessions);

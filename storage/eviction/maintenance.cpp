@@ -11,6 +11,8 @@ constexpr auto kUnhurriedRest = 10ms;
 // Scrubbing and prefaulting wait this long after a restart, so as not to slow the first requests.
 constexpr auto kQuietStart = 1s;
 constexpr Millis kHeartbeatEvery = 250;
+constexpr unsigned kGarbageRoundsPerSlice = 8;
+constexpr std::size_t kCompactedPerSlice = 256;
 constexpr std::uint64_t kKeysPerSlice = 4096;
 constexpr std::uint64_t kScrubBytesPerSlice = std::uint64_t{2} << 20;
 constexpr std::uint64_t kPrefaultBytesPerSlice = std::uint64_t{8} << 20;
@@ -37,6 +39,7 @@ std::chrono::milliseconds Maintenance::step() {
   bool busy = false;
   bool unhurried = false;
   best_effort([&] { busy = expire(); });
+  best_effort([&] { busy |= free_parts(); });
   best_effort([&] { busy |= keep_to_limits(); });
   best_effort([&] { unhurried = rested_ >= kQuietStart && scrub(); });
   keys_.free_discarded();
@@ -66,6 +69,16 @@ bool Maintenance::expire() {
     total.removed += sweep->removed;
   }
   return total.removed * 16 >= total.examined || rested_ < kQuietStart;
+}
+
+bool Maintenance::free_parts() {
+  PartStore& parts = engine_.parts();
+  session_.lock_shared();
+  bool more = false;
+  for (unsigned round = 0; round < kGarbageRoundsPerSlice; ++round)
+    more = parts.free_garbage(session_.slot_cache(), session_.persister());
+  more |= reclaimer_.compact_parts(kCompactedPerSlice) && parts.sparse_parts() > 0;
+  return more;
 }
 
 bool Maintenance::keep_to_limits() {

@@ -16,6 +16,7 @@ class Maintenance {
  private:
   // Each says whether it has more to do at once.
   bool expire();
+  bool free_parts();
   bool keep_to_limits();
   bool scrub();
   bool prefault();

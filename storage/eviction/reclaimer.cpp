@@ -4,6 +4,7 @@ namespace dewar::storage {
 namespace {
 
 constexpr unsigned kMostWaits = 2000;
+constexpr std::size_t kPartsPerRound = 32;
 // If a sweep finds fewer than one key in kPoorYield expired, some evictions come before the next
 // sweep, so that it is not repeated for every write that needs room.
 constexpr std::uint64_t kPoorYield = 32;
@@ -52,7 +53,8 @@ Reclaimer::Reclaimer(SessionState& session, IndexOps& keys)
     : session_(session),
       engine_(session.engine()),
       keys_(keys),
-      commit_(engine_, session.persister(), session.slot_cache(), session.id()) {}
+      commit_(engine_, session.persister(), session.slot_cache(), session.id()),
+      editor_(engine_, session.persister(), session.slot_cache(), commit_) {}
 
 void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
   commit_.reserve(1);
@@ -95,13 +97,16 @@ void Reclaimer::finish() noexcept {
 }
 
 void Reclaimer::finish_if_large() {
-  if (commit_.mark().retired >= (engine_.commits_in_groups() ? 4096 : 64)) finish();
+  if (commit_.mark().retired + commit_.mark().parts >= (engine_.commits_in_groups() ? 4096 : 64))
+    finish();
 }
 
 bool Reclaimer::make_room(Attempt& attempt) {
   if (session_.commit_finished()) return true;
   contended_ = false;
+  if (engine_.parts().free_garbage(session_.slot_cache(), session_.persister())) return true;
   if (engine_.allocator().can_compact() && evacuate(attempt)) return true;
+  if (compact_parts(kPartsPerRound)) return true;
   if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||
       expire_before_evicting(true)) {
     // One round is usually enough. If not, a whole chunk is needed, and slots on the sessions' free
@@ -212,14 +217,23 @@ bool Reclaimer::expire_before_evicting(bool insist) {
 
 bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget) {
   const auto commit = finish_on_exit();
+  if (scrub_parts(chunk, index, budget)) return index == 0;
   index = walk(chunk, index, [&](const Heap& heap, SlotRef slot, CommitWord word) {
     if (!word.is_head()) return true;
     LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot);
     std::uint64_t cost = 256;
     if (locked && locked.entry->has(Entry::kUnverified)) {
-      cost += engine_.footprint(*locked.shard, slot);
-      if (!keys_.verify(*locked.shard, *locked.entry)) remove(locked, Removal::Damaged);
+      if (locked.shard->directory_of(slot) == nullptr)
+        cost += engine_.footprint(*locked.shard, slot);
+      if (!keys_.verify(*locked.shard, *locked.entry)) {
+        remove(locked, Removal::Damaged);
+        locked.entry = nullptr;
+      }
     }
+    // A small one is converted only once it is used.
+    if (locked && locked.shard->extents_of(slot) != nullptr &&
+        Record(keys_.record_of(*locked.entry)).logged())
+      engine_.convert_later(KeyRef(word.hash(), heap.number));
     budget -= std::min(budget, cost);
     return budget > 0;
   });

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "storage/engine/index_ops.h"
+#include "storage/engine/part_editor.h"
 
 namespace dewar::storage {
 
@@ -39,6 +40,12 @@ class Reclaimer {
   bool shed_keys();
   // Whether the eviction policy allows at least this many bytes to be freed.
   bool could_free(std::uint64_t bytes);
+
+  // Rewrites some of the parts that erasing has left sparse. False if none could be.
+  bool compact_parts(std::size_t most);
+  // When free chunks are few, frees some without evicting. A transaction that has changed a large
+  // collection calls this as it ends, since it can move no part of a key that it is using.
+  void keep_headroom();
 
   // Removes the expired keys of the next chunk that may have any. Nothing if none is due.
   std::optional<Sweep> expire_some();
@@ -108,6 +115,16 @@ class Reclaimer {
   bool move_extent(Heap& heap, SlotRef from, CommitWord word);
   SlotRef copy_slot(Heap& heap, SlotRef from);
 
+  // part_upkeep.cpp
+  enum class Outcome : std::uint8_t { Done, Gone, Busy };
+  Outcome with_part(SlotRef slot, Visitor<bool(PartPosition at, LockedKey& key)> work);
+  bool open_part(PartPosition at, LockedKey& key, Part& part);
+  bool compact_part(PartPosition at, LockedKey& key);
+  SlotRef take_smaller_slot(ClassId size_class, std::uint32_t bytes_before);
+  void move_parts(ChunkId chunk);
+  bool scrub_parts(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget);
+  void flush_parts() noexcept;
+
   // eviction.cpp
   [[nodiscard]] bool under_pressure() const {
     return engine_.allocator().nearly_full() || engine_.databases().nearly_full();
@@ -127,6 +144,8 @@ class Reclaimer {
   Engine& engine_;
   IndexOps& keys_;
   Commit commit_;
+  PartEditor editor_;
+  std::vector<PartEntry> entries_;
   std::vector<Shard*> locks_;
   std::vector<Removed> removed_;
   bool contended_ = false;
@@ -148,18 +167,19 @@ __attribute__((no_sanitize("thread"))) inline Word peek_word(const char* address
   return *reinterpret_cast<const volatile Word*>(address);
 }
 
-// Calls visit(heap, slot, word) for the live words of a chunk of slots, until it returns false.
+// Calls visit(heap, slot, word) for the live words of a chunk of records, until it returns false.
 // Returns where to go on from, or 0 at the chunk's end.
 template <class Visit>
 std::uint32_t Reclaimer::walk(ChunkId chunk, std::uint32_t from, Visit visit) {
   Heap* heap = engine_.allocator().pin(chunk);
   if (heap == nullptr) return 0;
   const ScopeExit unpin([&] { engine_.allocator().unpin(chunk, session_.persister()); });
-  const std::uint32_t slots = engine_.map().size_class(engine_.map().class_of(chunk)).slots;
+  const SizeClass& shape = engine_.map().size_class(engine_.map().class_of(chunk));
+  const std::uint32_t slots = heap->holds_parts() ? 0 : shape.slots;
   const char* words = engine_.base() + raw(engine_.geometry().chunk(chunk));
   std::uint32_t index = from;
   for (bool more = true; more && index < slots; ++index) {
-    const Word word = load_word(words + index * sizeof(Word));
+    const Word word = load_word(words + (index << shape.word_shift));
     if (word != 0) more = visit(*heap, engine_.geometry().slot(chunk, index), CommitWord(word));
   }
   return index < slots ? index : 0;

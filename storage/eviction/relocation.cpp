@@ -7,6 +7,14 @@ namespace {
 
 constexpr std::size_t kMostStuckChunks = 8;
 
+// It allocates nothing.
+template <class Map>
+void rekey(Map& map, SlotRef from, SlotRef to) {
+  auto node = map.extract(from);
+  node.key() = to;
+  map.insert(std::move(node));
+}
+
 }  // namespace
 
 bool Reclaimer::evacuate(Attempt& attempt) {
@@ -24,6 +32,7 @@ bool Reclaimer::evacuate(Attempt& attempt) {
       finish_if_large();
       return moved;
     });
+    move_parts(chunk);
     on_failure.cancel();
     finish();
     allocator.drain(session_.persister());
@@ -60,6 +69,7 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
   Shard& shard = *locked.shard;
   const Extents* extents = shard.extents_of(from);
   if ((extents != nullptr) != spread) return false;
+  editor_.reserve();
   commit_.reserve(2 + (spread ? extents->size() : 0));
   const SlotRef to = copy_slot(heap, from);
   if (to == SlotRef::None) return false;
@@ -77,9 +87,12 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
       commit_.abandon({}, {&to, 1}, {});
       return false;
     }
-    auto node = shard.extents_by_head->extract(from);
-    node.key() = to;
-    shard.extents_by_head->insert(std::move(node));
+    rekey(shard.large->extents, from, to);
+  }
+  if (Directory* directory = shard.directory_of(from)) {
+    editor_.set_head(*directory, {directory->owner.hash, heap.number, to});
+    editor_.clear();
+    rekey(shard.large->directories, from, to);
   }
   if (keys_.expires(*locked.entry)) {
     commit_.note_deadline(
@@ -87,11 +100,7 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
   }
   locked.entry->has(Entry::kHot) ? engine_.hot().set_slot(*locked.entry, to)
                                  : locked.entry->point_at_slot(to);
-  if (shard.loaded_at(from) != nullptr) {
-    auto node = shard.loaded->extract(from);
-    node.key() = to;
-    shard.loaded->insert(std::move(node));
-  }
+  if (shard.loaded_at(from) != nullptr) rekey(*shard.loaded, from, to);
   session_.counters().relocated += 1;
   locked.keep();
   if (spread) finish();

@@ -1,1 +1,1 @@
-dewar_layer(storage/index USES storage/space)
+dewar_layer(storage/index USES storage/parts storage/logged)

@@ -4,15 +4,16 @@
 #include <unordered_map>
 
 #include "storage/index/index.h"
+#include "storage/logged/logged_object.h"
+#include "storage/parts/directory.h"
 #include "storage/space/allocator.h"
 #include "storage/space/record.h"
-#include "storage/types/object.h"
 
 namespace dewar::storage {
 
 // A logged record's value, while it is in DRAM.
 struct Loaded {
-  std::unique_ptr<Object> object;
+  std::unique_ptr<LoggedObject> object;
   std::int64_t bytes = 0;           // roughly
   std::uint64_t rewrite_after = 0;  // the log's length at which to try again, after finding no room
   bool referenced = true;
@@ -21,18 +22,39 @@ struct Loaded {
 using LoadedMap = std::unordered_map<SlotRef, Loaded, std::hash<SlotRef>, std::equal_to<>,
                                      dram::Allocator<std::pair<const SlotRef, Loaded>>>;
 
+// Where the rest of each value lies that is larger than its head's slot, by that slot.
+struct LargeValues {
+  std::unordered_map<SlotRef, Extents> extents;
+  std::unordered_map<SlotRef, std::shared_ptr<Directory>> directories;
+};
+
 // The lock guards the rest, and the words and bytes of the shard's records. The counts may be read
 // without it.
 struct alignas(kCacheLine) Shard {
   [[nodiscard]] Extents* extents_of(SlotRef head) const {
-    if (!extents_by_head || extents_by_head->empty()) return nullptr;
-    const auto found = extents_by_head->find(head);
-    return found != extents_by_head->end() ? &found->second : nullptr;
+    if (!large || large->extents.empty()) return nullptr;
+    const auto found = large->extents.find(head);
+    return found != large->extents.end() ? &found->second : nullptr;
   }
-  Extents& add_extents(SlotRef head) {
-    if (!extents_by_head)
-      extents_by_head = std::make_unique<std::unordered_map<SlotRef, Extents>>();
-    return (*extents_by_head)[head];
+  [[nodiscard]] Directory* directory_of(SlotRef head) const {
+    if (!large || large->directories.empty()) return nullptr;
+    const auto found = large->directories.find(head);
+    return found != large->directories.end() ? found->second.get() : nullptr;
+  }
+  Extents& add_extents(SlotRef head) { return large_values().extents[head]; }
+  void add_directory(SlotRef head, std::shared_ptr<Directory> directory) {
+    large_values().directories.emplace(head, std::move(directory));
+  }
+  // Forgets a head's extents or its directory, and returns the directory if it had one.
+  std::shared_ptr<Directory> detach(SlotRef head) const noexcept {
+    if (!large) return nullptr;
+    if (!large->extents.empty()) large->extents.erase(head);
+    auto node = large->directories.extract(head);
+    return node ? std::move(node.mapped()) : nullptr;
+  }
+  LargeValues& large_values() {
+    if (!large) large = std::make_unique<LargeValues>();
+    return *large;
   }
   [[nodiscard]] Loaded* loaded_at(SlotRef head) const {
     if (objects == 0U) return nullptr;
@@ -45,7 +67,7 @@ struct alignas(kCacheLine) Shard {
   Relaxed<std::uint32_t> copies;
   Relaxed<std::uint32_t> objects;
   Index index;
-  std::unique_ptr<std::unordered_map<SlotRef, Extents>> extents_by_head;
+  std::unique_ptr<LargeValues> large;
   std::unique_ptr<LoadedMap> loaded;
 };
 static_assert(sizeof(Shard) == kCacheLine);

@@ -24,6 +24,7 @@ class KeyRef {
       : bits_(raw(CommitWord::kept(hash)) | (heap & kHeapMask)) {}
   [[nodiscard]] KeyHash hash() const { return KeyHash{bits_ & ~kHeapMask}; }
   [[nodiscard]] bool in_heap(std::uint32_t heap) const { return ((bits_ ^ heap) & kHeapMask) == 0; }
+  bool operator==(const KeyRef&) const = default;
 
  private:
   static constexpr std::uint64_t kHeapMask = low_bits(64 - CommitWord::kHashBits);

@@ -82,7 +82,8 @@ inline constexpr std::uint32_t kHashXxh3 = 1;
 // The incompatible features that this release can read, as bits of State::Features. Whatever adds a
 // kind of word, record, type or opcode takes the next bit, adds it here and to docs/pool-format.md,
 // and calls Pool::use_features() before it first writes one.
-inline constexpr Word kKnownFeatures = 0;
+inline constexpr Word kFeatureParts = 1;  // collections in parts: parts/part_layout.h
+inline constexpr Word kKnownFeatures = kFeatureParts;
 
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {
@@ -214,26 +215,31 @@ static_assert(sizeof(ChunkEntry) == 16);
 
 // | check 8 | kind 2 | slot bytes / 8, or run length 18 | keyspace 36 |, sealed with its offset.
 struct ChunkFormat {
-  enum class Kind : std::uint8_t { Slots = 1, Run = 2 };
+  enum class Kind : std::uint8_t { Slots = 1, Run = 2, WideSlots = 3 };
   static constexpr unsigned kKeyspaceBits = 36;
+  // The parts of all collections have chunks of their own, whichever database their heads are in.
+  static constexpr KeyspaceId kPartsKeyspace = low_bits(kKeyspaceBits);
 
   Kind kind;
   std::uint32_t size;  // slot bytes, or chunks in the run
   KeyspaceId keyspace;
 
   [[nodiscard]] constexpr Word encode(Offset at) const {
-    const Word units = kind == Kind::Slots ? size / 8 : size;
+    const Word units = kind == Kind::Run ? size : size / 8;
     return seal(static_cast<Word>(kind) << 54 | units << kKeyspaceBits | keyspace, raw(at));
   }
   static constexpr std::optional<ChunkFormat> decode(Word word, Offset at) {
     const auto kind = static_cast<Kind>(word >> 54 & 3);
     const auto units = static_cast<std::uint32_t>(word >> kKeyspaceBits & low_bits(18));
     if (!is_sealed(word, raw(at)) || units == 0) return std::nullopt;
-    if (kind != Kind::Slots && kind != Kind::Run) return std::nullopt;
-    return ChunkFormat{kind, kind == Kind::Slots ? units * 8 : units,
-                       word & low_bits(kKeyspaceBits)};
+    if (kind == Kind{}) return std::nullopt;
+    return ChunkFormat{kind, kind == Kind::Run ? units : units * 8, word & low_bits(kKeyspaceBits)};
   }
 };
+
+// A wide slot has this many words: its commit word, and then the first part of each of its chains.
+inline constexpr unsigned kWideWordShift = 6;
+inline constexpr unsigned kChainWords = (1U << kWideWordShift) / sizeof(Word) - 1;
 
 constexpr std::uint32_t slots_in_chunk(std::uint32_t chunk_bytes, std::uint32_t slot_bytes) {
   std::uint64_t slots = chunk_bytes / (slot_bytes + sizeof(Word));
@@ -307,12 +313,16 @@ constexpr Millis expiry_of(Word word) {
 struct RecordHeader {
   static constexpr std::uint8_t kLogged = 1;  // the body is frames, up to the committed length
   static constexpr std::uint8_t kSpread = 2;  // a plain body that goes on in extents
+  static constexpr std::uint8_t kPacked =
+      4;  // the body is one part, whose state is at kLengthOffset
+  static constexpr std::uint8_t kParted =
+      8;  // no body: the slot is wide, and its words lead to parts
 
   std::uint32_t checksum;  // of the rest of this, the key's hash and a plain body
   std::uint16_t key_bytes;
   Type type;
   std::uint8_t flags;
-  std::uint32_t value_bytes;  // zero if logged
+  std::uint32_t value_bytes;  // zero unless the body is plain
 };
 static_assert(sizeof(RecordHeader) == 12 && offsetof(RecordHeader, type) == 6 &&
               offsetof(RecordHeader, value_bytes) == 8);

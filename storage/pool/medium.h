@@ -19,7 +19,7 @@ enum class Durability : std::uint8_t {
 
 // Every persist in the protocol, by name, so that a test can leave each one out.
 enum class Barrier : std::uint8_t {
-  // commit.cpp and lanes.cpp
+  // persist_order.cpp
   Fill,
   Publish,
   Retire,

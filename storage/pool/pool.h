@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "storage/base/locks.h"
 #include "storage/base/options.h"
 #include "storage/base/reports.h"
 #include "storage/pool/header.h"
@@ -106,7 +107,7 @@ class Pool {
   std::unique_ptr<Medium> medium_;
   const Word known_features_;
   std::atomic<Word> features_{0};  // those that are durably in the header
-  std::mutex features_mutex_;
+  SpinLock features_mutex_;
   std::unique_ptr<DeviceClaim> claim_;
   std::unique_ptr<RedoLog> log_;
   const char* base_ = nullptr;

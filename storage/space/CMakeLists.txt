@@ -1,1 +1,1 @@
-dewar_layer(storage/space USES storage/pool storage/types)
+dewar_layer(storage/space USES storage/pool)

@@ -28,7 +28,7 @@ Allocator::Allocator(Pool& pool, SlotMap& map)
       reuse_at_once_(pool.durability() != Durability::Msync),
       chunks_(geometry_.chunks()),
       free_chunks_(geometry_.chunks()) {
-  for (std::size_t id = 0; id < map.class_count(); ++id) {
+  for (std::size_t id = 0; id < map.class_count_with_wide(); ++id) {
     batch_slots_.push_back(
         std::clamp(map.size_class(static_cast<ClassId>(id)).slots / 4, 1U, kMaxBatchSlots));
   }
@@ -51,14 +51,14 @@ void Allocator::detach(SlotCache& cache, Persister& out) {
 
 void Allocator::open_heap(Heap& heap, KeyspaceId keyspace) {
   heap.keyspace = keyspace;
-  heap.bins.resize(map_.class_count());
+  heap.bins.resize(map_.class_count_with_wide());
   const std::lock_guard guard(lock_);
   reserve_more(heaps_);
   heap.number =
       static_cast<std::uint32_t>(std::find(heaps_.begin(), heaps_.end(), nullptr) - heaps_.begin());
   if (heap.number == heaps_.size()) heaps_.emplace_back();
   heaps_[heap.number] = &heap;
-  heap.first_free_list = static_cast<std::uint32_t>(heap.number * map_.class_count());
+  heap.first_free_list = static_cast<std::uint32_t>(heap.number * map_.class_count_with_wide());
 }
 
 void Allocator::close_heap(Heap& heap, Persister& out) {
@@ -82,7 +82,7 @@ void Allocator::close_heap(Heap& heap, Persister& out) {
 
 void Allocator::prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const {
   if (heap.first_free_list >= cache.free_lists_.size())
-    cache.free_lists_.resize(heap.first_free_list + map_.class_count());
+    cache.free_lists_.resize(heap.first_free_list + map_.class_count_with_wide());
   cache.free_lists_[heap.first_free_list + size_class].reserve(2 * batch_slots_[size_class] + 1);
 }
 
@@ -127,6 +127,7 @@ bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserv
   if (room(reserve) == 0) return false;
   const SizeClass& shape = map_.size_class(size_class);
   std::vector<std::uint64_t> bits = all_free(shape.slots);
+  Owners owners = make_owners(heap, shape);
   ChunkId id = 0;
   {
     const std::lock_guard guard(lock_);
@@ -138,13 +139,13 @@ bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserv
   out.zero(geometry_.chunk(id), shape.first_slot);
   out.barrier(Barrier::ChunkZero);
   const Offset entry = geometry_.format_word(id);
-  out.store(entry,
-            ChunkFormat{ChunkFormat::Kind::Slots, shape.slot_bytes, heap.keyspace}.encode(entry));
+  const auto kind = shape.wide() ? ChunkFormat::Kind::WideSlots : ChunkFormat::Kind::Slots;
+  out.store(entry, ChunkFormat{kind, shape.slot_bytes, heap.keyspace}.encode(entry));
   out.barrier(Barrier::ChunkPublish);
 
   const std::lock_guard guard(lock_);
   map_.set_class(id, size_class);
-  install(id, heap, std::move(bits));
+  install(id, heap, std::move(bits), std::move(owners));
   if (!reuse_at_once_) list_first(id);
   return true;
 }
@@ -321,7 +322,7 @@ std::uint64_t Allocator::bytes_in_use() const {
 
 void Allocator::restore_slots(ChunkId chunk, Heap& heap, std::vector<std::uint64_t> free_bits) {
   const SizeClass& shape = map_.size_class(map_.class_of(chunk));
-  install(chunk, heap, std::move(free_bits));
+  install(chunk, heap, std::move(free_bits), make_owners(heap, shape));
   taken_bytes_ += std::uint64_t{shape.slots - chunks_[chunk].free_slots} * shape.slot_bytes;
 }
 
@@ -375,8 +376,14 @@ void Allocator::push(SlotRef slot, Emptied& emptied) {
   retire_if_empty(id, emptied);
 }
 
-void Allocator::install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits) {
+Allocator::Owners Allocator::make_owners(const Heap& heap, const SizeClass& shape) {
+  return heap.holds_parts() ? std::make_unique<std::atomic<void*>[]>(shape.slots) : nullptr;
+}
+
+void Allocator::install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits,
+                        Owners owners) {
   Chunk& chunk = chunks_[id];
+  chunk.owners = std::move(owners);
   chunk.heap = &heap;
   chunk.free_bits = std::move(free_bits);
   for (const std::uint64_t bits : chunk.free_bits) chunk.free_slots += std::popcount(bits);

@@ -25,6 +25,8 @@ struct Heap {
     ChunkId chunks = 0;
     std::uint64_t free_slots = 0;
   };
+  [[nodiscard]] bool holds_parts() const { return keyspace == ChunkFormat::kPartsKeyspace; }
+
   KeyspaceId keyspace = 0;
   std::uint32_t number = 0;  // small, and unique among the heaps that exist
   std::uint32_t first_free_list = 0;
@@ -80,6 +82,14 @@ class Allocator {
   // new into it until it is unpinned. 0 if there is none.
   ChunkId pin_to_evacuate(std::span<const ChunkId> except);
 
+  // The chunk must be pinned.
+  [[nodiscard]] const Heap& heap_of(ChunkId chunk) const { return *chunks_[chunk].heap; }
+  // A pointer for the caller's use beside each slot of parts, at first null. The slot must be in
+  // use, or its chunk pinned.
+  [[nodiscard]] std::atomic<void*>& owner(SlotRef part) const {
+    return chunks_[geometry_.chunk_of(part)].owners[geometry_.index_of(part)];
+  }
+
   void set_limit(std::uint64_t bytes);
   [[nodiscard]] ChunkId limit() const { return limit_; }
   [[nodiscard]] ChunkId usable() const { return usable_; }
@@ -100,8 +110,10 @@ class Allocator {
   void finish_restoring();
 
  private:
+  using Owners = std::unique_ptr<std::atomic<void*>[]>;
   struct Chunk {
     Heap* heap = nullptr;
+    Owners owners;
     std::vector<std::uint64_t> free_bits;
     std::uint32_t free_slots = 0;
     std::uint32_t search_from = 0;  // no free bit lies in an earlier element
@@ -132,7 +144,8 @@ class Allocator {
   [[nodiscard]] bool scattered(const Heap& heap, ClassId size_class) const;
   SlotRef pop(Heap& heap, ClassId size_class);
   void push(SlotRef slot, Emptied& emptied);
-  void install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits);
+  static Owners make_owners(const Heap& heap, const SizeClass& shape);
+  void install(ChunkId id, Heap& heap, std::vector<std::uint64_t> free_bits, Owners owners);
   void retire(ChunkId id, Emptied& emptied);
   void retire_if_empty(ChunkId id, Emptied& emptied);
   void list(ChunkId id);

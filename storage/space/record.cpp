@@ -1,6 +1,6 @@
 #include "storage/space/record.h"
 
-#include "storage/types/changes.h"
+#include "storage/base/changes.h"
 
 namespace dewar::storage {
 namespace {
@@ -76,6 +76,26 @@ void Body::write_frame(Persister& out, std::uint64_t position, std::uint32_t rec
   write(out, position + used, changes);
 }
 
+void Body::read_changes(const char* base, std::uint64_t length, std::uint64_t most,
+                        FrameCursor& cursor, std::string& changes) const {
+  const std::uint64_t goal = cursor.position + most;
+  while (cursor.position < std::min(goal, length)) {
+    if (cursor.position == cursor.frame_end) {
+      std::array<char, kMaxFramePrefix> prefix{};
+      read(base, cursor.position,
+           {prefix.data(), std::min<std::uint64_t>(prefix.size(), length - cursor.position)});
+      const std::uint64_t size =
+          std::min(ChangeReader({prefix.data(), prefix.size()}).number(), length);
+      cursor.frame_end = std::min(cursor.position + frame_bytes(size), length);
+      cursor.position = std::min(cursor.position + frame_bytes(size) - size, length);
+    }
+    const std::uint64_t end = std::clamp(goal, cursor.position, cursor.frame_end);
+    for_each(cursor.position, end - cursor.position,
+             [&](Offset at, std::uint64_t part) { changes.append(base + raw(at), part); });
+    cursor.position = end;
+  }
+}
+
 bool Body::read_frames(const char* base, std::uint64_t length, std::uint32_t record_sum,
                        std::string* changes) const {
   if (length == 0 || length > capacity()) return false;
@@ -117,6 +137,12 @@ bool is_sound(const char* base, const SlotMap& map, const KeyHasher& hasher, Slo
     return false;
 
   const Body body(map, head, record.body_offset(), extents);
+  if (map.size_class(map.class_of(head)).wide() != (header.flags == RecordHeader::kParted))
+    return false;
+  if (header.flags == RecordHeader::kPacked || header.flags == RecordHeader::kParted) {
+    return header.type >= Type::String && header.type <= kLastType &&
+           header.checksum == record_checksum(header, hash, 0);
+  }
   if (header.flags == RecordHeader::kLogged) {
     const std::optional<Word> length =
         unseal_marked(load_word(record.bytes() + kLengthOffset), kLengthSalt);

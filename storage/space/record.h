@@ -42,21 +42,22 @@ class Record {
     std::memcpy(&header_, bytes + kRecordHeaderOffset, sizeof header_);
   }
 
-  static std::uint32_t key_offset(bool logged) {
-    return logged ? kLoggedKeyOffset : kPlainKeyOffset;
-  }
-
   [[nodiscard]] const char* bytes() const { return bytes_; }
   [[nodiscard]] const RecordHeader& header() const { return header_; }
   [[nodiscard]] bool logged() const { return (header_.flags & RecordHeader::kLogged) != 0; }
+  [[nodiscard]] bool packed() const { return (header_.flags & RecordHeader::kPacked) != 0; }
+  [[nodiscard]] bool parted() const { return (header_.flags & RecordHeader::kParted) != 0; }
+  // A string whose body is its bytes.
+  [[nodiscard]] bool plain() const {
+    return header_.flags == 0 || header_.flags == RecordHeader::kSpread;
+  }
+  [[nodiscard]] std::uint32_t key_offset() const {
+    return plain() ? kPlainKeyOffset : kLoggedKeyOffset;
+  }
   // A plain string that lies wholly in the head slot.
   [[nodiscard]] bool compact() const { return header_.flags == 0; }
-  [[nodiscard]] std::uint32_t body_offset() const {
-    return key_offset(logged()) + header_.key_bytes;
-  }
-  [[nodiscard]] std::string_view key() const {
-    return {bytes_ + key_offset(logged()), header_.key_bytes};
-  }
+  [[nodiscard]] std::uint32_t body_offset() const { return key_offset() + header_.key_bytes; }
+  [[nodiscard]] std::string_view key() const { return {bytes_ + key_offset(), header_.key_bytes}; }
   [[nodiscard]] std::string_view compact_value() const {
     return {bytes_ + body_offset(), header_.value_bytes};
   }
@@ -97,6 +98,12 @@ template <std::uint32_t kKeyOffset>
   out.fill(location.offset, location.capacity, std::string_view(fixed.data(), kKeyOffset), key,
            body);
 }
+
+// How far a log has been read.
+struct FrameCursor {
+  std::uint64_t position = 0;
+  std::uint64_t frame_end = 0;
+};
 
 // Where a record's body lies.
 class Body {
@@ -148,6 +155,9 @@ class Body {
   // Checks the frames up to `length`, and joins their changes onto `changes` unless it is null.
   [[nodiscard]] bool read_frames(const char* base, std::uint64_t length, std::uint32_t record_sum,
                                  std::string* changes) const;
+  // Joins about `most` more bytes of changes onto `changes`, from frames that have been checked.
+  void read_changes(const char* base, std::uint64_t length, std::uint64_t most, FrameCursor& cursor,
+                    std::string& changes) const;
 
  private:
   const SlotMap& map_;
@@ -156,7 +166,8 @@ class Body {
   std::span<const Extent> extents_;
 };
 
-// Whether a record that nothing is changing is what its word and its checksums say. Safe on any
+// Whether a record that nothing is changing is what its word and its checksums say. The part in a
+// packed record is not looked at. Safe on any
 // bytes.
 bool is_sound(const char* base, const SlotMap& map, const KeyHasher& hasher, SlotRef head,
               const Extents* extents);

@@ -17,7 +17,10 @@ inline constexpr ClassId kNoClass = 255;
 struct SizeClass {
   std::uint32_t slot_bytes;
   std::uint32_t slots;
-  std::uint32_t first_slot;  // the word area's length
+  std::uint32_t first_slot;      // the word area's length
+  std::uint32_t word_shift = 3;  // log2 of the bytes from one slot's commit word to the next
+
+  [[nodiscard]] bool wide() const { return word_shift == kWideWordShift; }
 };
 
 // Where a slot and its commit word lie.
@@ -35,14 +38,24 @@ class SlotMap {
         run_chunks_(geometry.chunks()) {
     for (ChunkId id = 0; id < geometry.chunks(); ++id) class_of_[id] = kNoClass;
     make_classes();
+    make_wide_classes();
   }
 
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
-  [[nodiscard]] std::size_t class_count() const { return classes_.size(); }
+  // The ordinary classes are numbered first, and then the wide ones.
+  [[nodiscard]] std::size_t class_count() const { return narrow_classes_; }
+  [[nodiscard]] std::size_t class_count_with_wide() const { return classes_.size(); }
   [[nodiscard]] const SizeClass& size_class(ClassId id) const { return classes_[id]; }
-  [[nodiscard]] std::uint32_t largest_slot() const { return classes_.back().slot_bytes; }
+  [[nodiscard]] std::uint32_t largest_slot() const {
+    return classes_[narrow_classes_ - 1].slot_bytes;
+  }
   // The smallest class that holds `bytes`, which must not exceed largest_slot().
   [[nodiscard]] ClassId class_for(std::uint64_t bytes) const { return by_size_[(bytes + 7) / 8]; }
+  [[nodiscard]] ClassId wide_class_for(std::uint64_t bytes) const {
+    std::size_t id = narrow_classes_;
+    while (classes_[id].slot_bytes < bytes) ++id;
+    return static_cast<ClassId>(id);
+  }
   // The largest class whose neighbours are still close. Larger values are cut into such pieces.
   [[nodiscard]] std::uint32_t piece_bytes() const { return piece_bytes_; }
 
@@ -72,8 +85,8 @@ class SlotMap {
     }
     const SizeClass& shape = classes_[size_class];
     const std::uint32_t index = geometry_.index_of(slot);
-    return {chunk + (shape.first_slot + index * shape.slot_bytes), chunk + index * sizeof(Word),
-            shape.slot_bytes};
+    return {chunk + (shape.first_slot + index * shape.slot_bytes),
+            chunk + (index << shape.word_shift), shape.slot_bytes};
   }
   [[nodiscard]] Offset offset(SlotRef slot) const { return locate(slot).offset; }
   [[nodiscard]] Offset word_offset(SlotRef slot) const { return locate(slot).word; }
@@ -105,8 +118,21 @@ class SlotMap {
     }
   }
 
+  // These hold only a key, so a few sizes are enough. They too are part of the pool format.
+  void make_wide_classes() {
+    narrow_classes_ = classes_.size();
+    const std::uint32_t chunk = geometry_.chunk_bytes();
+    const auto add = [&](std::uint32_t bytes) {
+      const std::uint32_t slots = chunk / (bytes + (1U << kWideWordShift));
+      classes_.push_back({bytes, slots, slots << kWideWordShift, kWideWordShift});
+    };
+    for (std::uint32_t bytes = 128; bytes < chunk / 2; bytes *= 8) add(bytes);
+    add(chunk - (1U << kWideWordShift));
+  }
+
   Geometry geometry_;
   std::vector<SizeClass> classes_;
+  std::size_t narrow_classes_ = 0;
   std::vector<ClassId> by_size_;
   std::uint32_t piece_bytes_ = 0;
   std::unique_ptr<Relaxed<ClassId>[]> class_of_;

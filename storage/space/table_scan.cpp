@@ -20,6 +20,14 @@ bool run_fits(const char* base, const Geometry& geometry, const std::vector<bool
   return true;
 }
 
+// kNoClass if this release has no such class.
+ClassId class_of(const ChunkFormat& format, const SlotMap& map) {
+  if (format.size > map.largest_slot()) return kNoClass;
+  const bool wide = format.kind == ChunkFormat::Kind::WideSlots;
+  const ClassId id = wide ? map.wide_class_for(format.size) : map.class_for(format.size);
+  return map.size_class(id).slot_bytes == format.size ? id : kNoClass;
+}
+
 }  // namespace
 
 std::vector<std::string> damaged_state_words(std::span<const char> pool) {
@@ -41,7 +49,7 @@ TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, Slo
     : db_of(map.geometry().chunks(), kNoDb) {
   for (Db db = 0; db <= kSystemDb; ++db) {
     const KeyspaceId id = read_state(base, State::Databases + db).value_or(0);
-    if (id == 0 || id > low_bits(ChunkFormat::kKeyspaceBits) ||
+    if (id == 0 || id >= ChunkFormat::kPartsKeyspace ||
         std::count(keyspaces.begin(), keyspaces.end(), id) != 0) {
       damage.push_back(fmt::format("the word that names database {}'s chunks is bad", db));
       continue;
@@ -57,21 +65,19 @@ TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, Slo
     const Word word = load_word(base + raw(at));
     const std::optional<ChunkFormat> format = ChunkFormat::decode(word, at);
     const bool run = format && format->kind == ChunkFormat::Kind::Run;
-    const bool sound =
-        format &&
-        (run ? run_fits(base, geometry, quarantined, id, format->size)
-             : format->size <= map.largest_slot() &&
-                   map.size_class(map.class_for(format->size)).slot_bytes == format->size);
+    const bool sound = format && (run ? run_fits(base, geometry, quarantined, id, format->size)
+                                      : class_of(*format, map) != kNoClass);
     if (word != 0 && !sound)
       damage.push_back(fmt::format("the table entry of chunk {} is bad", id));
 
     const auto* owner = sound && format->keyspace != 0
                             ? std::find(keyspaces.begin(), keyspaces.end(), format->keyspace)
                             : keyspaces.end();
-    if (sound) highest_keyspace = std::max(highest_keyspace, format->keyspace);
-    if (owner != keyspaces.end()) {
-      db_of[id] = static_cast<std::uint8_t>(owner - keyspaces.begin());
-      run ? map.set_run(id, format->size) : map.set_class(id, map.class_for(format->size));
+    const bool parts = sound && format->keyspace == ChunkFormat::kPartsKeyspace;
+    if (sound && !parts) highest_keyspace = std::max(highest_keyspace, format->keyspace);
+    if (owner != keyspaces.end() || (parts && format->kind == ChunkFormat::Kind::Slots)) {
+      db_of[id] = parts ? kParts : static_cast<std::uint8_t>(owner - keyspaces.begin());
+      run ? map.set_run(id, format->size) : map.set_class(id, class_of(*format, map));
     } else if (word != 0) {
       stale.push_back(at);
     }

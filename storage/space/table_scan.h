@@ -11,6 +11,7 @@ namespace dewar::storage {
 
 struct TableScan {
   static constexpr std::uint8_t kNoDb = 0xFF;
+  static constexpr std::uint8_t kParts = 0xFE;  // in place of a database, for a chunk of parts
 
   // Gives `map` the class of every chunk that a database owns.
   TableScan(const char* base, const std::vector<bool>& quarantined, SlotMap& map);
@@ -58,10 +59,11 @@ template <class Visit>
 void for_each_word(const char* base, const SlotMap& map, ChunkId chunk, Visit visit) {
   const ClassId size_class = map.class_of(chunk);
   const std::uint32_t slots = size_class == kRunClass ? 1 : map.size_class(size_class).slots;
+  const std::uint32_t shift = size_class == kRunClass ? 0 : map.size_class(size_class).word_shift;
   const SlotRef first = map.geometry().slot(chunk, 0);
   const Offset words = map.word_offset(first);
   for (std::uint32_t index = 0; index < slots; ++index) {
-    const Offset at = words + index * sizeof(Word);
+    const Offset at = words + (index << shift);
     if (const Word word = load_word(base + raw(at)); word != 0)
       visit(SlotRef{raw(first) + index}, at, CommitWord(word));
   }

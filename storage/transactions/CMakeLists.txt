@@ -1,1 +1,1 @@
-dewar_layer(storage/transactions USES storage/eviction)
+dewar_layer(storage/transactions USES storage/collections)

@@ -5,202 +5,166 @@
 namespace dewar::storage {
 namespace {
 
-// A log may be twice its value's size, and this much more, before it is rewritten.
-constexpr std::uint64_t kLogSlack = 256;
-// Up to this size, a record that has run out of room moves to a larger slot.
-constexpr std::uint64_t kMovedBytes = 4096;
+constexpr std::size_t kKeptHandles = 8;
 
 }  // namespace
 
-bool Collections::read_changes(const Item& item, std::string& changes) {
-  Engine& engine = txn_.engine();
-  const Place at = txn_.place(item.db_, item.key_.hash);
-  const SlotRef head{item.slot_};
+Collections::Handle& Collections::next_handle(Type type) {
+  if (open_ == handles_.size()) handles_.push_back(std::make_unique<Handle>(txn_));
+  Handle& handle = *handles_[open_++];
+  Collection& entries = handle.entries;
+  switch (type) {
+    case Type::List: handle.object = &handle.typed.emplace<PartedList>(entries); break;
+    case Type::Set: handle.object = &handle.typed.emplace<PartedSet>(entries); break;
+    case Type::SortedSet: handle.object = &handle.typed.emplace<PartedSortedSet>(entries); break;
+    case Type::Hash: handle.object = &handle.typed.emplace<PartedHash>(entries); break;
+    default: handle.object = &handle.typed.emplace<PartedString>(entries); break;
+  }
+  return handle;
+}
+
+Collections::Handle& Collections::open(const Item& item) {
+  Handle& handle = next_handle(item.type);
   const Record record(item.record_);
-  const Word length =
-      unseal_marked(txn_.session().commit().load(engine.map().offset(head) + kLengthOffset),
-                    kLengthSalt)
-          .value_or(0);
-  const Body body(engine.map(), head, record.body_offset(), at.shard.extents_of(head));
-  body.read_ahead(txn_.engine().pool().medium(), 0, length);
-  if (body.read_frames(engine.base(), length, record.header().checksum, &changes)) return true;
-  txn_.fail_as_damaged(at, item.key_.hash, head);
-  return false;
-}
-
-Loaded& Collections::loaded_for(const Item& item) {
-  in_use_ = true;
-  HotTier& hot = txn_.engine().hot();
-  Shard& shard = txn_.engine().databases().keyspace(item.db_).shard(item.key_.hash);
-  Loaded* loaded = shard.loaded_at(SlotRef{item.slot_});
-  if (loaded == nullptr) {
-    const std::int64_t before = dram::thread_balance();
-    std::string changes;
-    std::unique_ptr<Object> object =
-        read_changes(item, changes) ? replay_object(item.type, changes) : nullptr;
-    if (!object) {
-      txn_.fail_as_damaged(txn_.place(item.db_, item.key_.hash), item.key_.hash,
-                           SlotRef{item.slot_});
-      return placeholders_.emplace_back(Loaded{make_object(item.type)});
-    }
-    const std::int64_t bytes = dram::thread_balance() - before;
-    for (Edit& edit : edits_) edit.balance += bytes;
-    loaded = &hot.keep(shard, SlotRef{item.slot_}, Loaded{std::move(object), bytes});
+  const SlotRef head{item.slot_};
+  const Place at = txn_.engine().databases().place(item.db_, item.key_.hash);
+  if (!txn_.usable()) {
+    handle.entries.chains().create(item.type, 0);
+  } else if (record.parted()) {
+    handle.entries.chains().open_parted(item.type, *at.shard.directory_of(head));
+  } else {
+    handle.entries.chains().open_packed(item.type, {item.key_.hash, at.keyspace.heap.number, head},
+                                        record.body_offset());
   }
-  hot.used(*loaded);
-  last_used_ = loaded->object.get();
-  return *loaded;
+  return handle;
 }
 
-const Object& Collections::load(const Item& item) { return *loaded_for(item).object; }
-
-Collections::Edit& Collections::add_edit(Db db, const Key& key) {
-  in_use_ = true;
-  if (open_edits_ == edits_.size()) edits_.emplace_back();
-  Edit& edit = edits_[open_edits_];
-  edit.name = key.name;
-  ++open_edits_;
-  edit.db = db;
-  edit.hash = key.hash;
-  edit.head = SlotRef::None;
-  edit.balance = dram::thread_balance();
-  return edit;
+Collections::Handle* Collections::edit_of(const Item& item) const {
+  const auto found = std::find_if(edits_.begin(), edits_.end(), [&](const Handle* edit) {
+    return raw(edit->head) == item.slot_;
+  });
+  return found != edits_.end() ? *found : nullptr;
 }
 
-Object& Collections::open(const Item& item) {
-  Object& object = *loaded_for(item).object;
-  for (std::size_t i = 0; i < open_edits_; ++i) {
-    if (edits_[i].object == &object) return object;
-  }
-  txn_.before_logging(txn_.place(item.db_, item.key_.hash), SlotRef{item.slot_});
-  Edit& edit = add_edit(item.db_, item.key_);
-  edit.head = SlotRef{item.slot_};
-  edit.object = &object;
-  object.set_log(&edit.log);
-  return object;
+void Collections::begin_edit(Handle& handle, Db db, const Key& key, SlotRef head) {
+  handle.db = db;
+  handle.name = key.name;
+  handle.hash = key.hash;
+  handle.head = head;
+  edits_.push_back(&handle);
 }
 
-Object& Collections::adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry) {
+const Object& Collections::view(const Item& item) {
+  if (Record(item.record_).logged()) return logged_.load(item).value();
+  const Handle* edited = edit_of(item);
+  return *(edited != nullptr ? edited : &open(item))->object;
+}
+
+Object& Collections::edit(const Item& item) {
+  if (Record(item.record_).logged()) return logged_.open(item).value();
+  if (const Handle* edited = edit_of(item)) return *edited->object;
+  Handle& handle = open(item);
+  begin_edit(handle, item.db_, item.key_, SlotRef{item.slot_});
+  return *handle.object;
+}
+
+Collections::Handle& Collections::start(Db db, const Key& key, Type type, Millis expiry) {
   static_cast<void>(txn_.place(db, key.hash));
-  Edit& edit = add_edit(db, key);
-  edit.fresh = std::move(object);
-  edit.object = edit.fresh.get();
-  edit.expiry = expiry;
-  return *edit.object;
+  if (key.name.size() > txn_.engine().max_key_bytes()) txn_.fail(Status::KeyTooLong);
+  if (txn_.ok() && !txn_.engine().pool().use_features(kFeatureParts)) txn_.fail(Status::SyncFailed);
+  Handle& handle = next_handle(type);
+  handle.entries.chains().create(type,
+                                 static_cast<std::uint32_t>(kLoggedKeyOffset + key.name.size()));
+  handle.expiry = expiry;
+  begin_edit(handle, db, key, SlotRef::None);
+  return handle;
+}
+
+Object& Collections::create(Db db, const Key& key, Type type, Millis expiry) {
+  if (!txn_.engine().writes_parts())
+    return logged_.adopt(db, key, make_object(type), expiry).value();
+  return *start(db, key, type, expiry).object;
+}
+
+void Collections::release(const Object& object) {
+  if (open_ == 0) return;
+  const Handle* last = handles_[open_ - 1].get();
+  if (last->object == &object && std::find(edits_.begin(), edits_.end(), last) == edits_.end())
+    --open_;
+}
+
+void Collections::copy(const Item& source, Db db, const Key& key, bool moves) {
+  const Record record(source.record_);
+  if (!txn_.usable()) return;
+  if (record.logged()) return logged_.copy(source, db, key);
+  const Place from = txn_.place(source.db_, source.key_.hash);
+  if (record.parted() && moves) {
+    txn_.install_parted(db, key, source.type,
+                        from.shard.large->directories.at(SlotRef{source.slot_}), source.expiry);
+    return;
+  }
+  txn_.fail(txn_.could_fit(txn_.engine().footprint(from.shard, SlotRef{source.slot_})));
+  Chains& original = open(source).entries.chains();
+  Chains& copy = start(db, key, source.type, source.expiry).entries.chains();
+  std::vector<PartEntry> entries;
+  if (record.parted()) copy.make_large();
+  for (const ChainId id : {ChainId::Ordered, ChainId::Hashed, ChainId::Spilled}) {
+    const Chain& chain = original.chain(id);
+    for (PartPosition at = chain.first(); at; at = chain.next(at)) {
+      Part* const part = original.open(at);
+      if (part == nullptr) return;
+      entries.clear();
+      part->append_to(entries);
+      if (id == ChainId::Hashed) sort_by_tag(entries);
+      record.parted() ? copy.append(id, entries) : copy.assign_small(entries);
+    }
+  }
+  store_edits_of(db, key);
 }
 
 void Collections::store_edits() {
-  for (std::size_t i = 0; i < open_edits_; ++i) store(edits_[i]);
-  open_edits_ = 0;
-  in_use_ = false;
-  if (!placeholders_.empty()) placeholders_.clear();
+  if (logged_.in_use()) logged_.store_edits();
+  for (Handle* edit : edits_) store(*edit);
+  edits_.clear();
+  open_ = 0;
+  if (handles_.size() > kKeptHandles) handles_.resize(kKeptHandles);
 }
 
 void Collections::store_edits_of(Db db, const Key& key) {
-  for (std::size_t i = 0; i < open_edits_; ++i) {
-    if (edits_[i].db == db && edits_[i].name == key.name) store(edits_[i]);
+  logged_.store_edits(db, key);
+  for (auto edit = edits_.begin(); edit != edits_.end();) {
+    const bool matches = (*edit)->db == db && (*edit)->name == key.name;
+    if (matches) store(**edit);
+    edit = matches ? edits_.erase(edit) : edit + 1;
   }
 }
 
-void Collections::store(Edit& edit) {
-  if (edit.object == nullptr) return;
-  edit.object->set_log(nullptr);
-  const ScopeExit close([&] {
-    txn_.keys().discard(Loaded{std::move(edit.fresh)});
-    edit.object = nullptr;
-    edit.log.clear();
-  });
-  if (txn_.ok()) {
-    const Key key{edit.name, edit.hash};
-    const Place at = txn_.place(edit.db, edit.hash);
-    if (edit.object->empty()) {
-      Entry* entry = edit.fresh ? txn_.locate(edit.db, key, at)
-                                : txn_.keys().entry_for(at.shard, at.tag, edit.head);
-      if (entry != nullptr) txn_.erase(at, *entry);
-    } else if (edit.fresh) {
-      store_fresh(edit, key);
-    } else if (!edit.log.bytes().empty() && at.shard.loaded_at(edit.head) != nullptr) {
-      store_changes(edit, key, at);
-    }
+void Collections::store(Handle& handle) {
+  if (!txn_.usable()) return;
+  const Key key{handle.name, handle.hash};
+  Chains& chains = handle.entries.chains();
+  if (chains.chain(ChainId::Ordered).entries() + chains.chain(ChainId::Hashed).entries() == 0) {
+    const Place at = txn_.place(handle.db, key.hash);
+    Entry* const entry = handle.head == SlotRef::None
+                             ? txn_.locate(handle.db, key, at)
+                             : txn_.keys().entry_for(at.shard, at.tag, handle.head);
+    if (entry != nullptr) txn_.erase(at, *entry);
+    return;
   }
-}
-
-Status Collections::write_snapshot(Db db, const Key& key, const Object& object, Millis expiry,
-                                   NewRecord& record) {
-  if (const Status fit = txn_.could_fit(object.snapshot_bytes() / 2); fit != Status::Ok) return fit;
-  const ScopeExit clear([this] { snapshot_.clear(); });
-  object.snapshot(snapshot_);
-  const std::uint64_t size = snapshot_.bytes().size();
-  return txn_.write_logged(db, key, object.type(), snapshot_.bytes(),
-                           size < kMovedBytes ? size / 4 + 16 : 0, expiry, record);
-}
-
-void Collections::store_fresh(Edit& edit, const Key& key) {
-  const std::int64_t bytes = dram::thread_balance() - edit.balance;
-  NewRecord record;
-  if (const Status status = write_snapshot(edit.db, key, *edit.fresh, edit.expiry, record);
-      status != Status::Ok)
-    return txn_.fail(status);
-  const SlotRef head = record.head;
-  txn_.install(edit.db, key, std::move(record), edit.expiry);
-  HotTier& hot = txn_.engine().hot();
-  last_used_ = edit.object;
-  hot.used(
-      hot.keep(txn_.place(edit.db, key.hash).shard, head, Loaded{std::move(edit.fresh), bytes}));
-}
-
-Status Collections::rewrite(const Edit& edit, const Key& key, const Place& at) {
+  const Chains::Pending pending = chains.finish();
+  if (pending == Chains::Pending::Nothing || !txn_.ok()) return;
+  if (pending == Chains::Pending::State && !chains.prefers_new_head()) return chains.store_state();
   const Millis expiry =
-      expiry_of(txn_.session().commit().load(txn_.engine().map().offset(edit.head)));
-  NewRecord record;
-  if (const Status status = write_snapshot(edit.db, key, *edit.object, expiry, record);
-      status != Status::Ok)
-    return status;
-  const SlotRef head = record.head;
-  HotTier& hot = txn_.engine().hot();
-  Loaded loaded = hot.take(at.shard, edit.head);
-  loaded.rewrite_after = 0;
-  txn_.install(edit.db, key, std::move(record), expiry);
-  hot.used(hot.keep(at.shard, head, std::move(loaded)));
-  return Status::Ok;
-}
-
-void Collections::store_changes(Edit& edit, const Key& key, const Place& at) {
-  const SlotMap& map = txn_.engine().map();
-  Commit& commit = txn_.session().commit();
-  Loaded& loaded = *at.shard.loaded_at(edit.head);
-  loaded.bytes += dram::thread_balance() - edit.balance;
-  txn_.engine().hot().used(loaded);
-
-  const Record record(txn_.engine().base() + raw(map.offset(edit.head)));
-  const auto body = [&] {
-    return Body(map, edit.head, record.body_offset(), at.shard.extents_of(edit.head));
-  };
-  const Offset length_word = map.offset(edit.head) + kLengthOffset;
-  const std::uint64_t length = commit.load(length_word) & low_bits(55);
-  const std::uint64_t end = length + Body::frame_bytes(edit.log.bytes().size());
-  const std::uint64_t value_bytes = edit.object->snapshot_bytes();
-  const std::uint64_t capacity = body().capacity();
-
-  const bool bloated = end > 2 * value_bytes + kLogSlack && end > loaded.rewrite_after;
-  if (bloated || (end > capacity && value_bytes < kMovedBytes)) {
-    if (rewrite(edit, key, at) == Status::Ok) return;
-    loaded.rewrite_after = end + end / 8;
+      handle.head == SlotRef::None
+          ? handle.expiry
+          : expiry_of(txn_.session().commit().load(txn_.engine().map().offset(handle.head)));
+  if (pending == Chains::Pending::PartedHead) {
+    txn_.install_parted(handle.db, key, chains.type(), chains.take_directory(), expiry);
+  } else if (!txn_.install_packed(handle.db, key, chains, expiry,
+                                  pending == Chains::Pending::State) &&
+             txn_.ok()) {
+    chains.store_state();
   }
-  if (end > capacity) {
-    // Room to grow into is worth having, but not worth a refusal.
-    const std::uint64_t spare =
-        std::min<std::uint64_t>(end / 8, std::uint64_t{64} * map.geometry().chunk_bytes());
-    Status status = txn_.extend(at, edit.head, std::max(end - capacity, spare));
-    if (status != Status::Ok && spare > end - capacity)
-      status = txn_.extend(at, edit.head, end - capacity);
-    if (status != Status::Ok) return txn_.fail(status);
-  }
-  commit.reserve(1);
-  body().write_frame(txn_.session().persister(), length, record.header().checksum,
-                     edit.log.bytes());
-  commit.count_step();
-  commit.set_in_place(length_word, seal_marked(end, kLengthSalt));
 }
 
 }  // namespace dewar::storage

@@ -1,64 +1,72 @@
-// Logged values inside a transaction: loading them, and turning their edits into frames.
+// The collections and long strings that the current command is using, and the writing of their
+// heads.
 #pragma once
 
 #include <deque>
+#include <variant>
 
 #include "storage/base/item.h"
-#include "storage/index/keyspace.h"
+#include "storage/collections/parted_maps.h"
+#include "storage/collections/parted_sorted_set.h"
+#include "storage/collections/parted_string.h"
+#include "storage/transactions/logged_values.h"
 
 namespace dewar::storage {
 
 class TxnCore;
-struct NewRecord;
 
 class Collections {
  public:
-  explicit Collections(TxnCore& txn) : txn_(txn) {}
+  explicit Collections(TxnCore& txn) : txn_(txn), logged_(txn) {}
 
-  const Object& load(const Item& item);
-  Object& open(const Item& item);
-  Object& adopt(Db db, const Key& key, std::unique_ptr<Object> object, Millis expiry);
-  // All the changes in the item's record, joined. False if they are damaged.
-  bool read_changes(const Item& item, std::string& changes);
+  // The objects last until store_edits().
+  const Object& view(const Item& item);
+  Object& edit(const Item& item);
+  Object& create(Db db, const Key& key, Type type, Millis expiry);
+  // Ends a view early, if it was the last object given out.
+  void release(const Object& object);
+  // Gives the target the item's value. With `moves`, the two keys share the parts, and the caller
+  // must erase the source.
+  void copy(const Item& source, Db db, const Key& key, bool moves);
 
-  [[nodiscard]] bool in_use() const { return in_use_; }
+  [[nodiscard]] bool in_use() const { return open_ != 0 || logged_.in_use(); }
+  // Stores every edit, and removes the collections that are left empty. If the transaction has
+  // failed, it only forgets them, and cannot throw.
   void store_edits();
   void store_edits(Db db, const Key& key) {
-    if (open_edits_ != 0) store_edits_of(db, key);
+    if (in_use()) store_edits_of(db, key);
   }
-  // Only to be compared with.
-  [[nodiscard]] const Object* last_used() const { return last_used_; }
+  [[nodiscard]] LoggedValues& logged() { return logged_; }
 
  private:
-  struct Edit {
+  struct Handle {
+    explicit Handle(PartHost& host) : entries(host) {}
+
+    Collection entries;
+    std::variant<std::monostate, PartedString, PartedList, PartedSet, PartedSortedSet, PartedHash>
+        typed;
+    Object* object = nullptr;
+    // The rest is for an edit that is yet to be stored.
     Db db = 0;
     std::string name;
     KeyHash hash{};
-    SlotRef head = SlotRef::None;   // of the record being edited
-    std::unique_ptr<Object> fresh;  // or the value that is to replace it
-    Object* object = nullptr;       // null once stored
-    Millis expiry = kNoExpiry;
-    std::int64_t balance = 0;
-    ChangeWriter log;
+    SlotRef head = SlotRef::None;  // none for a new collection
+    Millis expiry = kNoExpiry;     // of a new collection
   };
 
-  Loaded& loaded_for(const Item& item);
-  Edit& add_edit(Db db, const Key& key);
+  Handle& next_handle(Type type);
+  Handle& open(const Item& item);
+  Handle& start(Db db, const Key& key, Type type, Millis expiry);
+  void begin_edit(Handle& handle, Db db, const Key& key, SlotRef head);
+  [[nodiscard]] Handle* edit_of(const Item& item) const;
   void store_edits_of(Db db, const Key& key);
-  void store(Edit& edit);
-  void store_fresh(Edit& edit, const Key& key);
-  void store_changes(Edit& edit, const Key& key, const Place& at);
-  Status rewrite(const Edit& edit, const Key& key, const Place& at);
-  Status write_snapshot(Db db, const Key& key, const Object& object, Millis expiry,
-                        NewRecord& record);
+  void store(Handle& handle);
 
   TxnCore& txn_;
-  std::deque<Edit> edits_;  // reused; the first open_edits_ are this command's
-  std::size_t open_edits_ = 0;
-  bool in_use_ = false;
-  const Object* last_used_ = nullptr;
-  std::deque<Loaded> placeholders_;  // empty values, for those that would not load
-  ChangeWriter snapshot_;
+  LoggedValues logged_;
+  std::vector<std::unique_ptr<Handle>> handles_;  // reused; the first open_ are this command's
+  std::size_t open_ = 0;
+  std::vector<Handle*> edits_;
 };
 
 }  // namespace dewar::storage

@@ -15,6 +15,7 @@ void TxnCore::undeclared() {
 
 void TxnCore::begin(Intent intent) {
   status_ = Status::Ok;
+  may_evict_ = true;
   set_intent(intent);
   session_.forget_time();
   session_.start_metering_dram();
@@ -60,10 +61,13 @@ void TxnCore::end_command() {
 
 void TxnCore::prepare() {
   if (collections_.in_use()) collections_.store_edits();
+  if (ok() && editor_.in_use()) editor_.flush(PartEditor::Effect::ChangesEntries);
   if (ok() && !session_.commit().reserve_lane()) secure_lane();
 }
 
 Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
+  const bool changed_parts = editor_.in_use();
+  if (ok() && changed_parts) editor_.clear();
   if (!ok()) {
     roll_back();
   } else if (!session_.commit().empty()) {
@@ -76,15 +80,16 @@ Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
   }
   if (session_.persister().failed()) status_ = Status::SyncFailed;
   if (ok() && before_unlock) before_unlock();
-  end();
+  end(changed_parts);
   return status_;
 }
 
 void TxnCore::abort() noexcept {
   fail(Status::NoRoom);
   if (collections_.in_use()) collections_.store_edits();  // which now only forgets the edits
+  const bool changed_parts = editor_.in_use();
   roll_back();
-  end();
+  end(changed_parts);
 }
 
 void TxnCore::publish_key_counts() {
@@ -96,21 +101,23 @@ void TxnCore::publish_key_counts() {
 
 void TxnCore::secure_lane() {
   for (Reclaimer::Attempt attempt; !session_.commit().reserve_lane();) {
-    if (!reclaimer_.make_room(attempt)) return fail(Status::NoRoom);
+    if (!make_room(attempt)) return fail(Status::NoRoom);
   }
 }
 
 void TxnCore::roll_back() {
+  editor_.roll_back();
   for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
   session_.commit().abandon(session_.finished(), new_heads_, new_extents_);
-  for (auto& keyspace : abandoned_) engine_.destroy(std::move(keyspace), session_.persister());
+  for (auto& keyspace : abandoned_)
+    engine_.destroy(std::move(keyspace), session_.slot_cache(), session_.persister());
   abandoned_.clear();
   if (damaged_) best_effort([this] { drop_damaged(); });
   damaged_.reset();
 }
 
-void TxnCore::fail_as_damaged(const Place& at, KeyHash hash, SlotRef head) {
-  if (ok()) damaged_.emplace(KeyRef(hash, at.keyspace.heap.number), head);
+void TxnCore::fail_as_damaged(KeyRef key, SlotRef head) {
+  if (ok()) damaged_.emplace(key, head);
   fail(Status::Damaged);
 }
 
@@ -144,9 +151,10 @@ void TxnCore::undo(const Undo& step) {
     if (Extents* extents = shard.extents_of(step.head);
         extents != nullptr && step.kind != Undo::Kind::Expiry) {
       extents->resize(step.count);
-      if (extents->empty()) shard.extents_by_head->erase(step.head);
+      if (extents->empty()) shard.detach(step.head);
     }
     if (step.kind == Undo::Kind::Entry) {
+      shard.detach(step.head);
       shard.index.erase(entry);
       keys_.count_keys(-1);
     }
@@ -157,7 +165,7 @@ void TxnCore::undo(const Undo& step) {
   }
 }
 
-void TxnCore::end() {
+void TxnCore::end(bool changed_parts) {
   if (locked_) {
     for (Shard* shard : shards_) shard->lock.unlock();
   }
@@ -177,6 +185,7 @@ void TxnCore::end() {
     keys_.free_discarded();
   }
   if (!buffers_.empty()) buffers_.clear();
+  if (changed_parts) best_effort([this] { reclaimer_.keep_headroom(); });
   if (session_.has_dram_to_charge()) trim_hot_tier(false);
   session_.unlock_unless_batching();
 }
@@ -186,7 +195,7 @@ void TxnCore::trim_hot_tier(bool objects_only) {
   session_.charge_dram(false);
   if (!session_.locked() || !engine_.hot().over_budget()) return;
   session_.charge_dram(true);
-  engine_.hot().trim(session_.holder(), collections_.last_used(), objects_only);
+  engine_.hot().trim(session_.holder(), collections_.logged().last_used(), objects_only);
   session_.start_metering_dram();
 }
 

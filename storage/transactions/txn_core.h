@@ -16,16 +16,13 @@ namespace dewar::storage {
 struct NewRecord {
   SlotRef head = SlotRef::None;
   Extents extents;
+  std::shared_ptr<Directory> directory;
 };
 
-class TxnCore {
+class TxnCore final : public PartHost {
  public:
   TxnCore(SessionState& session, IndexOps& keys, Reclaimer& reclaimer)
-      : session_(session),
-        engine_(session.engine()),
-        keys_(keys),
-        reclaimer_(reclaimer),
-        collections_(*this) {}
+      : PartHost(session), keys_(keys), reclaimer_(reclaimer), collections_(*this) {}
 
   // Life cycle (txn_core.cpp).
   void begin(Intent intent);
@@ -39,21 +36,16 @@ class TxnCore {
   void set_intent(Intent intent) {
     reserve_ = intent == Intent::Grow ? Reserve::Keep : Reserve::Use;
   }
+  // From now on, what does not fit in the free room fails.
+  void forbid_eviction() { may_evict_ = false; }
   void end_command();
   // Does the part of a commit that can throw. The transaction is still open afterwards.
   void prepare();
   Status commit(const std::function<void()>& before_unlock) noexcept;
   void abort() noexcept;
 
-  [[nodiscard]] Status status() const { return status_; }
-  [[nodiscard]] bool ok() const { return status_ == Status::Ok; }
-  void fail(Status why) {
-    if (ok()) status_ = why;
-  }
-  // Fails the transaction because of this record, which is dropped after the rollback.
-  void fail_as_damaged(const Place& at, KeyHash hash, SlotRef head);
-  // A buffer that lasts to the end of the command.
-  std::string& buffer() { return buffers_.emplace_back(); }
+  void fail_as_damaged(KeyRef key, SlotRef head) override;
+  std::string& buffer() override { return buffers_.emplace_back(); }
 
   // Keys (txn_keys.cpp). place() takes the locks and pins the key.
   [[nodiscard]] Place place(Db db, KeyHash hash) {
@@ -87,11 +79,14 @@ class TxnCore {
                       std::uint64_t headroom, Millis expiry, NewRecord& record);
   // Adds at least `bytes` to the body of a record that is in the index.
   Status extend(const Place& at, SlotRef head, std::uint64_t bytes);
-  // Whether that much more could fit, if all that may be evicted were.
-  Status could_fit(std::uint64_t bytes);
+  Status could_fit(std::uint64_t bytes) override;
+  SlotRef allocate_slot(Heap& heap, ClassId size_class) override;
+  // These write a collection's head, and make it the key's value. If it is `optional`, nothing is
+  // evicted for it, and lack of room only makes the result false.
+  bool install_packed(Db db, const Key& key, Chains& chains, Millis expiry, bool optional);
+  void install_parted(Db db, const Key& key, Type type, std::shared_ptr<Directory> directory,
+                      Millis expiry);
 
-  [[nodiscard]] SessionState& session() const { return session_; }
-  [[nodiscard]] Engine& engine() const { return engine_; }
   [[nodiscard]] IndexOps& keys() const { return keys_; }
   [[nodiscard]] Reclaimer& reclaimer() const { return reclaimer_; }
   [[nodiscard]] Collections& collections() { return collections_; }
@@ -111,6 +106,9 @@ class TxnCore {
   [[noreturn]] static void undeclared();
   void take_locks();
   void secure_lane();
+  bool make_room(Reclaimer::Attempt& attempt) {
+    return may_evict_ && reclaimer_.make_room(attempt);
+  }
   void roll_back();
   void undo(const Undo& step);
   void drop_damaged();
@@ -123,7 +121,7 @@ class TxnCore {
     reserve_more(undo_);
     session_.commit().reserve(words);
   }
-  void end();
+  void end(bool changed_parts);
   void trim_hot_tier(bool objects_only);
 
   void remove(const Place& at, Entry& entry);
@@ -133,20 +131,20 @@ class TxnCore {
   Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
                          NewRecord& record);
   Status allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents);
-  SlotRef allocate_slot(Heap& heap, std::uint64_t bytes);
+  Status admit_key(Db db, const Key& key);
+  void write_collection_head(const Key& key, SlotRef head, Type type, std::uint8_t flags,
+                             std::string_view part, Millis expiry);
   Status make_way_for_key(Db db, const Key& key);
   void give_back(std::span<const Extent> extents);
   void own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,
                    std::size_t first);
   std::uint64_t pinned_bytes();
 
-  SessionState& session_;
-  Engine& engine_;
   IndexOps& keys_;
   Reclaimer& reclaimer_;
   Collections collections_;
-  Status status_ = Status::Ok;
   Reserve reserve_ = Reserve::Keep;
+  bool may_evict_ = true;
   bool entered_ = false;
   bool locked_ = false;
   std::vector<Shard*> shards_;

@@ -64,12 +64,10 @@ bool TxnCore::install(Db db, const Key& key, NewRecord record, Millis expiry) {
   Entry removed;
 
   reserve_change(2);
-  const bool spread = !record.extents.empty();
-  if (spread) at.shard.add_extents(record.head) = std::move(record.extents);
+  if (!record.extents.empty()) at.shard.add_extents(record.head) = std::move(record.extents);
+  if (record.directory) at.shard.add_directory(record.head, std::move(record.directory));
   if (old == nullptr) {
-    ScopeExit on_failure([&] {
-      if (spread) at.shard.extents_by_head->erase(record.head);
-    });
+    ScopeExit on_failure([&] { at.shard.detach(record.head); });
     keys_.add_key(at, record.head, reclaimer_.admit(at, key.hash));
     key_count(db) += 1;
     on_failure.cancel();

@@ -7,6 +7,12 @@
 #include "storage/transactions/txn_core.h"
 
 namespace dewar::storage {
+namespace {
+
+// A small collection's head gets an eighth to spare for its tail, and this much more.
+constexpr std::uint32_t kLeastTailBytes = 32;
+
+}  // namespace
 
 Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Millis expiry,
                              NewRecord& record) {
@@ -31,6 +37,7 @@ Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Mill
 
 Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view changes,
                              std::uint64_t headroom, Millis expiry, NewRecord& record) {
+  engine_.conversions().note_new_log(key.hash);
   const std::uint64_t length = Body::frame_bytes(changes.size());
   if (const Status room = allocate_record(db, key, kLoggedKeyOffset, length + headroom, record);
       room != Status::Ok)
@@ -47,13 +54,66 @@ Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view 
   return Status::Ok;
 }
 
-Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
-                                NewRecord& record) {
+void TxnCore::write_collection_head(const Key& key, SlotRef head, Type type, std::uint8_t flags,
+                                    std::string_view part, Millis expiry) {
+  RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), type, flags, 0};
+  header.checksum = record_checksum(header, key.hash, 0);
+  write_head<kLoggedKeyOffset>(session_.persister(), engine_.map().locate(head), header, key.name,
+                               expiry, part);
+}
+
+bool TxnCore::install_packed(Db db, const Key& key, Chains& chains, Millis expiry, bool optional) {
+  if (!optional) fail(admit_key(db, key));
+  if (!ok()) return false;
+  const auto bytes =
+      static_cast<std::uint32_t>(kLoggedKeyOffset + key.name.size() + chains.packed_bytes());
+  const std::uint32_t tail = engine_.allocator().nearly_full() ? 0 : bytes / 8 + kLeastTailBytes;
+  const ClassId size_class =
+      engine_.map().class_for(std::min(bytes + tail, engine_.parts().part_bytes()));
+  Heap& heap = engine_.databases().keyspace(db).heap;
+  reserve_more(new_heads_);
+  NewRecord record;
+  record.head = optional ? engine_.allocator().take(session_.slot_cache(), session_.persister(),
+                                                    heap, size_class, Reserve::Keep)
+                         : allocate_slot(heap, size_class);
+  if (record.head == SlotRef::None) {
+    if (!optional) fail(Status::NoRoom);
+    return false;
+  }
+  new_heads_.push_back(record.head);
+  const PartState state{static_cast<std::uint8_t>(chains.chain(ChainId::Ordered).entries()), 0, 0};
+  write_collection_head(key, record.head, chains.type(), RecordHeader::kPacked, chains.pack(),
+                        expiry);
+  session_.persister().store(engine_.map().offset(record.head) + kLengthOffset,
+                             seal_marked(state.encode(), kLengthSalt));
+  install(db, key, std::move(record), expiry);
+  return true;
+}
+
+void TxnCore::install_parted(Db db, const Key& key, Type type, std::shared_ptr<Directory> directory,
+                             Millis expiry) {
+  fail(admit_key(db, key));
+  if (!ok()) return;
+  Heap& heap = engine_.databases().keyspace(db).heap;
+  reserve_more(new_heads_);
+  const SlotRef head =
+      allocate_slot(heap, engine_.map().wide_class_for(kLoggedKeyOffset + key.name.size()));
+  if (head == SlotRef::None) return fail(Status::NoRoom);
+  new_heads_.push_back(head);
+  write_collection_head(key, head, type, RecordHeader::kParted, {}, expiry);
+  editor_.set_head(*directory, {key.hash, heap.number, head});
+  install(db, key, {head, {}, std::move(directory)}, expiry);
+}
+
+Status TxnCore::admit_key(Db db, const Key& key) {
   if (key.name.size() > engine_.max_key_bytes()) return Status::KeyTooLong;
   session_.pins().add(db, key.hash);
-  if (engine_.databases().full()) {
-    if (const Status way = make_way_for_key(db, key); way != Status::Ok) return way;
-  }
+  return engine_.databases().full() ? make_way_for_key(db, key) : Status::Ok;
+}
+
+Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
+                                NewRecord& record) {
+  if (const Status admitted = admit_key(db, key); admitted != Status::Ok) return admitted;
   const SlotMap& map = engine_.map();
   Heap& heap = engine_.databases().keyspace(db).heap;
   const std::uint64_t prefix = fixed + key.name.size();
@@ -68,7 +128,7 @@ Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std:
   }
 
   reserve_more(new_heads_);
-  record.head = allocate_slot(heap, in_head);
+  record.head = allocate_slot(heap, map.class_for(in_head));
   if (record.head == SlotRef::None) return Status::NoRoom;
   if (!whole && map.capacity(record.head) < prefix + body) {
     ScopeExit on_failure([&] {
@@ -119,13 +179,12 @@ void TxnCore::own_extents(const Heap& heap, SlotRef head, std::span<const Extent
   }
 }
 
-SlotRef TxnCore::allocate_slot(Heap& heap, std::uint64_t bytes) {
-  const ClassId size_class = engine_.map().class_for(bytes);
+SlotRef TxnCore::allocate_slot(Heap& heap, ClassId size_class) {
   Allocator& allocator = engine_.allocator();
   SlotRef slot =
       allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Keep);
   if (slot != SlotRef::None) return slot;
-  for (Reclaimer::Attempt attempt; reclaimer_.make_room(attempt);) {
+  for (Reclaimer::Attempt attempt; make_room(attempt);) {
     slot = allocator.take(session_.slot_cache(), session_.persister(), heap, size_class,
                           Reserve::Keep);
     if (slot != SlotRef::None) return slot;
@@ -135,8 +194,10 @@ SlotRef TxnCore::allocate_slot(Heap& heap, std::uint64_t bytes) {
         allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Use);
   if (allocator.over_limit() && reserve_ == Reserve::Keep) return slot;
   // As a last resort, a slot of a larger class is used instead of refusing the write.
-  for (std::size_t larger = size_class + 1;
-       slot == SlotRef::None && larger < engine_.map().class_count(); ++larger) {
+  const SlotMap& map = engine_.map();
+  const std::size_t end =
+      map.size_class(size_class).wide() ? map.class_count_with_wide() : map.class_count();
+  for (std::size_t larger = size_class; slot == SlotRef::None && larger < end; ++larger) {
     slot = allocator.take_spare(heap, static_cast<ClassId>(larger));
   }
   return slot;
@@ -155,17 +216,17 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
     SlotRef slot = SlotRef::None;
     if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
       // All the room is made before any is taken, so that freed chunks can join into long runs.
-      while (engine_.allocator().room(Reserve::Keep) < chunks && reclaimer_.make_room(attempt)) {
+      while (engine_.allocator().room(Reserve::Keep) < chunks && make_room(attempt)) {
       }
       do {
         slot = engine_.allocator().take_run(heap, chunks, reserve_);
-      } while (slot == SlotRef::None && reclaimer_.make_room(attempt));
+      } while (slot == SlotRef::None && make_room(attempt));
       if (slot != SlotRef::None)
         engine_.pool().medium().read_ahead(engine_.map().offset(slot),
                                            engine_.map().capacity(slot));
     } else {
-      slot =
-          allocate_slot(heap, std::min<std::uint64_t>(bytes - have, engine_.map().piece_bytes()));
+      slot = allocate_slot(heap, engine_.map().class_for(std::min<std::uint64_t>(
+                                     bytes - have, engine_.map().piece_bytes())));
     }
     if (slot != SlotRef::None) append_extent(extents, slot, engine_.map());
     if (slot == SlotRef::None || extents.size() > CommitWord::kMaxExtents) return Status::NoRoom;
@@ -217,7 +278,7 @@ Status TxnCore::could_fit(std::uint64_t bytes) {
       needed + pinned + (pinned != 0 ? 2 * chunk_bytes : 0) > capacity) {
     return needed <= allocator.room(reserve_) * chunk_bytes ? Status::Ok : Status::TooLarge;
   }
-  const std::uint64_t unused = capacity - std::min(capacity, allocator.bytes_in_use());
+  const std::uint64_t unused = capacity - std::min(capacity, engine_.bytes_in_use());
   return unused >= needed || reclaimer_.could_free(needed - unused) ? Status::Ok : Status::NoRoom;
 }
 

@@ -2,43 +2,43 @@
 // otherwise in the order in which they were added.
 #pragma once
 
-#include "storage/types/field_map.h"
+#include <charconv>
+#include <optional>
+
 #include "storage/types/object.h"
 
 namespace dewar::storage {
 
-// Views last until the next change. Only erase() may be given one.
-class Set final : public Object {
+// Only erase() may be given a view of the set's own bytes.
+class Set : public Object {
  public:
   static constexpr Type kType = Type::Set;
 
-  [[nodiscard]] std::size_t size() const { return members_.size(); }
-  [[nodiscard]] bool contains(std::string_view member) const {
-    return members_.get(member).has_value();
-  }
+  [[nodiscard]] virtual std::size_t size() const = 0;
+  [[nodiscard]] virtual bool contains(std::string_view member) const = 0;
   // The set must not be empty.
-  [[nodiscard]] std::string_view random() const { return members_.random().key; }
-  void for_each(TextVisitor visit) const;
+  [[nodiscard]] virtual std::string_view random() const = 0;
+  virtual void for_each(TextVisitor visit) const = 0;
   // As Hash::scan().
-  [[nodiscard]] std::uint64_t scan(std::uint64_t cursor, std::size_t count,
-                                   TextVisitor visit) const;
+  [[nodiscard]] virtual std::uint64_t scan(std::uint64_t cursor, std::size_t count,
+                                           TextVisitor visit) const = 0;
 
   // True if the member is new.
-  bool add(std::string_view member);
-  bool erase(std::string_view member);
+  virtual bool add(std::string_view member) = 0;
+  virtual bool erase(std::string_view member) = 0;
 
   [[nodiscard]] Type type() const override { return kType; }
   [[nodiscard]] bool empty() const override { return size() == 0; }
-  void snapshot(ChangeWriter& out) const override;
-  [[nodiscard]] std::size_t snapshot_bytes() const override;
-  [[nodiscard]] bool replay(ChangeReader& in) override;
-
- private:
-  // docs/change-format.md
-  enum Opcode : std::uint8_t { kAdd = 1, kErase = 2 };
-
-  FieldMap members_;
-  bool only_integers_ = true;  // nothing else was ever added
 };
+
+// Only the shortest spelling of a 64-bit integer counts: "007" and "-0" are text.
+inline std::optional<std::int64_t> integer_member(std::string_view member) {
+  std::int64_t value = 0;
+  const char* end = member.data() + member.size();
+  const auto parsed = std::from_chars(member.data(), end, value);
+  if (parsed.ec != std::errc() || parsed.ptr != end) return std::nullopt;
+  if (member.size() > 1 && member[member[0] == '-' ? 1 : 0] == '0') return std::nullopt;
+  return value;
+}
 
 }  // namespace dewar::storage

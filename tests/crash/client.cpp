@@ -345,6 +345,11 @@ class RandomClient final : public Listener {
     T& object = item ? txn.edit<T>(item) : txn.create<T>(db_of(cell), key(cell), value.expiry);
     value.logged = true;
     const bool bulk = one_in(12);
+    // Many short members make several parts, and then erasing most of them leaves those sparse.
+    erasing_ = one_in(10);
+    for (std::uint64_t count = erasing_ || one_in(8) ? random_.below(30) : 0; count > 0; --count)
+      change(object, value, draw_text(5 + random_.below(30)));
+    erasing_ = false;
     for (std::uint64_t count = 1 + random_.below(bulk ? 24 : 2); count > 0; --count)
       change(object, value, draw_text(bulk || one_in(10) ? 200 + random_.below(50) : 6));
   }
@@ -353,7 +358,7 @@ class RandomClient final : public Listener {
     std::vector<std::string>& elements = value.elements;
     const std::size_t index = random_.below(elements.size() + 1);
     const auto at = elements.begin() + static_cast<std::ptrdiff_t>(index);
-    if (index == elements.size() || one_in(2)) {
+    if (index == elements.size() || (!erasing_ && one_in(2))) {
       list.insert(index, text);
       elements.insert(at, text);
     } else if (one_in(3)) {
@@ -368,7 +373,7 @@ class RandomClient final : public Listener {
   // Erases a field, or returns the name of one to set.
   template <class T>
   std::optional<std::string> erase_or_choose(T& object, Value& value, const std::string& fresh) {
-    if (value.fields.empty() || one_in(2)) return fresh;
+    if (value.fields.empty() || (!erasing_ && one_in(2))) return fresh;
     const auto field = std::next(value.fields.begin(), random_.below(value.fields.size()));
     if (one_in(3)) return field->first;
     object.erase(field->first);
@@ -407,6 +412,7 @@ class RandomClient final : public Listener {
   bool grouping_ = false;  // acknowledgements wait for the end of the batch
   unsigned grouped_ = 0;
   std::vector<const char*> effects_;  // of the open transaction
+  bool erasing_ = false;
   Type edited_ = Type::None;
   Session session_;
 };

@@ -111,6 +111,7 @@ void SimulatedProcess::choose_options() {
   options.limits.policy = one_in(2) ? Policy::AllKeys : static_cast<Policy>(random.below(6));
   options.limits.dram_bytes = one_in(3) ? 0 : 8192 << random.below(4);
   options.limits.index_bytes = one_in(8) ? 400 : 0;
+  options.logged_collections = one_in(4);
 }
 
 Leftovers SimulatedProcess::run() {
@@ -122,6 +123,12 @@ Leftovers SimulatedProcess::run() {
       phase_ = Plan::Phase::Serving;
       learn_what_survived(store);
       serve(store);
+      constexpr std::array kEvents{
+          "split", "merge", "compaction", "move", "conversion", "staged conversion", "freeing"};
+      static_assert(kEvents.size() == kPartEvents);
+      for (std::size_t i = 0; i < kEvents.size(); ++i) {
+        if (store.stats().part_events[i] != 0) reach(fmt::format("parts: {}", kEvents[i]));
+      }
     }
     phase_ = Plan::Phase::Closing;
     clean = !leftovers_ && store.close() && !leftovers_;

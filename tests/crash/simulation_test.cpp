@@ -38,6 +38,9 @@ std::string first_unreached(const Outcome& outcome) {
       // Making room.
       "expiry by a sweep", "eviction", "relocation: head", "relocation: extent",
       "relocation: head with extents", "chunk reassignment",
+      // Large collections.
+      "parts: split", "parts: merge", "parts: compaction", "parts: move", "parts: conversion",
+      "parts: staged conversion", "parts: freeing",
       // Starting.
       "creation", "growth", "discard", "recovery: redo", "recovery: repair", "start: fresh",
       "start: clean", "start: recovered", "start: discarded", "a copy of a clean pool",

@@ -38,8 +38,17 @@ Options fuzzing_options() {
 
 struct Original {
   Original() {
+    Options first_release = fuzzing_options();
+    first_release.logged_collections = true;
+    {
+      Store store(first_release, std::make_unique<StringMedium>(bytes));
+      require(populate(store), "the sample does not fit");
+    }
     Store store(fuzzing_options(), std::make_unique<StringMedium>(bytes));
-    require(populate(store), "the sample does not fit");
+    require(add_large_collections(store), "the sample does not fit");
+    Session session(store);
+    transact(session,
+             [&](Txn& txn) { txn.create<Hash>(0, session.key("small hash")).set("a", "b"); });
     contents = contents_of(store);
     atlas.emplace(bytes);
     for (const auto& entry : atlas->slots) {
@@ -61,7 +70,7 @@ class Editor {
       : original_(original), geometry_(original.atlas->geometry), input_(input), image_(image) {}
 
   void edit() {
-    switch (below(10)) {
+    switch (below(12)) {
       case 0: return overwrite(below(image_.size()), image_.size());
       case 1: return overwrite(raw(pick(original_.slots).begin) + below(64), image_.size());
       case 2: return edit_superblock();
@@ -71,7 +80,9 @@ class Editor {
       case 6: return edit_record_header();
       case 7: return edit_changes();
       case 8: return commit_lane();
-      default: return append_to_log();
+      case 9: return append_to_log();
+      case 10: return edit_link();
+      default: return edit_part();
     }
   }
 
@@ -152,6 +163,35 @@ class Editor {
     Body(map, geometry_.slot(head.chunk, index), record.body_offset(), nullptr)
         .write_frame(out_, position, record.header().checksum, changes);
     put_word(image_, head.begin + kLengthOffset, seal_marked(end, kLengthSalt));
+  }
+
+  const std::vector<Atlas::Slot>& pick_large_collection() {
+    return original_.atlas->slots.at(kLargeCollections[below(kLargeCollections.size())]);
+  }
+
+  void edit_link() {
+    const std::vector<Atlas::Slot>& slots = pick_large_collection();
+    const std::uint64_t index = below(slots.size());
+    const Offset at = index == 0 ? chain_word(slots[0].word, below(kChains)) : slots[index].word;
+    put_word(image_, at, seal_marked(vary(word_at(at)) & low_bits(55), raw(at)));
+  }
+
+  // Puts a sound part of any entries in the place of one.
+  void edit_part() {
+    const std::vector<Atlas::Slot>& slots = pick_large_collection();
+    const Atlas::Slot& slot = slots[1 + below(slots.size() - 1)];
+    std::vector<std::string> texts(1 + below(6));
+    std::vector<PartEntry> entries;
+    for (std::string& text : texts) {
+      text = input_.ConsumeRandomLengthString(40);
+      entries.push_back({text, input_.ConsumeIntegral<std::uint32_t>()});
+    }
+    const bool tagged = original_.bytes[raw(slot.begin) + offsetof(PartHeader, tagged)] != 0;
+    if (Part::built_bytes(entries, tagged) > slot.size) return;
+    Part::build(entries, tagged, &image_[raw(slot.begin)]);
+    const SlotRef next = Link::decode(word_at(slot.word), slot.word).value_or(Link{}).next;
+    put_word(image_, slot.word,
+             Link{next, {static_cast<std::uint8_t>(entries.size()), 0, 0}}.encode(slot.word));
   }
 
   std::vector<WordChange> word_changes() {
@@ -238,6 +278,27 @@ void use(Store& store, std::uint64_t seed) {
   Session session(store);
   session.maintain();
   Random random(seed);
+  const std::string member = text_of(12, 100 + random.below(50));
+  const auto edit = [&]<class T>(const char* name, void (*change)(T&, const std::string&)) {
+    transact(session, [&](Txn& txn) {
+      const Item item = txn.find(0, session.key(name));
+      if (item.type == T::kType) change(txn.edit<T>(item), member);
+    });
+  };
+  edit(
+      "large hash", +[](Hash& hash, const std::string& field) { hash.set(field, field); });
+  edit(
+      "spilled set", +[](Set& set, const std::string& added) { set.add(added); });
+  edit(
+      "large list", +[](List& list, const std::string& element) {
+        list.insert(list.size() / 2, element);
+        list.erase(0, list.size() / 3);
+      });
+  edit(
+      "large ranking", +[](SortedSet& set, const std::string& moved) {
+        set.set(moved, 3.5);
+        set.erase_ranks(0, set.size() / 3);
+      });
   for (int i = 0; i < 12; ++i) {
     const std::string name = fmt::format("small:{}", random.below(40));
     const std::string value(random.below(i % 4 == 0 ? kSmallPoolBytes / 2 : 200), 'v');

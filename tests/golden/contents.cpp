@@ -166,8 +166,31 @@ Entries entries() {
   return all;
 }
 
-void write_contents(Requester& c, long long soon) {
-  for (const Entry& entry : entries()) {
+Entries entries_with_parts() {
+  const std::string a = "a" + text(9000);
+  const std::string b = "b" + text(5000);
+  Entries all = entries();
+  all.insert(
+      all.end(),
+      {{"spilled hash",
+        {{"HSET", "spilled hash", a, b, "gone", a, "short", a}, {"HDEL", "spilled hash", "gone"}},
+        "hash",
+        {a, b, "short", a}},
+       {"spilled set", {{"SADD", "spilled set", b, a}}, "set", {a, b}},
+       {"spilled list",
+        {{"RPUSH", "spilled list", "short", b}, {"LPUSH", "spilled list", a}},
+        "list",
+        {a, "short", b}},
+       with_deadline({"spilled zset",
+                      {{"ZADD", "before", "1", b, "1", a}, {"RENAME", "before", "spilled zset"}},
+                      "zset",
+                      {a, "1", b, "1"}},
+                     1LL << 50)});
+  return all;
+}
+
+void write_contents(Requester& c, const Entries& contents, long long soon) {
+  for (const Entry& entry : contents) {
     must(c, {"SELECT", std::to_string(entry.db)});
     for (const Words& command : entry.writes) must(c, command);
   }

@@ -1,7 +1,7 @@
 // What a golden pool holds: every type, every kind of record and every opcode of the change format.
 //
 // The pools in this folder were written from it, so what it expects may be added to only together
-// with a new format.
+// with a new format or feature bit.
 #pragma once
 
 #include <string>
@@ -21,10 +21,12 @@ struct Entry {
 };
 
 std::vector<Entry> entries();
+// Those, and every kind of chain and of spilled text.
+std::vector<Entry> entries_with_parts();
 
 // Writes the entries, a library of functions, and keys that are then removed in each possible way.
 // The last of those expires at `soon`.
-void write_contents(Requester& c, long long soon);
+void write_contents(Requester& c, const std::vector<Entry>& contents, long long soon);
 
 // A hash's pairs and a set's members come sorted.
 Words read_value(Requester& c, const std::string& type, const std::string& key);

@@ -1,7 +1,7 @@
 // format-N.pool.gz is a pool that a server of format N wrote and stopped on. format-N-log.pool.gz
-// is one whose host went down while all its keys were only in the redo log. If a change makes these
-// tests fail, it would also lose the keys of everyone who upgrades. A new format gets its pools
-// from scripts/write-golden-pool.
+// is one whose host went down while all its keys were only in the redo log. Each feature bit has a
+// pool too, such as format-N-parts.pool.gz. If a change makes these tests fail, it would also lose
+// the keys of everyone who upgrades. New pools come from scripts/write-golden-pool.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -31,10 +31,10 @@ long long wall_millis() {
 }
 
 // Leaves the server stopped, and one key in its pool past its deadline.
-void write_pool(TestServer& server, int signal = SIGTERM) {
+void write_pool(TestServer& server, const std::vector<Entry>& contents, int signal = SIGTERM) {
   const long long soon = wall_millis() + 2000;
   Connection c(server.port());
-  write_contents(c, soon);
+  write_contents(c, contents, soon);
   REQUIRE(server.stop(signal) == (signal == SIGTERM ? 0 : 128 + signal));
   REQUIRE(eventually([&] { return wall_millis() > soon; }));
 }
@@ -114,17 +114,19 @@ void extend(Requester& c, Entry& entry) {
 
 TEST_CASE("the golden pool opens with every key, value, deadline and function") {
   TestServer server(TestServer::NotStarted{}, kFlags);
-  unpack_golden_pool(server);
+  const bool parts = GENERATE(false, true);
+  unpack_golden_pool(server, parts ? "-parts" : "");
   server.start();
   CHECK(Connection(server.port()).info("pool_start") == "clean");
-  check_contents(server, entries());
+  check_contents(server, parts ? entries_with_parts() : entries());
 }
 
 TEST_CASE("the golden pool's values take further changes, which survive kill -9") {
   TestServer server(TestServer::NotStarted{}, kFlags);
-  unpack_golden_pool(server);
+  const bool parts = GENERATE(false, true);
+  unpack_golden_pool(server, parts ? "-parts" : "");
   server.start();
-  std::vector<Entry> changed = entries();
+  std::vector<Entry> changed = parts ? entries_with_parts() : entries();
   Connection c(server.port());
   for (Entry& entry : changed) {
     if (entry.key != "spilled") extend(c, entry);  // the function measures that one
@@ -172,32 +174,50 @@ TEST_CASE("a golden pool with a later release's feature is refused untouched, an
   check_contents(server, entries());
 }
 
-TEST_CASE("reading the golden pool sets no feature bit, so the first release can still open it") {
+TEST_CASE("the golden pool's large collections are converted to parts without being used") {
   TestServer server(TestServer::NotStarted{}, kFlags);
   unpack_golden_pool(server);
   server.start();
+  // Four collections, and the string that was appended to.
+  CHECK(eventually(
+      [&] { return Connection(server.port()).info_number("pool_converted_values") >= 5; }));
+  server.kill_and_restart();
   check_contents(server, entries());
-  REQUIRE(server.stop() == 0);
+  CHECK(features_of(server) == storage::kFeatureParts);
+}
+
+TEST_CASE("a pool of plain strings has no feature bit, so the first release can still open it") {
+  TestServer server(kFlags);
+  Connection c(server.port());
+  CHECK(c({"SET", "large", std::string(300'000, 'v'), "EX", "1000"}) == "OK");
+  CHECK(c("APPEND short text") == ":4");
   CHECK(features_of(server) == 0);
+  CHECK(c("SADD set member") == ":1");
+  CHECK(features_of(server) == storage::kFeatureParts);
 }
 
 TEST_CASE("a pool that is written today holds what the golden pool does") {
   TestServer server(kFlags);
-  write_pool(server);
+  write_pool(server, entries_with_parts());
   server.start();
-  check_contents(server, entries());
+  check_contents(server, entries_with_parts());
 }
 
 // A released format's pools must stay as they are.
 TEST_CASE("write the golden pools that this format lacks", "[.write]") {
   if (!std::filesystem::exists(golden_path(""))) {
     TestServer server(kFlags);
-    write_pool(server);
+    write_pool(server, entries());
     pack_golden_pool(server, "");
+  }
+  if (!std::filesystem::exists(golden_path("-parts"))) {
+    TestServer server(kFlags);
+    write_pool(server, entries_with_parts());
+    pack_golden_pool(server, "-parts");
   }
   if (!std::filesystem::exists(golden_path("-log"))) {
     TestServer server(kLogFlags);
-    write_pool(server, SIGKILL);
+    write_pool(server, entries(), SIGKILL);
     edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
       const storage::Header header(medium);
       INFO("TMPDIR must be on a disk");

@@ -49,14 +49,16 @@ void add_members(Connection& c) {
   }
 }
 
-// Adds and removes one member until the set's log is due to be rewritten, which takes as much
-// memory again as the set. Returns whether the member is in the set after the first refusal.
+// Adds and removes ever longer members until one is refused. It takes a script to make them, since
+// a request that long would not fit in its connection's buffer. Returns whether that member is in
+// the set afterwards.
 bool churn_until_refused(Connection& c, bool in_multi) {
-  const std::string member(100'000, 'x');
-  for (int i = 0; i < 2000; ++i) {
+  const std::string script = "return redis.call(ARGV[1], KEYS[1], string.rep('m', ARGV[2]))";
+  for (int i = 0; i < 200; ++i) {
     const bool present = i % 2 == 1;
+    const std::string size = std::to_string(100'000 * (i / 2 + 1));
     if (in_multi) c("MULTI");
-    std::string reply = c({present ? "SREM" : "SADD", "big", member});
+    std::string reply = c({"EVAL", script, "1", "big", present ? "SREM" : "SADD", size});
     if (in_multi) reply = c("EXEC");
     if (!reply.starts_with('-')) continue;
     CHECK_THAT(reply, Has("OOM"));

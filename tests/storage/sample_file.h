@@ -23,8 +23,18 @@ inline Options least_real_pool_options() {
   return options;
 }
 
+// Of a store that writes collections as the first release did, and converts none.
+inline Options logged_pool_options() {
+  Options options = small_pool_options();
+  options.logged_collections = true;
+  return options;
+}
+
+enum class Sample : bool { Usual, WithLargeCollections };
+
 struct PoolFile {
-  explicit PoolFile(Stop stop = Stop::Clean, Options chosen = small_pool_options())
+  explicit PoolFile(Stop stop = Stop::Clean, Options chosen = small_pool_options(),
+                    Sample sample = Sample::Usual)
       : options(std::move(chosen)) {
     if (options.path.empty()) options.path = dir.file("sample.pool");
     options.clock = &clock;
@@ -34,8 +44,9 @@ struct PoolFile {
     };
     Store store(options);
     REQUIRE(populate(store));
+    if (sample == Sample::WithLargeCollections) REQUIRE(add_large_collections(store));
     written = contents_of(store);
-    REQUIRE(written.size() == 47);
+    REQUIRE(written.size() == (sample == Sample::Usual ? 47 : 51));
     if (stop == Stop::Clean) REQUIRE(store.close());
     options.size = 0;
   }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "storage/parts/chain_reader.h"
 #include "storage/pool/header.h"
 #include "storage/session.h"
 #include "storage/space/table_scan.h"
@@ -62,7 +63,7 @@ void add_to(Txn& txn, const Key& key, Add add) {
 }
 
 // "small:N" and "expiring:N" lie in one slot each, "large" has a run of chunks among its extents,
-// "appended" and the collections have several frames, and "elsewhere" is in database 1.
+// "appended" and the collections were changed several times, and "elsewhere" is in database 1.
 [[nodiscard]] inline bool populate(Store& store) {
   Session session(store);
   bool stored = Status::Ok == transact(session, [&](Txn& txn) {
@@ -89,6 +90,32 @@ void add_to(Txn& txn, const Key& key, Add add) {
   return stored;
 }
 
+inline const std::array<std::string, 4> kLargeCollections{"large hash", "large list",
+                                                          "large ranking", "spilled set"};
+
+// In a small pool each of these has several parts. The ranking has two chains, and so has the set.
+[[nodiscard]] inline bool add_large_collections(Store& store) {
+  Session session(store);
+  bool stored = true;
+  for (unsigned i = 0; i < 40; ++i) {
+    const std::string text = text_of(12, 100 + i);
+    stored &=
+        Status::Ok == transact(session, [&](Txn& txn) {
+          add_to<Hash>(txn, session.key("large hash"), [&](Hash& to) { to.set(text, "value"); });
+          add_to<List>(txn, session.key("large list"), [&](List& to) {
+            to.push_back(text);
+            if (i % 8 == 7) to.erase(i / 2, 1);
+          });
+          add_to<SortedSet>(txn, session.key("large ranking"),
+                            [&](SortedSet& to) { to.set(text, i % 7); });
+          if (i < 3)
+            add_to<Set>(txn, session.key("spilled set"),
+                        [&](Set& to) { to.add(text_of(1 + i * 900, i)); });
+        });
+  }
+  return stored;
+}
+
 inline std::string render(Txn& txn, Db db, const Item& item) {
   std::string text = fmt::format("{} {} {} ", db, static_cast<int>(item.type), item.expiry);
   const auto add = [&](std::string_view part) { text.append(part).push_back(','); };
@@ -104,8 +131,11 @@ inline std::string render(Txn& txn, Db db, const Item& item) {
       add(value);
     });
   } else {
-    txn.view<SortedSet>(item).for_each(
-        [&](std::string_view member, double score) { add(fmt::format("{} {}", member, score)); });
+    // A large one is read through both of its chains.
+    const auto& set = txn.view<SortedSet>(item);
+    set.for_each([&](std::string_view member, double score) {
+      add(fmt::format("{} {}", member, set.score(member) == score ? score : -1));
+    });
   }
   return text;
 }
@@ -170,6 +200,7 @@ struct Atlas {
     std::uint64_t size;
     ChunkId chunk;
     bool is_run;
+    unsigned words = 1;
   };
 
   explicit Atlas(std::string bytes) {
@@ -181,7 +212,7 @@ struct Atlas {
     const TableScan tables(bytes.data(), std::vector<bool>(geometry.chunks()), map);
     for (const bool heads : {true, false}) {
       for (ChunkId id = 0; id < geometry.chunks(); ++id) {
-        if (tables.db_of[id] == TableScan::kNoDb) continue;
+        if (tables.db_of[id] > kSystemDb) continue;
         for_each_word(bytes.data(), map, id, [&](SlotRef slot, Offset at, CommitWord word) {
           if (word.is_head() != heads) return;
           const Record head(&bytes[raw(map.offset(heads ? slot : word.owner()))]);
@@ -190,6 +221,15 @@ struct Atlas {
           parts.resize(std::max(parts.size(), index + 1));
           parts[index] = {at, map.offset(slot), map.capacity(slot), id,
                           map.class_of(id) == kRunClass};
+          if (!head.parted()) return;
+          parts[0].words = 1 + kChains;
+          static_cast<void>(
+              follow_chains(bytes.data(), map, tables.db_of, slot,
+                            [&](ChainId /*chain*/, SlotRef part, PartState /*state*/) {
+                              parts.push_back({map.word_offset(part), map.offset(part),
+                                               map.capacity(part), geometry.chunk_of(part), false});
+                              return true;
+                            }));
         });
       }
     }
@@ -205,7 +245,7 @@ struct Atlas {
     Names names;
     for (const auto& entry : slots) {
       for (const Slot& slot : entry.second) {
-        if (overlaps(slot.begin, slot.size) || overlaps(slot.word, sizeof(Word)) ||
+        if (overlaps(slot.begin, slot.size) || overlaps(slot.word, slot.words * sizeof(Word)) ||
             overlaps(geometry.format_word(slot.chunk), sizeof(Word))) {
           names.insert(entry.first);
         }
@@ -216,7 +256,7 @@ struct Atlas {
 
   Superblock super{};
   Geometry geometry;
-  std::map<std::string, std::vector<Slot>> slots;  // a head, and then its extents in order
+  std::map<std::string, std::vector<Slot>> slots;  // a head, and then its extents or parts in order
 };
 
 inline void put_word(std::string& bytes, Offset at, Word word) {

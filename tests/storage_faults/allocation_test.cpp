@@ -32,6 +32,7 @@ struct Setting {
   bool loaded = false;  // every value is read before the operation
   bool sync_always = false;
   bool full = false;
+  bool logged = false;  // the collections are in the first release's form
 };
 
 // A store on a copy of the pool.
@@ -86,6 +87,8 @@ const std::string& long_text() {
 // The sample pool, with collections that one more element can move to their large form.
 std::string make_image(const Setting& setting) {
   Trial trial(std::string(kSmallPoolBytes, '\0'), setting);
+  trial.options.logged_collections = setting.logged;
+  trial.open();
   REQUIRE(populate(*trial.store));
   REQUIRE(Status::Ok == transact(*trial.session, [&](Txn& txn) {
             auto& hash = txn.create<Hash>(0, trial.key("wide hash"));
@@ -116,7 +119,7 @@ std::string make_image(const Setting& setting) {
 Contents read_all(Store& store) {
   Contents contents = contents_of(store);
   for (auto& [name, text] : contents) {
-    if (name == "wide hash") std::sort(text.begin() + 2, text.end());
+    if (name == "wide hash" || name == "hash") std::sort(text.begin() + 2, text.end());
   }
   return contents;
 }
@@ -165,9 +168,9 @@ void check_aftermath(Trial& trial, Contents expected, const Contents& unchanged)
 }
 
 void check_every_allocation(Operation operation) {
-  static const std::array settings{Setting{"cold"}, Setting{"loaded", true},
-                                   Setting{"group commit", false, true},
-                                   Setting{"full", false, false, true}};
+  static const std::array settings{
+      Setting{"cold"}, Setting{"loaded", true}, Setting{"group commit", false, true},
+      Setting{"full", false, false, true}, Setting{.name = "logged", .logged = true}};
   static std::map<const Setting*, std::string> images;
   std::uint64_t faults = 0;
   for (const Setting& setting : settings) {

@@ -63,7 +63,7 @@ void pick_distinct(const T& collection, std::size_t count, const Take& take) {
     });
   }
   std::unordered_set<std::string_view, storage::MemberHasher> taken(count);
-  while (taken.size() < count) {
+  while (taken.size() < count && !collection.empty()) {
     const ElementOf<T> element = collection.random();
     if (taken.insert(element_name(element)).second) take(element);
   }

@@ -113,7 +113,8 @@ void move_element(Context& c, Order from_end, Order to_end) {
   source->erase(index, 1);
   const bool rotates = from.name == to.name;
   const bool emptied = !rotates && source->empty();
-  // The first edit ends before the second begins, so that each list is charged for its own DRAM.
+  // The first edit ends before the second begins, so that each logged list is charged for its own
+  // DRAM.
   if (!rotates) c.txn().end_command();
   List* target = rotates ? source.value : c.edit_or_create<List>(to);
   if (target == nullptr) return;

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <limits>
+#include <unordered_set>
 #include <vector>
 
 #include "server/commands/collections/collections.h"
+#include "storage/types/member_hash.h"
 #include "storage/types/set.h"
 
 namespace dewar::server {
@@ -55,7 +57,8 @@ void smove(Context& c) {
   if (c.wrong_type(c.find(to, storage::Touch::None), Set::kType)) return;
   if (!source->erase(member)) return c.reply.integer(0);
   shrunk(c, from, *source, "srem");
-  // The first edit ends before the second begins, so that each set is charged for its own DRAM.
+  // The first edit ends before the second begins, so that each logged set is charged for its own
+  // DRAM.
   c.txn().end_command();
   Set* target = c.edit_or_create<Set>(to);
   if (target == nullptr) return;
@@ -129,6 +132,27 @@ SetMembers set_difference(SetOperands& sets) {
   return members;
 }
 
+// In the order that a small set of these members would have.
+SetMembers set_union(SetOperands& sets) {
+  SetMembers members;
+  std::unordered_set<std::string_view, storage::MemberHasher> seen;
+  bool integers = true;
+  std::erase(sets, nullptr);
+  for (const Set* set : sets) {
+    set->for_each([&](std::string_view member) {
+      if (!seen.insert(member).second) return;
+      members.push_back(member);
+      integers = integers && storage::integer_member(member);
+    });
+  }
+  if (integers) {
+    std::sort(members.begin(), members.end(), [](std::string_view a, std::string_view b) {
+      return storage::integer_member(a) < storage::integer_member(b);
+    });
+  }
+  return members;
+}
+
 template <SetMembers (*Combine)(SetOperands&)>
 void reply_with_combined(Context& c) {
   auto sets = view_sets(c, 1, c.args.size());
@@ -146,27 +170,6 @@ void store_combined(Context& c) {
   store_result<Set>(c, members.empty(), [&](Set& result) {
     for (const std::string_view member : members) result.add(member);
   });
-}
-
-void add_all_members(const SetOperands& sets, Set& result) {
-  for (const Set* set : sets) {
-    if (set != nullptr) set->for_each([&](std::string_view member) { result.add(member); });
-  }
-}
-
-void sunion(Context& c) {
-  const auto sets = view_sets(c, 1, c.args.size());
-  if (!sets) return;
-  Set result;
-  add_all_members(*sets, result);
-  reply_with_set(c, result);
-}
-
-void sunionstore(Context& c) {
-  auto sets = view_sets(c, 2, c.args.size());
-  if (!sets) return;
-  std::erase(*sets, nullptr);
-  store_result<Set>(c, sets->empty(), [&](Set& result) { add_all_members(*sets, result); });
 }
 
 void sintercard(Context& c) {
@@ -218,9 +221,9 @@ constexpr CommandSpec kSetCommands[] = {
      "key member [member ...]", "Takes members out of a set."},
     {"sscan", scan_members<Set>, -3, kReadOnly, kOneKey, Group::Set, "2.8.0",
      "key cursor [MATCH pattern] [COUNT count]", "Reads a set a part at a time."},
-    {"sunion", sunion, -2, kReadOnly, kAllKeys, Group::Set, "1.0.0", "key [key ...]",
-     "Lists the members that any of the sets has."},
-    {"sunionstore", sunionstore, -3, kGrow, kAllKeys, Group::Set, "1.0.0",
+    {"sunion", reply_with_combined<set_union>, -2, kReadOnly, kAllKeys, Group::Set, "1.0.0",
+     "key [key ...]", "Lists the members that any of the sets has."},
+    {"sunionstore", store_combined<set_union>, -3, kGrow, kAllKeys, Group::Set, "1.0.0",
      "destination key [key ...]", "Saves the members that any of the sets has."},
 };
 

@@ -1,4 +1,5 @@
 #include <string>
+#include <unordered_set>
 
 #include "server/commands/common/string_access.h"
 #include "server/config/settings.h"
@@ -77,11 +78,16 @@ bool insert(storage::Object& object, const rdb::Sink::Entry& entry) {
 class Rehearsal final : public rdb::Sink {
  public:
   void begin(Kind kind) override { distinct_ = kind != Kind::String && kind != Kind::List; }
-  bool add(const Entry& entry) override { return !distinct_ || seen_.add(entry.text); }
+  bool add(const Entry& entry) override {
+    bytes_ += entry.text.size() + entry.value.size();
+    return !distinct_ || seen_.emplace(entry.text).second;
+  }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
  private:
   bool distinct_ = false;
-  Set seen_;
+  std::uint64_t bytes_ = 0;
+  std::unordered_set<std::string, storage::MemberHasher> seen_;
 };
 
 class Restorer final : public rdb::Sink {
@@ -174,16 +180,18 @@ void restore(Context& c) {
                                 : parse_deadline(c, 2, options->absolute ? kAtMilli : kInMillis, 1);
   if (!expiry) return;
 
-  const auto read_into = [&c](rdb::Sink&& sink) {
+  const auto read_into = [&c](auto&& sink) {
     return rdb::decode(c.args[3], c.settings().pool_size, sink);
   };
-  if (const Outcome outcome = read_into(Rehearsal()); outcome != Outcome::Ok) {
+  Rehearsal rehearsal;
+  if (const Outcome outcome = read_into(rehearsal); outcome != Outcome::Ok) {
     return c.reply.error(refusal(outcome));
   }
   if (*expiry != storage::kNoExpiry && *expiry <= c.txn().now()) {
     if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
     return c.reply.ok();
   }
+  c.txn().expect(rehearsal.bytes());
   if (const Outcome outcome = read_into(Restorer(c, key, *expiry)); outcome != Outcome::Ok) {
     return c.fail(refusal(outcome));
   }

@@ -61,8 +61,7 @@ void rename(Context& c) {
   if (!c.find(from, Touch::Write)) return c.reply.error(errors::kNoSuchKey);
   const bool moves = from.name != to.name && (kReplace || !c.find(to, Touch::Write));
   if (moves) {
-    c.txn().copy(c.db, from, c.db, to);
-    c.txn().erase(c.db, from);
+    c.txn().move(c.db, from, c.db, to);
     c.created(to);
     c.changed(from, Event::Generic, "rename_from");
     c.changed(to, Event::Generic, "rename_to");
@@ -86,10 +85,9 @@ void move(Context& c) {
   if (!target) return;
   if (*target == c.db) return c.reply.error(kSameObject);
   const Key key = c.key(1);
-  if (c.txn().find(*target, key, Touch::None) || !c.txn().copy(c.db, key, *target, key)) {
+  if (c.txn().find(*target, key, Touch::None) || !c.txn().move(c.db, key, *target, key)) {
     return c.reply.integer(0);
   }
-  c.txn().erase(c.db, key);
   c.created(*target, key);
   c.changed(key, Event::Generic, "move_from");
   c.changed(*target, key, Event::Generic, "move_to");

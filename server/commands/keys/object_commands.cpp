@@ -44,6 +44,15 @@ bool fits_listpack(const Collection& collection, std::size_t max_entries) {
   return longest <= kMaxListpackEntryBytes;
 }
 
+std::string_view list_encoding(const storage::List& list) {
+  std::size_t bytes = 0;
+  list.walk(0, list.size(), storage::Order::Forward, [&](std::string_view element) {
+    bytes += element.size() + 2;
+    return bytes <= kMaxListpackListBytes;
+  });
+  return bytes <= kMaxListpackListBytes ? "listpack" : "quicklist";
+}
+
 std::string_view set_encoding(const storage::Set& set) {
   bool integers = set.size() <= kMaxIntsetEntries;
   if (integers) {
@@ -59,9 +68,7 @@ std::string_view set_encoding(const storage::Set& set) {
 // were loaded afresh. It says nothing of how the value is kept here.
 std::string_view encoding_name(storage::Txn& txn, const Item& item) {
   switch (item.type) {
-    case Type::List:
-      return txn.view<storage::List>(item).snapshot_bytes() <= kMaxListpackListBytes ? "listpack"
-                                                                                     : "quicklist";
+    case Type::List: return list_encoding(txn.view<storage::List>(item));
     case Type::Set: return set_encoding(txn.view<storage::Set>(item));
     case Type::SortedSet:
       return fits_listpack(txn.view<storage::SortedSet>(item), kMaxListpackMembers) ? "listpack"

@@ -92,8 +92,17 @@ std::optional<std::string_view> look_up(Context& c, LargeValues& large, std::str
   name.replace(star, 1, element);
   const Item item = c.find(c.key_named(name));
   if (item.type != (in_hash ? Type::Hash : Type::String)) return std::nullopt;
-  if (in_hash) return c.txn().view<storage::Hash>(item).get(pattern.substr(arrow + 2));
   constexpr std::size_t kLargeBytes = 128;
+  if (in_hash) {
+    name = std::to_string(name.size()) + ':' + name + std::string(pattern.substr(arrow));
+    if (const auto known = large.find(name); known != large.end()) return known->second;
+    const auto& hash = c.txn().view<storage::Hash>(item);
+    const std::optional<std::string_view> value = hash.get(pattern.substr(arrow + 2));
+    c.txn().release(hash);
+    if (value && value->size() >= kLargeBytes) large.emplace(name, *value);
+    return value;
+  }
+  name.insert(0, ":");
   if (c.txn().string_size(item) < kLargeBytes) return c.txn().string(item);
   const auto [known, is_new] = large.try_emplace(name);
   if (is_new) known->second = c.txn().string(item);
@@ -209,18 +218,22 @@ void store_rows(Context& c, std::span<const Row> rows, const SortOptions& option
     return c.reply.integer(0);
   }
   const bool existed = static_cast<bool>(c.find(key, storage::Touch::Write));
-  // GET multiplies its input, so the list must not outgrow DRAM before storage can refuse it.
-  const std::uint64_t capacity = c.settings().pool_size;
+  // GET multiplies its input, so a list that cannot fit is refused before anything is evicted for
+  // it.
   LargeValues large;
-  auto& list = c.txn().create<storage::List>(c.db, key);
+  std::vector<std::string_view> elements;
+  std::uint64_t bytes = 0;
   for (const Row& row : rows) {
     for (const std::string_view pattern : options.gets) {
-      list.push_back(look_up(c, large, pattern, row.element).value_or(""));
-      if (list.snapshot_bytes() > capacity) {
+      elements.push_back(look_up(c, large, pattern, row.element).value_or(""));
+      bytes += elements.back().size() + 2;
+      if (bytes > c.settings().pool_size)
         return c.fail(errors::describe(storage::Status::TooLarge));
-      }
     }
   }
+  c.txn().expect(bytes);
+  auto& list = c.txn().create<storage::List>(c.db, key);
+  for (const std::string_view element : elements) list.push_back(element);
   if (!existed) c.created(key);
   c.changed(key, Event::List, "sortstore");
   c.reply.integer(list.size());

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "server/commands/geo/area.h"
+#include "storage/logged/logged_sorted_set.h"
 #include "tests/server/support/embedded_server.h"
 #include "tests/support/catch.h"
 
@@ -112,7 +113,7 @@ TEST_CASE("a search finds what a look at every member finds, also across the dat
     area.half_width = area.half_height = std::pow(10, between(0.5, 5.8));
     CAPTURE(round, area.centre.longitude, area.centre.latitude, area.half_width);
     const double degrees = 3 * area.half_width / 111'000;
-    storage::SortedSet set;
+    storage::LoggedSortedSet set;
     Words inside;
     for (int i = 0; i < 300; ++i) {
       const double score =

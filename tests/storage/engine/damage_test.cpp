@@ -48,6 +48,9 @@ void expect_damage(PoolFile& pool, const Names& lost, const std::string& logged)
 }
 
 struct DamagedPool : PoolFile {
+  explicit DamagedPool(Options chosen = small_pool_options())
+      : PoolFile(Stop::Clean, std::move(chosen), Sample::WithLargeCollections) {}
+
   void expect_loss_of(const std::string& key, const std::string& logged = "its key is dropped") {
     expect_damage(*this, {key}, logged);
   }
@@ -73,6 +76,10 @@ struct DamagedPool : PoolFile {
   }
 
   Atlas atlas{bytes()};
+};
+
+struct DamagedLoggedPool : DamagedPool {
+  DamagedLoggedPool() : DamagedPool(logged_pool_options()) {}
 };
 
 // Runs `act` on an open store in a child, and returns what the child wrote before SIGBUS ended it.
@@ -136,18 +143,55 @@ TEST_CASE_METHOD(DamagedPool, "A flipped bit in an extent costs the whole value"
   expect_loss_of("large");
 }
 
-TEST_CASE_METHOD(DamagedPool,
-                 "A flipped bit in the last change does not bring back an older value") {
+TEST_CASE("A flipped bit in the last change does not bring back an older value") {
+  DamagedPool pool(GENERATE(small_pool_options(), logged_pool_options()));
   const std::string key = GENERATE("hash", "list", "set", "ranking");
-  const std::string image = bytes();
-  flip(Offset{image.find(text_of(8, 3), raw(record(key)))});
-  expect_loss_of(key);
+  pool.flip(Offset{pool.bytes().find(text_of(8, 3), raw(pool.record(key)))});
+  pool.expect_loss_of(key);
 }
 
-TEST_CASE_METHOD(DamagedPool, "A flipped bit in a committed length costs that key") {
+TEST_CASE_METHOD(DamagedLoggedPool, "A flipped bit in a committed length costs that key") {
   const std::string key = GENERATE("list", "appended");
   flip(record(key) + kLengthOffset, GENERATE(2U, 40U, 55U));
   expect_loss_of(key);
+}
+
+TEST_CASE_METHOD(DamagedPool, "A flipped bit in a small collection's state costs that key") {
+  flip(record("list") + kLengthOffset, GENERATE(0U, 8U, 16U, 55U));
+  expect_loss_of("list");
+}
+
+TEST_CASE_METHOD(DamagedPool, "A flipped bit in any one part costs the whole collection") {
+  const std::string key = GENERATE(from_range(kLargeCollections));
+  const std::vector<Atlas::Slot>& slots = atlas.slots.at(key);
+  REQUIRE(slots.size() > 2);
+  flip(slots[GENERATE(false, true) ? 1 : slots.size() - 1].begin + GENERATE(0U, 4U));
+  expect_loss_of(key);
+}
+
+TEST_CASE_METHOD(DamagedPool, "A broken link costs the whole collection, and not its end") {
+  const std::string key = GENERATE(from_range(kLargeCollections));
+  const Offset word =
+      GENERATE(false, true) ? chain_word(atlas.head(key).word, 0) : atlas.slots.at(key)[1].word;
+  if (GENERATE(false, true)) {
+    flip(word, 25);
+  } else {
+    edit([&](std::string& image) { put_word(image, word, 0); });
+  }
+  expect_loss_of(key, "");
+}
+
+TEST_CASE_METHOD(DamagedPool, "A chain that runs in a circle costs that collection") {
+  const std::vector<Atlas::Slot>& slots = atlas.slots.at("large list");
+  edit([&](std::string& image) {
+    const auto link_at = [&](Offset at) {
+      return Link::decode(load_word(&image[raw(at)]), at).value_or(Link{});
+    };
+    const Link to_first{link_at(chain_word(slots[0].word, 0)).next,
+                        link_at(slots.back().word).state};
+    put_word(image, slots.back().word, to_first.encode(slots.back().word));
+  });
+  expect_loss_of("large list", "");
 }
 
 TEST_CASE_METHOD(DamagedPool, "A flipped bit in a commit word costs that key") {
@@ -207,7 +251,8 @@ TEST_CASE_METHOD(DamagedPool, "A committed lane is not damage, and a damaged one
   }
 }
 
-TEST_CASE_METHOD(DamagedPool, "A collection with right checksums that makes no sense is dropped") {
+TEST_CASE_METHOD(DamagedLoggedPool,
+                 "A collection with right checksums that makes no sense is dropped") {
   edit([&](std::string& image) {
     StringMedium medium(image);
     std::atomic<bool> failed{false};
@@ -227,13 +272,12 @@ TEST_CASE_METHOD(DamagedPool, "A collection with right checksums that makes no s
 }
 
 TEST_CASE_METHOD(DamagedPool, "The scrub finds a damaged key that nobody reads") {
-  flip(run_of_large().begin + 100);
+  flip(GENERATE(false, true) ? run_of_large().begin + 100 : atlas.slots.at("large list")[2].begin);
   Store store(options);
   CHECK(store.stats().verified_records == 0);
   Session session(store);
-  for (int slice = 0; slice < 10'000 && store.stats().verified_records < written.size(); ++slice) {
-    session.maintain();
-  }
+  for (int slice = 0; slice < 100; ++slice) session.maintain();
+  CHECK(store.stats().verified_records >= written.size() - 1);
   CHECK(store.stats().corrupt_records == 1);
   CHECK(store.stats().databases[0].keys == written.size() - 2);
 }
@@ -269,7 +313,9 @@ TEST_CASE_METHOD(DamagedPool, "A page of zeros or of noise costs the keys on it"
 TEST_CASE("Random flipped bits cost only the keys that they touch") {
   const char* setting = std::getenv("DEWAR_DAMAGE_ROUNDS");
   const std::uint64_t rounds = setting != nullptr ? std::stoull(setting) : 100;
-  PoolFile pool(GENERATE(Stop::Clean, Stop::Killed));
+  PoolFile pool(GENERATE(Stop::Clean, Stop::Killed),
+                GENERATE(small_pool_options(), logged_pool_options()),
+                Sample::WithLargeCollections);
   const std::string original = pool.bytes();
   const Atlas atlas(original);
   std::vector<Atlas::Slot> slots;

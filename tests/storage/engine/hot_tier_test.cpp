@@ -13,6 +13,7 @@ constexpr std::uint64_t kHotBudget = std::uint64_t{1} << 20;
 struct HotFixture : StoreFixture {
   HotFixture() : StoreFixture(std::uint64_t{64} << 20) {
     options.limits.dram_bytes = kHotBudget;
+    options.logged_collections = true;  // no other kind is ever in the hot tier
     open();
   }
 

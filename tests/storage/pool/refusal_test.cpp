@@ -51,7 +51,7 @@ TEST_CASE("A newer format is refused untouched, even if only one superblock says
   super.checksum = superblock_checksum(super);
   pool.edit([&](std::string& image) {
     std::memcpy(&image[raw(copy)], &super, sizeof super);
-    if (change == 3) put_state(image, State::Features, 1);
+    if (change == 3) put_state(image, State::Features, Word{1} << 20);
   });
   expect_refused_untouched(pool, "newer format");
 }

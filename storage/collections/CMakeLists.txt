@@ -1,0 +1,1 @@
+dewar_layer(storage/collections USES storage/eviction)

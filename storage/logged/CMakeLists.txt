@@ -1,0 +1,1 @@
+dewar_layer(storage/logged USES storage/types)

@@ -1,0 +1,1 @@
+dewar_layer(storage/parts USES storage/space)

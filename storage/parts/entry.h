@@ -1,0 +1,69 @@
+// One element of a collection, as a part holds it.
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "storage/parts/part_layout.h"
+
+namespace dewar::storage {
+
+struct PartEntry {
+  // Its two texts as they are stored: a spilled one is a SpillRef.
+  struct Fields {
+    std::string_view key;
+    std::string_view value;
+    unsigned spilled = 0;
+  };
+
+  std::string_view bytes;
+  std::uint32_t tag = 0;
+
+  // The most that encode() adds to the sizes of the fields.
+  static constexpr std::size_t kPrefixBytes = 3;
+
+  // The result is a view of `buffer`.
+  static PartEntry encode(const Fields& fields, std::uint32_t tag, std::string& buffer) {
+    buffer.clear();
+    std::size_t prefix = fields.key.size() << 2 | fields.spilled;
+    for (; prefix >= 0x80; prefix >>= 7) buffer.push_back(static_cast<char>(prefix | 0x80));
+    buffer.push_back(static_cast<char>(prefix));
+    return {buffer.append(fields.key).append(fields.value), tag};
+  }
+
+  // Any bytes are safe. A key that runs past the end is cut short.
+  [[nodiscard]] Fields fields() const {
+    std::size_t prefix = 0;
+    std::size_t used = 0;
+    for (bool more = true; more && used < std::min(bytes.size(), kPrefixBytes); ++used) {
+      const auto byte = static_cast<std::uint8_t>(bytes[used]);
+      prefix |= std::size_t{byte & 0x7FU} << 7 * used;
+      more = byte >= 0x80;
+    }
+    const std::size_t key_bytes = std::min(prefix >> 2, bytes.size() - used);
+    return {{bytes.data() + used, key_bytes},
+            {bytes.data() + used + key_bytes, bytes.size() - used - key_bytes},
+            static_cast<unsigned>(prefix & 3)};
+  }
+
+  // Of a sorted set's member, or the id of a spilled text's piece: the entry's last eight bytes.
+  [[nodiscard]] double score() const {
+    double value = 0;
+    if (bytes.size() >= sizeof value) std::memcpy(&value, bytes.end() - sizeof value, sizeof value);
+    return value;
+  }
+};
+
+inline void sort_by_tag(std::span<PartEntry> entries) {
+  std::sort(entries.begin(), entries.end(),
+            [](const PartEntry& a, const PartEntry& b) { return a.tag < b.tag; });
+}
+
+template <class T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+}  // namespace dewar::storage
