@@ -7,7 +7,9 @@
 #include <cerrno>
 #include <system_error>
 
+#include "server/acl/sources.h"
 #include "server/config/rewrite.h"
+#include "server/dispatch/shared_state.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
@@ -22,9 +24,7 @@ std::string random_run_id() {
   if (getrandom(bytes.data(), bytes.size(), 0) < 0) {
     throw std::system_error(errno, std::generic_category(), "getrandom");
   }
-  std::string id;
-  for (const unsigned char byte : bytes) id += fmt::format("{:02x}", byte);
-  return id;
+  return to_hex(bytes);
 }
 
 storage::Policy storage_policy(MaxmemoryPolicy policy) {
@@ -127,7 +127,17 @@ void Admin::rewrite_config() {
   wanted.threads = given_.threads;
   wanted.dir = given_.dir;
   wanted.pool_size = given_.pool_size;
+  if (wanted.aclfile.empty()) {
+    wanted.users =
+        acl::user_lines(*server_.shared().users.table(), server_.commands().catalog(), wanted);
+  }
   config::rewrite_file(wanted);
+}
+
+void Admin::save_acl_file() {
+  const std::lock_guard lock(rewrite_mutex_);
+  config::replace_file(server_.settings().get()->aclfile,
+                       acl::acl_file_text(*server_.shared().users.table()));
 }
 
 }  // namespace dewar::server

@@ -46,8 +46,9 @@ class Admin : public Extension {
 
   [[nodiscard]] Reading read();
   void reset_stats();
-  // Throws config::Error.
+  // These two throw config::Error.
   void rewrite_config();
+  void save_acl_file();
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -159,6 +159,10 @@ Metrics stats_metrics(Server& server, const Reading& now) {
        "clients_dropped_total{limit=\"output_buffer\"}"},
       {"client_timeout_disconnections", s.idle_disconnections, "clients_dropped_total{limit=\"timeout\"}"},
       {"acl_access_denied_auth", s.auth_failures, "auth_failures_total", "Wrong passwords."},
+      {"acl_access_denied_cmd", s.denied_commands, "acl_denials_total{reason=\"command\"}",
+       "Requests that their user may not make."},
+      {"acl_access_denied_key", s.denied_keys, "acl_denials_total{reason=\"key\"}"},
+      {"acl_access_denied_channel", s.denied_channels, "acl_denials_total{reason=\"channel\"}"},
   };
 }
 

@@ -58,6 +58,14 @@ std::string to_upper(std::string_view text) {
   return out;
 }
 
+std::string to_hex(std::span<const unsigned char> bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string out;
+  out.reserve(2 * bytes.size());
+  for (const unsigned char byte : bytes) out += {kDigits[byte >> 4], kDigits[byte & 0xf]};
+  return out;
+}
+
 // Only the latest star is ever retried, because it can match any text that an earlier one could.
 bool glob_match(std::string_view pattern, std::string_view text, bool ignore_case) {
   constexpr std::size_t kNoStar = std::string_view::npos;

@@ -1,6 +1,7 @@
 // Matching and quoting of clients' text.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,6 +27,9 @@ constexpr bool equals_ignoring_case(std::string_view a, std::string_view b) {
 // Appends the text in double quotes, with everything but printable ASCII escaped, as MONITOR shows
 // arguments.
 void append_quoted(std::string& out, std::string_view text);
+
+// Two lower-case digits for each byte.
+[[nodiscard]] std::string to_hex(std::span<const unsigned char> bytes);
 
 // Takes a time that depends on the length of `guess` alone.
 [[nodiscard]] bool equals_secret(std::string_view guess, std::string_view secret);

@@ -1,1 +1,1 @@
-dewar_layer(server/clients USES server/base LINKS PkgConfig::XXHASH)
+dewar_layer(server/clients USES server/acl LINKS PkgConfig::XXHASH)

@@ -29,6 +29,7 @@ void Client::announce_mail() noexcept {
 void Client::send(std::string_view encoded) noexcept {
   const std::uint64_t limit = listens() ? mailbox_.pubsub_limit : mailbox_.normal_limit;
   const std::lock_guard lock(mutex_);
+  if (killed_) return;
   const bool over_limit = limit != 0 && mail_.bytes.size() + encoded.size() > limit;
   over_limit ? lose_mail(&Mail::overflowed) : append_mail(encoded);
   announce_mail();
@@ -56,7 +57,7 @@ void Client::close_for_lost_output() noexcept {
 
 void Client::kill() noexcept {
   const std::lock_guard lock(mutex_);
-  mail_.killed = true;
+  mail_.killed = killed_ = true;
   announce_mail();
 }
 

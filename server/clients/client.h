@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "proto/writer.h"
+#include "server/acl/user_table.h"
 #include "server/clients/mailbox.h"
 #include "server/clients/modes.h"
 #include "server/clients/stored_request.h"
@@ -74,26 +75,32 @@ struct Client : std::enable_shared_from_this<Client> {
   // Whether the peer is known to have gone. Call it only while the client is blocked.
   [[nodiscard]] virtual bool hung_up() const { return false; }
 
-  [[nodiscard]] Modes modes() const { return modes_; }
-  [[nodiscard]] bool has(Modes any_of) const { return (modes_ & any_of) != 0; }
+  [[nodiscard]] Modes modes() const { return modes_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool has(Modes any_of) const { return (modes() & any_of) != 0; }
   // Whether the pubsub class of output limits applies.
   [[nodiscard]] bool listens() const { return has(kSubscribed | kMonitoring); }
   [[nodiscard]] std::uint32_t subscriptions(Subscription kind) const {
     return subscription_counts[static_cast<std::size_t>(kind)];
   }
 
-  // These are for the client's own worker.
-
+  // Only the client's own worker changes a mode, except where the mode says otherwise.
   void set_modes(Modes which, bool on) noexcept { replace_modes(which, on ? which : 0); }
   // Changes several modes in one step, so that no other thread sees a mixture.
   void replace_modes(Modes old_modes, Modes new_modes) noexcept {
-    modes_ = (modes_ & ~old_modes) | new_modes;
+    for (Modes now = modes();;) {
+      const Modes next = (now & ~old_modes) | new_modes;
+      if (next == now || modes_.compare_exchange_weak(now, next)) return;
+    }
   }
+
+  // These are for the client's own worker.
+
   [[nodiscard]] Mail take_mail() noexcept;
   // Writes out the messages that have come so far, so that they precede the next reply.
   void flush_messages(proto::Writer& out);
 
   const ClientId id;
+  Relaxed<acl::UserId> user{acl::kDefaultUserId};  // Users changes it
   Relaxed<storage::Db> db;
   Relaxed<proto::Version> protocol{proto::Version::Resp2};
   Relaxed<const Command*> last_command;
@@ -134,11 +141,12 @@ struct Client : std::enable_shared_from_this<Client> {
   void lose_mail(bool Mail::*reason) noexcept;
   void announce_mail() noexcept;
 
-  Relaxed<Modes> modes_{kUnauthenticated};
+  std::atomic<Modes> modes_{kUnauthenticated};
   Mailbox& mailbox_;
   mutable std::mutex mutex_;  // guards what follows
   Mail mail_;
   bool announced_ = false;  // it is in the mailbox's list
+  bool killed_ = false;     // it gets no more messages, which it may have lost the right to
   Labels labels_;
 };
 

@@ -13,7 +13,7 @@ using Modes = std::uint32_t;
 
 enum Mode : Modes {
   // Modes of one client.
-  kUnauthenticated = 1U << 0,  // it has given no password, which matters while one is required
+  kUnauthenticated = 1U << 0,  // it has not logged in, which matters while that is required
   kInMulti = 1U << 1,
   kSubscribed = 1U << 2,
   kMonitoring = 1U << 3,  // it has sent MONITOR
@@ -25,7 +25,8 @@ enum Mode : Modes {
   kOptIn = 1U << 9,
   kOptOut = 1U << 10,
   kNoLoop = 1U << 11,
-  kCaching = 1U << 12,  // CLIENT CACHING applies to its next command
+  kCaching = 1U << 12,     // CLIENT CACHING applies to its next command
+  kRestricted = 1U << 13,  // its user may not do everything; Users sets it, from any thread
 
   // Modes of the whole server.
   kPaused = 1U << 16,      // a CLIENT PAUSE may still be in force

@@ -125,6 +125,16 @@ std::vector<std::string> PubSub::topics(Subscription kind) const {
   return names;
 }
 
+void PubSub::for_each_subscription(
+    storage::Visitor<void(Client&, Subscription, std::string_view topic)> visit) const {
+  const std::shared_lock lock(mutex_);
+  for (const auto kind : {Subscription::Channel, Subscription::Pattern, Subscription::Shard}) {
+    for (const auto& [topic, subscribers] : table(kind)) {
+      for (Client* const client : subscribers) visit(*client, kind, topic);
+    }
+  }
+}
+
 std::size_t PubSub::topic_count(Subscription kind) const {
   const std::shared_lock lock(mutex_);
   return table(kind).size();

@@ -6,6 +6,7 @@
 
 #include "server/clients/client.h"
 #include "server/clients/name_map.h"
+#include "storage/base/visitor.h"
 
 namespace dewar::server {
 
@@ -28,6 +29,9 @@ class PubSub {
   [[nodiscard]] std::size_t subscribers(Subscription kind, std::string_view topic) const;
   [[nodiscard]] std::vector<std::string> topics(Subscription kind) const;
   [[nodiscard]] std::size_t topic_count(Subscription kind) const;
+  // No subscription is added or removed meanwhile.
+  void for_each_subscription(
+      storage::Visitor<void(Client&, Subscription, std::string_view topic)> visit) const;
   [[nodiscard]] bool empty() const { return subscriptions_ == 0; }
 
  private:

@@ -37,6 +37,7 @@ CommandFamily function_commands();
 
 // Administration
 CommandFamily admin_commands();
+CommandFamily acl_commands();
 CommandFamily config_commands();
 CommandFamily latency_commands();
 CommandFamily introspection_commands();
@@ -78,6 +79,7 @@ std::vector<CommandFamily> command_families() {
 
   // Administration
   families.push_back(admin_commands());
+  families.push_back(acl_commands());
   families.push_back(config_commands());
   families.push_back(latency_commands());
   families.push_back(introspection_commands());

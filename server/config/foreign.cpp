@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::string_view kNoReplication = "Dewar has no replication";
 constexpr std::string_view kNoClusterMode = "Dewar has no cluster mode";
-constexpr std::string_view kNoAclUsers = "Dewar has no ACL users, only requirepass";
 
 constexpr InertSetting kInertSettings[] = {
     {"hash-max-listpack-entries", "512", "hash-max-ziplist-entries"},
@@ -55,7 +54,7 @@ constexpr InertSetting kInertSettings[] = {
 
 // These are whole names and not prefixes, so that a typo such as "replica-of" is not passed over.
 constexpr std::string_view kOtherDirectives =
-    "acl-pubsub-default acllog-max-len active-defrag-cycle-max active-defrag-cycle-min "
+    "active-defrag-cycle-max active-defrag-cycle-min "
     "active-defrag-cycle-us active-defrag-ignore-bytes active-defrag-max-scan-fields "
     "active-defrag-threshold-lower active-defrag-threshold-upper always-show-logo "
     "aof-load-corrupt-tail-max-size aof-load-truncated aof-rewrite-cpulist "
@@ -111,10 +110,7 @@ struct UnsafeDirective {
 };
 
 constexpr UnsafeDirective kUnsafeDirectives[] = {
-    {"user", kNoAclUsers},
-    {"aclfile", kNoAclUsers, ""},
-    {"tls-auth-clients-user", kNoAclUsers, "off"},
-    {"rename-command", "Dewar cannot rename or hide commands"},
+    {"tls-auth-clients-user", "Dewar does not log a client in by its certificate", "off"},
     {"replicaof", kNoReplication, "no one"},
     {"slaveof", kNoReplication, "no one"},
     {"min-replicas-to-write", kNoReplication, "0"},
@@ -206,7 +202,7 @@ std::string nearest_name(std::string_view name) {
     consider(setting->name);
     consider(setting->alias);
   }
-  consider("include");
+  for (const char* directive : {"include", "user", "rename-command"}) consider(directive);
   for (const UnsafeDirective& unsafe : kUnsafeDirectives) consider(unsafe.name);
   for (const std::string& directive : ignorable_directives()) consider(directive);
   return std::string(nearest);

@@ -17,24 +17,8 @@
 namespace dewar::server::config {
 namespace {
 
-constexpr std::size_t kMaxConfigBytes = 4 * kMiB;
 constexpr unsigned kMaxIncludeDepth = 16;
 constexpr unsigned kMaxIncludedFiles = 256;
-constexpr std::size_t kMaxShownBytes = 80;
-
-// Runs `step`, and puts `origin` before the message of an Error from it.
-template <class Step>
-auto blaming(const std::string& origin, Step step) {
-  try {
-    return step();
-  } catch (const Error& error) {
-    throw Error(origin + ": " + error.what());
-  }
-}
-
-std::string shown(std::string_view word) {
-  return quote(word.substr(0, kMaxShownBytes)) + (word.size() > kMaxShownBytes ? "..." : "");
-}
 
 std::string describe_unknown(std::string_view name) {
   // What follows the name may be a password, so it is never shown.
@@ -96,6 +80,17 @@ Words Files::match(const std::string& pattern) const {
   return paths;
 }
 
+void require_text(std::string_view content, const std::string& path) {
+  if (content.find('\0') != std::string_view::npos) {
+    throw Error(path + " is UTF-16 or is not text: save it as UTF-8");
+  }
+}
+
+std::string_view without_byte_order_mark(std::string_view line) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return line.starts_with(kMark) ? line.substr(kMark.size()) : line;
+}
+
 std::vector<std::string_view> split_lines(std::string_view text) {
   std::vector<std::string_view> lines;
   while (!text.empty()) {
@@ -107,10 +102,7 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 }
 
 Words directive_words(std::string_view line) {
-  // A byte-order mark is skipped on any line, since files get concatenated.
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  Words words = split_line(line);
+  Words words = split_line(without_byte_order_mark(line));
   if (!words.empty()) words[0] = to_lower(words[0]);
   return words;
 }
@@ -118,9 +110,7 @@ Words directive_words(std::string_view line) {
 void Reader::read_file(const std::string& path) { read_text(files_.read(path), path); }
 
 void Reader::read_text(std::string_view text, const std::string& path) {
-  if (text.find('\0') != std::string_view::npos) {
-    throw Error(path + " is UTF-16 or is not text: save it as UTF-8");
-  }
+  require_text(text, path);
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   std::size_t number = 0;
   for (const std::string_view line : split_lines(text)) {
@@ -147,14 +137,36 @@ void Reader::read_flags(std::span<const std::string> arguments) {
            (!arguments[i].starts_with("--") || (is_secret && words.size() == 1))) {
       words.push_back(arguments[i++]);
     }
-    apply(words, "command line", "");
+    apply(words, std::string(kCommandLine), "");
   }
 }
 
 void Reader::apply(const Words& words, const std::string& origin, const std::string& folder) {
   const Words values(words.begin() + 1, words.end());
   if (words[0] == "include") return include(values, origin, folder);
+  if (words[0] == "user") return add_user(values, origin);
+  if (words[0] == "rename-command") return add_renaming(values, origin);
   blaming(origin, [&] { set(words[0], values); });
+}
+
+void Reader::add_user(Words values, const std::string& origin) {
+  const bool is_flag = origin == kCommandLine;
+  if (is_flag && values.size() == 1) values = split_blanks(std::string(values[0]));
+  if (values.empty()) throw Error(origin + ": user takes a name, and then its rules");
+  // A flag overrides the file. Any other repeat is refused when the rules are read.
+  if (is_flag) {
+    std::erase_if(settings_.users, [&](const UserLine& earlier) {
+      return earlier.name == values[0] && earlier.origin != kCommandLine;
+    });
+  }
+  settings_.users.push_back({values[0], {values.begin() + 1, values.end()}, origin});
+}
+
+void Reader::add_renaming(const Words& values, const std::string& origin) {
+  if (values.size() != 2) {
+    throw Error(origin + ": rename-command takes a command and its new name, or \"\" to hide it");
+  }
+  settings_.renamings.push_back({to_lower(values[0]), to_lower(values[1]), origin});
 }
 
 void Reader::set(const std::string& name, const Words& values) {

@@ -10,6 +10,10 @@
 
 namespace dewar::server::config {
 
+inline constexpr std::size_t kMaxConfigBytes = 4 * kMiB;
+// The origin of a directive that was given as a flag.
+inline constexpr std::string_view kCommandLine = "command line";
+
 // The reader's access to files, which tests replace. Both functions throw Error.
 class Files {
  public:
@@ -19,6 +23,10 @@ class Files {
   [[nodiscard]] virtual Words match(const std::string& pattern) const;
 };
 
+// Throws Error if the content of `path` is not text.
+void require_text(std::string_view content, const std::string& path);
+// The mark is skipped on any line, since files get concatenated.
+[[nodiscard]] std::string_view without_byte_order_mark(std::string_view line);
 // Cuts text after each LF, CRLF or CR. A line keeps its ending.
 [[nodiscard]] std::vector<std::string_view> split_lines(std::string_view text);
 // Like split_line(), but it puts the name in lower case and drops a byte-order mark.
@@ -42,6 +50,8 @@ class Reader {
  private:
   void apply(const Words& words, const std::string& origin, const std::string& folder);
   void set(const std::string& name, const Words& values);
+  void add_user(Words values, const std::string& origin);
+  void add_renaming(const Words& values, const std::string& origin);
   void include(const Words& values, const std::string& origin, const std::string& folder);
 
   const Files& files_;

@@ -13,8 +13,11 @@ namespace dewar::server::config {
 [[nodiscard]] std::string rewritten(std::string_view text, const std::string& path,
                                     const Settings& wanted, const Files& files);
 
-// Rewrites wanted.config_file in that way. A crash leaves either the old file or the new. Throws
-// Error.
+// Rewrites wanted.config_file in that way. Throws Error.
 void rewrite_file(const Settings& wanted);
+
+// A crash leaves either the old file or the new. If the path is a symbolic link, its target is
+// replaced and the link stays. A file that did not exist gets mode 0600. Throws Error.
+void replace_file(const std::string& link_or_path, std::string_view content);
 
 }  // namespace dewar::server::config

@@ -31,6 +31,7 @@ enum class MaxmemoryPolicy : std::uint8_t {
 
 enum class PoolMemory : std::uint8_t { Dram, Kmem };
 enum class PoolSync : std::uint8_t { No, Always };
+enum class PubSubDefault : std::uint8_t { ResetChannels, AllChannels };
 enum class TlsAuthClients : std::uint8_t { No, Yes, Optional };
 
 // The bits of notify-keyspace-events.
@@ -60,6 +61,20 @@ struct OutputLimit {
   std::uint64_t soft = 0;
   std::uint64_t soft_seconds = 0;
   friend bool operator==(const OutputLimit&, const OutputLimit&) = default;
+};
+
+// A `user` directive. server/acl reads its rules.
+struct UserLine {
+  std::string name;
+  std::vector<std::string> rules;
+  std::string origin{};  // for messages: "dewar.conf:12"
+};
+
+// A `rename-command` directive, in lower case. An empty new name hides the command.
+struct Renaming {
+  std::string from;
+  std::string to;
+  std::string origin{};
 };
 
 // A field is named as its setting is. Sizes are in bytes.
@@ -92,6 +107,12 @@ struct Settings {
   // Access.
   std::string requirepass;
   bool protected_mode = true;
+  std::string aclfile;
+  PubSubDefault acl_pubsub_default = PubSubDefault::ResetChannels;
+  std::uint64_t acllog_max_len = 128;
+  // These directives may be repeated, and are read at start-up. CONFIG does not show them.
+  std::vector<UserLine> users;
+  std::vector<Renaming> renamings;
 
   // TLS, fixed at start-up.
   std::uint16_t tls_port = 0;

@@ -16,6 +16,7 @@ constexpr std::string_view kPolicyNames =
     "volatile-ttl|noeviction";
 constexpr std::string_view kPoolMemoryNames = "dram|kmem";
 constexpr std::string_view kPoolSyncNames = "no|always";
+constexpr std::string_view kPubSubDefaultNames = "resetchannels|allchannels";
 constexpr std::string_view kTlsAuthNames = "no|yes|optional";
 constexpr std::string_view kLogLevelNames = "debug|verbose|notice|warning|nothing";
 
@@ -67,9 +68,14 @@ const Setting kMemorySettings[] = {
 };
 
 const Setting kAccessSettings[] = {
-    {"requirepass", AnyTime, kPasswordCodec, "The password that AUTH asks for. Empty asks for none."},
+    {"requirepass", AnyTime, kPasswordCodec, "The default user's password. Empty asks for none."},
+    {"aclfile", AtStart, text<&S::aclfile>("path"),
+     "A file of users, in place of user lines. ACL LOAD reads it again, and ACL SAVE writes it."},
+    {"acl-pubsub-default", AnyTime, choice<&S::acl_pubsub_default, kPubSubDefaultNames>(),
+     "Whether a new user or selector starts with no channels, or with all."},
+    {"acllog-max-len", AnyTime, number<&S::acllog_max_len>(), "Entries that ACL LOG keeps."},
     {"protected-mode", AnyTime, yes_or_no<&S::protected_mode>(),
-     "While there is no password, refuse clients from other machines."},
+     "While the default user has no password, refuse clients from other machines."},
     {"tls-port", AtStart, port<&S::tls_port>(), "The TLS port. 0 turns it off."},
     {"tls-cert-file", AtStart, text<&S::tls_cert_file>("path"), "The server's certificate chain, in PEM."},
     {"tls-key-file", AtStart, text<&S::tls_key_file>("path"), "Its private key."},
@@ -212,6 +218,10 @@ std::string_view name(MaxmemoryPolicy policy) {
 void check_together(const Settings& settings) {
   check_listeners(settings);
   check_pool(settings);
+  if (!settings.aclfile.empty() && !settings.users.empty()) {
+    throw Error(settings.users.front().origin +
+                ": a user cannot be defined here while aclfile is set: move it into that file");
+  }
 }
 
 }  // namespace dewar::server::config

@@ -60,6 +60,12 @@ void take_quoted(std::string_view& rest, char mark, std::string& word) {
   throw Error("a quote is not closed");
 }
 
+bool begins_comment(std::string_view rest, const Words& before) {
+  if (rest[0] != '#' || before.size() == 1) return false;
+  const bool is_user_line = !before.empty() && equals_ignoring_case(before[0], "user");
+  return !is_user_line || rest.size() == 1 || is_blank(rest[1]);
+}
+
 std::int64_t require_between(std::int64_t value, std::int64_t min, std::int64_t max) {
   if (value >= min && value <= max) return value;
   throw Error(fmt::format("argument must be between {} and {} inclusive", min, max));
@@ -71,7 +77,7 @@ Words split_line(std::string_view line) {
   Words words;
   while (true) {
     line.remove_prefix(std::min(line.find_first_not_of(kBlanks), line.size()));
-    if (line.empty() || (line[0] == '#' && words.size() != 1)) return words;
+    if (line.empty() || begins_comment(line, words)) return words;
     std::string& word = words.emplace_back();
     while (!line.empty() && !is_blank(line[0])) {
       const char c = line[0];
@@ -91,6 +97,11 @@ std::string quote(std::string_view word) {
   std::string quoted;
   append_quoted(quoted, word);
   return quoted;
+}
+
+std::string shown(std::string_view word) {
+  constexpr std::size_t kMaxShownBytes = 80;
+  return quote(word.substr(0, kMaxShownBytes)) + (word.size() > kMaxShownBytes ? "..." : "");
 }
 
 Words split_blanks(std::string_view value) {

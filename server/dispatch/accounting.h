@@ -40,7 +40,12 @@ class Accounting {
     }
   }
   void count_if_error(const Command& command, std::string_view reply) noexcept {
-    if (reply.starts_with('-')) stats_.add_failure(command, reply.substr(1));
+    if (reply.starts_with('-')) stats_.add_failure(command.id, reply.substr(1));
+  }
+  // Counts a command that was refused before it ran. It is null if it is unknown.
+  void count_rejection(const Command* command, std::string_view error) noexcept {
+    if (command != nullptr) stats_.commands[command->id].rejected += 1;
+    stats_.add_error(error);
   }
   void count_changes(std::uint64_t changes) noexcept { stats_.changes += changes; }
 

@@ -21,17 +21,29 @@ std::string_view echoed(std::string_view text, std::size_t most = kMaxEchoedByte
 
 }  // namespace
 
-Admission::Admission(Server& server, const SettingsView& settings)
+Admission::Admission(Server& server, Permissions& permissions)
     : server_(server),
       shared_(server.shared()),
-      settings_(settings),
+      permissions_(permissions),
       commands_(server.commands()),
       store_(server.store()) {}
 
-// A restriction that holds for every caller, as one on the keys in `args` would, goes before the
-// switch.
+// The tests are in Redis's order, which decides the error when several apply.
 Verdict Admission::check_restrictions(const Client& client, const Command& command, Args args,
                                       Caller caller) const noexcept {
+  if (caller.kind == Caller::Kind::Connection) {
+    if (shared_.users.needs_auth(client) && !command.has(kNoAuth)) return Verdict::NotAuthenticated;
+    if (client.has(kInMulti) && command.has(kNoMulti)) return Verdict::NotInMulti;
+  }
+  if (caller.kind == Caller::Kind::Script && command.has(kNoScript)) return Verdict::NotInScript;
+  // The user's rules hold for every caller. They may have changed since a command was queued.
+  if (client.has(kRestricted)) {
+    bool allowed = false;
+    if (!best_effort([&] { allowed = permissions_.allow(client, command, args); })) {
+      return Verdict::NoMemoryToCheck;
+    }
+    if (!allowed) return Verdict::NotPermitted;
+  }
   switch (caller.kind) {
     case Caller::Kind::Connection: return check_request(client, command, args);
     case Caller::Kind::Script: return check_script_call(command, caller);
@@ -44,14 +56,11 @@ Verdict Admission::check_restrictions(const Client& client, const Command& comma
   return Verdict::Run;
 }
 
-// The tests are in Redis's order, which decides the error when several apply.
 Verdict Admission::check_request(const Client& client, const Command& command,
                                  Args args) const noexcept {
   const std::uint32_t flags = effective_flags(client, command);
-  if (needs_auth(client, *settings_) && !command.has(kNoAuth)) return Verdict::NotAuthenticated;
-  if (client.has(kInMulti)) {
-    if (command.has(kNoMulti)) return Verdict::NotInMulti;
-    if ((flags & kDenyOom) != 0 && store_.over_limit()) return Verdict::OverMaxmemory;
+  if (client.has(kInMulti) && (flags & kDenyOom) != 0 && store_.over_limit()) {
+    return Verdict::OverMaxmemory;
   }
   if (client.has(kSubscribed) && client.protocol == proto::Version::Resp2 &&
       !command.has(kInSubscribe)) {
@@ -66,7 +75,6 @@ Verdict Admission::check_request(const Client& client, const Command& command,
 }
 
 Verdict Admission::check_script_call(const Command& command, Caller caller) const noexcept {
-  if (command.has(kNoScript)) return Verdict::NotInScript;
   if (caller.read_only && command.has(kWrite | kMayWrite)) return Verdict::ScriptIsReadOnly;
   if (caller.stops_at_maxmemory && command.has(kDenyOom) && store_.over_limit()) {
     return Verdict::OverMaxmemory;
@@ -92,8 +100,8 @@ bool Admission::may_write(const Command& command, Args args) const noexcept {
   return command.has(kWrite | kMayWrite) && !only_reads;
 }
 
-std::string Admission::explain(Verdict refusal, const Command* command, Args args,
-                               Caller caller) const {
+std::string Admission::refuse(Verdict refusal, const Client& client, const Command* command,
+                              Args args, Caller caller) const {
   const bool in_script = caller.kind == Caller::Kind::Script;
   switch (refusal) {
     case Verdict::Run:
@@ -106,6 +114,8 @@ std::string Admission::explain(Verdict refusal, const Command* command, Args arg
       return fmt::format("ERR wrong number of arguments for '{}' command", command->name);
     case Verdict::NotAuthenticated: return "NOAUTH Authentication required.";
     case Verdict::NotInMulti: return "ERR Command not allowed inside a transaction";
+    case Verdict::NotPermitted: return refuse_unpermitted(client, *command, args, caller);
+    case Verdict::NoMemoryToCheck: return std::string(errors::kAllocationFailed);
     case Verdict::OverMaxmemory: return std::string(errors::kOutOfMemory);
     case Verdict::NotWhileSubscribed:
       return fmt::format(
@@ -119,6 +129,27 @@ std::string Admission::explain(Verdict refusal, const Command* command, Args arg
       return "ERR Write commands are not allowed from read-only scripts.";
   }
   return {};
+}
+
+std::string Admission::refuse_unpermitted(const Client& client, const Command& command, Args args,
+                                          Caller caller) const {
+  const bool in_script = caller.kind == Caller::Kind::Script;
+  const bool in_exec = caller.kind == Caller::Kind::Exec;
+  const std::string_view context = in_exec || client.has(kInMulti) ? "multi" : "toplevel";
+  const Denial denial =
+      permissions_.record_refusal(client, command, args, in_script ? "lua" : context);
+  if (in_exec) {
+    // By acl::Reason.
+    constexpr std::string_view kLacking[] = {"execute the command or subcommand",
+                                             "touch the specified keys",
+                                             "access one of the channels used as arguments"};
+    return fmt::format(
+        "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC "
+        "call. This command is no longer allowed for the following reason: no permission to {}",
+        kLacking[static_cast<std::size_t>(denial.reason)]);
+  }
+  return (in_script ? "ERR ACL failure in script: " : "NOPERM ") +
+         describe(denial, permissions_.user_of(client), command, args, false);
 }
 
 std::string Admission::explain_unknown(Args args) const {

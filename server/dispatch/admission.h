@@ -8,9 +8,7 @@
 
 #include <string>
 
-#include "server/config/settings.h"
-#include "server/dispatch/command.h"
-#include "server/dispatch/shared_state.h"
+#include "server/dispatch/permissions.h"
 
 namespace dewar::storage {
 class Store;
@@ -20,7 +18,7 @@ namespace dewar::server {
 
 // The modes in which a command may be refused, queued or postponed.
 inline constexpr Modes kRestrictingModes =
-    kUnauthenticated | kInMulti | kSubscribed | kMonitoring | kPaused | kScriptBusy;
+    kUnauthenticated | kRestricted | kInMulti | kSubscribed | kMonitoring | kPaused | kScriptBusy;
 
 // Where a command comes from.
 struct Caller {
@@ -46,6 +44,8 @@ enum class Verdict : std::uint8_t {
   WrongArity,
   NotAuthenticated,
   NotInMulti,
+  NotPermitted,  // by the user's access rules
+  NoMemoryToCheck,
   OverMaxmemory,
   NotWhileSubscribed,
   ScriptBusy,
@@ -59,14 +59,10 @@ enum class Verdict : std::uint8_t {
   return command.has(kRunsQueue) ? client.multi.flags() & ~kNoKeyspace : command.flags;
 }
 
-[[nodiscard]] inline bool needs_auth(const Client& client, const Settings& settings) {
-  return client.has(kUnauthenticated) && !settings.requirepass.empty();
-}
-
 // One for each worker.
 class Admission {
  public:
-  Admission(Server& server, const SettingsView& settings);
+  Admission(Server& server, Permissions& permissions);
 
   // The client's modes and the server's.
   [[nodiscard]] Modes modes(const Client& client) const {
@@ -86,9 +82,10 @@ class Admission {
     return check_restrictions(client, *command, args, caller);
   }
 
-  // The error reply for a refusal.
-  [[nodiscard]] std::string explain(Verdict refusal, const Command* command, Args args,
-                                    Caller caller = {}) const;
+  // Returns the error reply for what check() has just refused. Call it once for a refusal, because
+  // it also makes the entry in ACL LOG.
+  [[nodiscard]] std::string refuse(Verdict refusal, const Client& client, const Command* command,
+                                   Args args, Caller caller = {}) const;
 
  private:
   [[nodiscard]] Verdict check_restrictions(const Client& client, const Command& command, Args args,
@@ -99,11 +96,13 @@ class Admission {
   [[nodiscard]] bool is_paused_for(const Client& client, const Command& command,
                                    Args args) const noexcept;
   [[nodiscard]] bool may_write(const Command& command, Args args) const noexcept;
+  [[nodiscard]] std::string refuse_unpermitted(const Client& client, const Command& command,
+                                               Args args, Caller caller) const;
   [[nodiscard]] std::string explain_unknown(Args args) const;
 
   Server& server_;
   SharedState& shared_;
-  const SettingsView& settings_;
+  Permissions& permissions_;
   const CommandTable& commands_;
   const storage::Store& store_;
 };

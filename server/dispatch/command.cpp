@@ -7,6 +7,9 @@
 
 #include "proto/numbers.h"
 #include "server/base/text.h"
+#include "server/config/settings.h"
+#include "server/config/values.h"
+#include "server/dispatch/command_access.h"
 
 namespace dewar::server {
 namespace {
@@ -14,28 +17,10 @@ namespace {
 constexpr unsigned kCommandSlotBits = 11;
 constexpr std::size_t kCommandSlots = std::size_t{1} << kCommandSlotBits;
 
-struct GroupNames {
-  std::string_view name;
-  std::string_view category;
-};
-constexpr std::array<GroupNames, 16> kGroupNames{{
-    {"generic", "@keyspace"},
-    {"string", "@string"},
-    {"bitmap", "@bitmap"},
-    {"hyperloglog", "@hyperloglog"},
-    {"hash", "@hash"},
-    {"list", "@list"},
-    {"set", "@set"},
-    {"sorted-set", "@sortedset"},
-    {"connection", "@connection"},
-    {"transactions", "@transaction"},
-    {"pubsub", "@pubsub"},
-    {"scripting", "@scripting"},
-    {"server", ""},
-    {"cluster", ""},
-    {"stream", "@stream"},
-    {"geo", "@geo"},
-}};
+constexpr std::array<std::string_view, 16> kGroupNames{
+    "generic", "string",     "bitmap",     "hyperloglog",  "hash",   "list",
+    "set",     "sorted-set", "connection", "transactions", "pubsub", "scripting",
+    "server",  "cluster",    "stream",     "geo"};
 
 // The hash samples four bytes and the length. That tells the names apart well enough, and needs no
 // loop.
@@ -60,7 +45,7 @@ const Command* find_subcommand(const Command& parent, std::string_view name) {
 
 }  // namespace
 
-std::string_view name(Group group) { return kGroupNames[static_cast<std::size_t>(group)].name; }
+std::string_view name(Group group) { return kGroupNames[static_cast<std::size_t>(group)]; }
 
 void KeyList::add_counted(Args args, std::size_t position) {
   if (position >= args.size()) return;
@@ -103,56 +88,73 @@ std::vector<std::string_view> flag_names(const CommandSpec& spec) {
   return names;
 }
 
-std::vector<std::string_view> categories(const CommandSpec& spec) {
-  const std::string_view own = kGroupNames[static_cast<std::size_t>(spec.group)].category;
-  const bool goes_first = spec.group == Group::Generic;
-  const bool goes_last = spec.group == Group::Connection || spec.group == Group::Transactions ||
-                         spec.group == Group::Scripting;
-  std::vector<std::string_view> names;
-  if (goes_first) names.push_back(own);
-  if (spec.has(kReadOnly) && !spec.has(kScript)) names.emplace_back("@read");
-  if (spec.has(kWrite)) names.emplace_back("@write");
-  if (!goes_first && !goes_last && !own.empty()) names.push_back(own);
-  if (spec.has(kAdmin)) names.emplace_back("@admin");
-  names.emplace_back(spec.has(kFast) ? "@fast" : "@slow");
-  if (spec.has(kBlocking)) names.emplace_back("@blocking");
-  if (spec.has(kAdmin | kDangerous)) names.emplace_back("@dangerous");
-  if (goes_last) names.push_back(own);
-  return names;
-}
-
-CommandTable::CommandTable(const std::vector<CommandFamily>& families) : slots_(kCommandSlots) {
+CommandTable::CommandTable(const std::vector<CommandFamily>& families,
+                           std::span<const Renaming> renamings)
+    : slots_(kCommandSlots) {
   std::size_t subcommands = 0;
   for (const CommandFamily family : families) {
     for (const CommandSpec& spec : family) {
-      commands_.push_back({spec});
+      commands_.push_back({spec, 0, nullptr, {}, spec.name});
       subcommands += spec.subcommands.size();
     }
   }
   std::sort(commands_.begin(), commands_.end(),
             [](const Command& a, const Command& b) { return a.name < b.name; });
   top_level_ = commands_.size();
+  for (const Renaming& renaming : renamings) rename(renaming);
   commands_.reserve(top_level_ + subcommands);  // no address changes from here on
 
   for (std::size_t i = 0; i < top_level_; ++i) {
     Command& command = commands_[i];
-    if (find_top_level(command.name) != nullptr) {
-      throw std::logic_error("two commands are named " + std::string(command.name));
-    }
-    std::size_t slot = command_slot(command.name);
-    while (slots_[slot] != nullptr) slot = (slot + 1) % kCommandSlots;
-    slots_[slot] = &command;
     for (const CommandSpec& spec : command.subcommands) commands_.push_back({spec, 0, &command});
     command.children = all().last(command.subcommands.size());
+    if (command.request_name.empty()) continue;
+    if (find_top_level(command.request_name) != nullptr) {
+      throw std::logic_error("two commands are named " + std::string(command.name));
+    }
+    std::size_t slot = command_slot(command.request_name);
+    while (slots_[slot] != nullptr) slot = (slot + 1) % kCommandSlots;
+    slots_[slot] = &command;
   }
-  for (std::size_t i = 0; i < commands_.size(); ++i) commands_[i].id = i;
+  for (Command& command : commands_) {
+    command.id = catalog_.size();
+    command.categories = categories_of(command);
+    catalog_.push_back(
+        {command.name, command.categories, !command.children.empty(), command.has(kUnsupported)});
+  }
+}
+
+// The new name may be a secret, so no message shows it.
+void CommandTable::rename(const Renaming& renaming) {
+  const auto called = [this](std::string_view name) {
+    return std::find_if(commands_.begin(), commands_.end(), [name](const Command& command) {
+      return !name.empty() && command.request_name == name;
+    });
+  };
+  const auto command = called(renaming.from);
+  if (command == commands_.end()) {
+    throw config::Error(renaming.origin + ": rename-command: there is no command " +
+                        config::shown(renaming.from) + ", or it has been renamed already");
+  }
+  command->request_name = {};
+  if (called(renaming.to) != commands_.end()) {
+    throw config::Error(renaming.origin + ": rename-command: another command has the new name");
+  }
+  command->request_name = new_names_.emplace_back(renaming.to);
+}
+
+const Command* CommandTable::find_original(std::string_view name) const {
+  for (const Command& command : top_level()) {
+    if (command.name == name) return &command;
+  }
+  return nullptr;
 }
 
 const Command* CommandTable::find_top_level(std::string_view name) const {
   if (name.empty()) return nullptr;
   for (std::size_t slot = command_slot(name);; slot = (slot + 1) % kCommandSlots) {
     const Command* const command = slots_[slot];
-    if (command == nullptr || is_spelling_of(command->name, name)) return command;
+    if (command == nullptr || is_spelling_of(command->request_name, name)) return command;
   }
 }
 

@@ -1,4 +1,4 @@
-// The one table of commands. It drives dispatch, locking, COMMAND and the list in the docs.
+// The one table of commands. It drives dispatch, locking, access rules, COMMAND and the docs.
 //
 // A family's file ends with its rows, and server/commands/families.cpp lists the families:
 //
@@ -10,15 +10,20 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "server/acl/catalog.h"
 #include "server/base/args.h"
+#include "server/dispatch/key_flags.h"
 #include "storage/base/basics.h"
 
 namespace dewar::server {
 
+struct Renaming;
 class Context;
 class Server;
 class ShortcutContext;
@@ -50,6 +55,10 @@ enum CommandFlag : std::uint32_t {
   kScansShards = 1U << 21,  // locks one shard at a time, but the whole store inside MULTI
   kRunsQueue = 1U << 22,    // EXEC, which takes on the flags and keys of the queued commands
   kWatches = 1U << 23,      // WATCH, whose failure makes the client dirty
+  // A user needs the right to these.
+  kNamesChannel = 1U << 24,   // args[1] is a channel
+  kNamesChannels = 1U << 25,  // every argument is one
+  kNamesPatterns = 1U << 26,  // every argument is a pattern of channels
 };
 
 enum class Group : std::uint8_t {
@@ -101,6 +110,21 @@ struct KeyPositions {
   int last = 0;   // negative counts from the end
   int step = 0;
   KeyFinder find = nullptr;  // if set, it finds the keys, and the rest only serve COMMAND
+
+  // What the command does to its first key and to the others, as in kTwoKeys.with(kPops, kInserts).
+  // If the row does not say, it is kReads for a kReadOnly command and kReadsAndUpdates for any
+  // other. Those need the most, so saying nothing never lets a user do too much.
+  KeyFlags first_flags = 0;
+  KeyFlags other_flags = 0;
+  KeyFlags (*flags_of)(Args args) = nullptr;  // if set, it decides for each request
+
+  [[nodiscard]] constexpr KeyPositions with(KeyFlags all) const { return with(all, all); }
+  [[nodiscard]] constexpr KeyPositions with(KeyFlags of_first, KeyFlags of_others) const {
+    return {first, last, step, find, of_first, of_others};
+  }
+  [[nodiscard]] constexpr KeyPositions with(KeyFlags (*by_request)(Args args)) const {
+    return {first, last, step, find, 0, 0, by_request};
+  }
 };
 inline constexpr KeyPositions kNoKeys{};
 inline constexpr KeyPositions kOneKey{1, 1, 1};
@@ -145,25 +169,31 @@ void subcommand_help(Context& c);
 
 // Appends the keys of a request that has the right arity.
 void find_keys(const CommandSpec& spec, Args args, KeyList& keys);
-// As COMMAND INFO lists them: "readonly", "fast"; "@read", "@string".
+// As COMMAND INFO lists them: "readonly", "fast".
 [[nodiscard]] std::vector<std::string_view> flag_names(const CommandSpec& spec);
-[[nodiscard]] std::vector<std::string_view> categories(const CommandSpec& spec);
 
 struct Command : CommandSpec {
   std::size_t id = 0;  // its index in CommandTable::all() and in the statistics
   const Command* parent = nullptr;
   std::span<const Command> children{};
+  // What a request must call a top-level command. It is empty if rename-command has hidden it.
+  std::string_view request_name{};
+  acl::Categories categories = 0;
 };
 
 class CommandTable {
  public:
-  explicit CommandTable(const std::vector<CommandFamily>& families);
+  // Throws config::Error if a renaming cannot be applied.
+  explicit CommandTable(const std::vector<CommandFamily>& families,
+                        std::span<const Renaming> renamings = {});
   CommandTable(const CommandTable&) = delete;
   CommandTable& operator=(const CommandTable&) = delete;
 
   // Finds a command by its name in any case, or a subcommand as "config|get". Returns null if there
   // is none.
   [[nodiscard]] const Command* find(std::string_view name) const;
+  // Finds a top-level command by the name in its row, whatever rename-command has done to it.
+  [[nodiscard]] const Command* find_original(std::string_view name) const;
   // Returns the command or subcommand that a request would run, or null if that is unknown. The
   // arity is not checked.
   [[nodiscard]] const Command* resolve(Args args) const;
@@ -172,11 +202,15 @@ class CommandTable {
   [[nodiscard]] std::span<const Command> top_level() const { return all().first(top_level_); }
   // The top-level commands, followed by every subcommand.
   [[nodiscard]] std::span<const Command> all() const { return commands_; }
+  [[nodiscard]] acl::Catalog catalog() const { return catalog_; }
 
  private:
   [[nodiscard]] const Command* find_top_level(std::string_view name) const;
+  void rename(const Renaming& renaming);
 
   std::vector<Command> commands_;
+  std::vector<acl::CatalogEntry> catalog_;
+  std::list<std::string> new_names_;
   std::size_t top_level_ = 0;
   std::vector<const Command*> slots_;  // open addressing over the top level
 };

@@ -129,8 +129,8 @@ void Context::run_queue() { execution_.executor.run_queue(*this); }
 std::string Context::refusal_of(const Command* nested, Args nested_args, Caller caller) {
   const Verdict verdict = services_.admission.check(client(), nested, nested_args, caller);
   if (verdict == Verdict::Run) return {};
-  std::string error = services_.admission.explain(verdict, nested, nested_args, caller);
-  stats().add_rejection(nested, error);
+  std::string error = services_.admission.refuse(verdict, client(), nested, nested_args, caller);
+  services_.accounting.count_rejection(nested, error);
   return error;
 }
 

@@ -93,6 +93,8 @@ class Context {
   // They last until the handler returns or changes them.
   [[nodiscard]] const Settings& settings() const { return services_.settings(); }
   [[nodiscard]] Client& client() const { return execution_.client; }
+  // The request has been admitted. This is for what else a handler must know of users' rules.
+  [[nodiscard]] Permissions& permissions() const { return services_.permissions; }
   // A kNoKeyspace command has one only inside EXEC or a script. A kAllowBusy command has none while
   // a script is busy.
   [[nodiscard]] bool has_txn() const { return execution_.txn != nullptr; }

@@ -131,7 +131,7 @@ void Dispatcher::refuse(Client& client, const Request& request, proto::Writer& r
   if (malformed && drop_if_http(client, request.args)) return;
   std::string error;
   const std::string_view thrown = error_from(
-      [&] { error = services_.admission.explain(verdict, request.command, request.args); });
+      [&] { error = services_.admission.refuse(verdict, client, request.command, request.args); });
   refuse(client, request.command, reply, thrown.empty() ? error : thrown);
 }
 
@@ -145,7 +145,7 @@ void Dispatcher::refuse(Client& client, const Command* command, proto::Writer& r
     if (client.has(kInMulti)) client.multi.abort();
     reply.error(error);
   }
-  worker_state().stats.add_rejection(command, reply.since(start).substr(1));
+  services_.accounting.count_rejection(command, reply.since(start).substr(1));
 }
 
 // A web page can make a browser send a body of its choosing to this port, so a connection that

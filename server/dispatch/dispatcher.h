@@ -49,7 +49,7 @@ class Dispatcher {
   [[nodiscard]] const Settings& settings() const { return services_.settings(); }
   [[nodiscard]] bool commits_in_groups() const { return commits_in_groups_; }
   [[nodiscard]] bool needs_auth(const Client& client) const {
-    return server::needs_auth(client, settings());
+    return shared().users.needs_auth(client);
   }
 
  private:

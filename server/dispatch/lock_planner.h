@@ -9,7 +9,7 @@ namespace dewar::server {
 
 class LockPlanner {
  public:
-  explicit LockPlanner(const CommandTable& commands) : select_(commands.find("select")) {}
+  explicit LockPlanner(const CommandTable& commands) : select_(commands.find_original("select")) {}
 
   void declare(const Context& c) {
     const KeyPositions& at = c.command.keys;

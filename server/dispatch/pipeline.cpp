@@ -7,7 +7,7 @@ namespace {
 
 // Any other mode gives a command more to do than a shortcut does, such as dropping its reply or
 // remembering its key. Admission alone decides what these mean.
-constexpr Modes kModesWithShortcuts = kUnauthenticated | kPaused;
+constexpr Modes kModesWithShortcuts = kUnauthenticated | kRestricted | kPaused;
 
 // A pipeline mostly repeats one command, and the commonest have three letters.
 inline bool is_same_short_name(std::string_view a, std::string_view b) {
@@ -53,7 +53,7 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
     }
   }
   // Prefetching pays only if several loads overlap, and if the requests are about to run.
-  if (count > 1 && !client.has(kInMulti) && !needs_auth(client, services_.settings()) &&
+  if (count > 1 && !client.has(kInMulti) && !services_.shared.users.needs_auth(client) &&
       services_.store.enter()) {
     session.prefetch({lookups_.data(), count});
   }

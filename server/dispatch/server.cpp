@@ -1,5 +1,6 @@
 #include "server/dispatch/server.h"
 
+#include "server/acl/sources.h"
 #include "server/config/settings.h"
 #include "server/dispatch/shared_state.h"
 
@@ -20,9 +21,10 @@ Server::Server(LiveSettings& settings, storage::Store& store,
                const std::vector<CommandFamily>& families)
     : settings_(settings),
       store_(store),
-      commands_(families),
-      shared_(std::make_unique<SharedState>(std::max(settings.get()->threads, 1U),
-                                            commands_.all().size())) {}
+      commands_(families, settings.get()->renamings),
+      shared_(std::make_unique<SharedState>(
+          std::max(settings.get()->threads, 1U), commands_.all().size(),
+          acl::load_users(commands_.catalog(), *settings.get()))) {}
 
 Server::~Server() = default;
 

@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "server/dispatch/command.h"
-#include "server/dispatch/slow_log.h"
-#include "server/dispatch/stats.h"
+#include "server/stats/slow_log.h"
+#include "server/stats/stats.h"
 
 namespace dewar::storage {
 class Store;
@@ -32,6 +32,7 @@ class Extension {
 class Server {
  public:
   // The settings and the store must outlive it. `threads` in the settings must not be 0.
+  // Throws config::Error if their users or renamed commands are not valid.
   Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families);
   ~Server();
   Server(const Server&) = delete;

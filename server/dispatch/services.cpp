@@ -9,7 +9,8 @@ Services::Services(Server& owner, std::size_t worker, std::function<void()> serv
       server(owner),
       shared(owner.shared()),
       worker_state(*shared.workers[worker]),
-      admission(owner, settings_),
+      permissions(shared, settings_, worker_state.stats),
+      admission(owner, permissions),
       effects(shared, settings_, &worker_state, owner.store().commits_in_groups()),
       store(owner, worker, effects, std::move(serve_others)),
       accounting(owner, settings_, worker_state.stats) {

@@ -28,6 +28,7 @@ class Services {
   Server& server;
   SharedState& shared;
   WorkerState& worker_state;
+  Permissions permissions;
   const Admission admission;
   Effects effects;
   StoreAccess store;

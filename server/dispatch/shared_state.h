@@ -1,19 +1,21 @@
 // The state that the workers share, through which their clients affect each other.
 //
-// Locks are taken in this order: storage, one of the tables here, the registry of clients, a
-// client, and its worker's mailbox.
+// Locks are taken in this order: storage, the users, one of the tables here, the registry of
+// clients, a client, and its worker's mailbox. A change of users takes the waiters inside pub/sub.
 #pragma once
 
+#include "server/acl/denial_log.h"
 #include "server/base/clock.h"
 #include "server/clients/client.h"
 #include "server/clients/monitors.h"
 #include "server/clients/pause.h"
 #include "server/clients/pubsub.h"
 #include "server/clients/tracking.h"
+#include "server/clients/users.h"
 #include "server/clients/waiters.h"
 #include "server/clients/watches.h"
 #include "server/dispatch/script_gate.h"
-#include "server/dispatch/worker_stats.h"
+#include "server/stats/worker_stats.h"
 
 namespace dewar::server {
 
@@ -29,7 +31,7 @@ struct WorkerState {
 
 // Each member is safe from any thread by itself.
 struct SharedState {
-  SharedState(std::size_t worker_count, std::size_t command_count);
+  SharedState(std::size_t worker_count, std::size_t command_count, acl::UserTable initial_users);
 
   // These two are for the client's own worker.
   // Drops the client's queued commands and its watches.
@@ -52,6 +54,8 @@ struct SharedState {
   Waiters waiters{observers};
   PubSub pubsub;
   Tracking tracking{observers, clients};
+  Users users;
+  acl::DenialLog denials;
 
   EventFd stop_event;
   Counter connections_received;  // the accepting thread counts these two

@@ -54,14 +54,18 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
     claimed = item.type == waiter.type && waiters_.claim(waiter);
     if (!claimed) return;
     if (verdict == Verdict::Run) return command.handler(c);
-    reply.error(services_.admission.explain(verdict, &command, args, kCaller));
+    reply.error(services_.admission.refuse(verdict, client, &command, args, kCaller));
   };
   // This runs before the command's effects, so that the reply precedes any message that the command
   // causes, as it would have without the wait.
   const auto answer = [&] {
     if (!claimed) return;
     if (execution.block) return waiters_.put_back(waiter);
-    services_.accounting.count_if_error(command, encoded.view());
+    if (verdict == Verdict::Run) {
+      services_.accounting.count_if_error(command, encoded.view());
+    } else {
+      services_.accounting.count_rejection(&command, encoded.view().substr(1));
+    }
     services_.accounting.end_wait(waiter, TickClock::now() - began);
     services_.effects.commit_point().hold_mail();
     waiters_.finish(waiter, encoded);

@@ -29,14 +29,17 @@ int redis_pcall(lua_State* state) {
   return 1;
 }
 
-// There are no ACL users, so whatever exists is allowed.
 int redis_acl_check_cmd(lua_State* state) {
-  const Run::Request request = current_run(state).read_request(state);
+  Run& run = current_run(state);
+  const Run::Request request = run.read_request(state);
   if (!request.error.empty()) return raise_error(state, request.error);
   if (request.command == nullptr) {
     return raise_error(state, "ERR Invalid command passed to redis.acl_check_cmd()");
   }
-  lua_pushboolean(state, 1);
+  if (!request.command->accepts(lua_gettop(state))) {
+    return raise_error(state, "ERR Wrong number of args for redis.acl_check_cmd()");
+  }
+  lua_pushboolean(state, run.user_may_call(*request.command) ? 1 : 0);
   return 1;
 }
 

@@ -166,7 +166,7 @@ bool Run::call_command(lua_State* state) {
   poll(vm);
   vm.raise_if_aborted(state);
   const Request request = read_request(state);
-  if (!request.error.empty()) c_.stats().add_rejection(nullptr, request.error);
+  if (!request.error.empty()) c_.stats().add_error(request.error);
   const std::string error = request.error.empty()
                                 ? c_.refusal_of(request.command, space_.args, as_caller())
                                 : std::string(request.error);

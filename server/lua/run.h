@@ -70,6 +70,10 @@ class Run final : public Vm::Driver {
     const Command* command = nullptr;
   };
   Request read_request(lua_State* state);
+  // Whether access rules allow the request that has just been read, which has the right arity.
+  [[nodiscard]] bool user_may_call(const Command& command) const {
+    return c_.permissions().allow(c_.client(), command, space_.args);
+  }
   // Runs the command and pushes its reply. Returns false if that is an error.
   bool call_command(lua_State* state);
   void set_version(proto::Version version) { version_ = version; }

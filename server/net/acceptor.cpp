@@ -36,9 +36,9 @@ void tune_tcp_socket(int fd, int keepalive_seconds) {
 
 }  // namespace
 
-std::string_view reason_to_refuse(const Settings& settings, const SocketAddress& peer,
-                                  std::size_t connected) {
-  if (settings.protected_mode && settings.requirepass.empty() && !peer.is_local()) {
+std::string_view reason_to_refuse(const Settings& settings, const acl::User& default_user,
+                                  const SocketAddress& peer, std::size_t connected) {
+  if (settings.protected_mode && default_user.takes_any_password() && !peer.is_local()) {
     return kProtectedMode;
   }
   return connected >= settings.maxclients ? kTooManyClients : std::string_view();
@@ -81,7 +81,8 @@ bool Acceptor::accept_one(const ListeningSocket& listener) {
   }
   settings_.refresh();
   const std::string_view refusal =
-      reason_to_refuse(*settings_, peer, server_.shared().clients.size());
+      reason_to_refuse(*settings_, server_.shared().users.table()->default_user(), peer,
+                       server_.shared().clients.size());
   try {
     refusal.empty() ? assign_to_worker(listener, std::move(socket), peer)
                     : refuse(listener, socket, refusal);
@@ -147,9 +148,8 @@ void Acceptor::assign_to_worker(const ListeningSocket& listener, Descriptor sock
   const auto connection =
       std::make_shared<Connection>(shared.clients.next_id(), worker.mailbox(), std::move(origin),
                                    Socket(std::move(socket), tls));
-  connection->set_modes(kUnauthenticated, !settings_->requirepass.empty());
   // This is the last step that can fail, so a registered client always reaches its worker.
-  shared.clients.add(connection);
+  shared.users.enroll(connection);
   shared.connections_received += 1;
   worker.adopt(*connection);
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "server/acl/user.h"
 #include "server/config/settings.h"
 #include "server/net/listeners.h"
 
@@ -17,8 +18,9 @@ class Worker;
 struct SocketAddress;
 
 // The error that a new connection is refused with. It is empty if the connection may stay.
-[[nodiscard]] std::string_view reason_to_refuse(const Settings& settings, const SocketAddress& peer,
-                                                std::size_t connected);
+[[nodiscard]] std::string_view reason_to_refuse(const Settings& settings,
+                                                const acl::User& default_user,
+                                                const SocketAddress& peer, std::size_t connected);
 
 class Acceptor {
  public:

@@ -148,7 +148,7 @@ void RequestRunner::enforce_input_limit(Connection& connection) {
 }
 
 void RequestRunner::reject_input(Connection& connection, std::string_view error) {
-  stats_.add_rejection(nullptr, error);
+  stats_.add_error(error);
   // A blocked client would take the error for the reply to its blocking command.
   if (!connection.blocked) proto::Writer(replies_).error(error);
   connection.closing = true;

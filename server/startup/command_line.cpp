@@ -18,10 +18,12 @@ constexpr std::string_view kUsage = R"(Usage: dewar-server [file.conf] [--name v
 Dewar is a Redis-protocol cache server that comes back warm. Each setting below is a flag, and
 without the dashes a line of the file, in redis.conf's syntax. Flags override the file.
 
-  --check-config   Check the file and the flags, and do not start.
-  --include path   Read another file at this point.
-  -h, --help       Show this text.
-  -v, --version    Show the version.
+  --check-config             Check the file and the flags, and do not start.
+  --include path             Read another file at this point.
+  --user name rule ...       Define a user, in the rules of ACL SETUSER.
+  --rename-command old new   Give a command another name, or hide it with "".
+  -h, --help                 Show this text.
+  -v, --version              Show the version.
 )";
 
 void append_wrapped(std::string& out, std::string_view text) {
@@ -71,15 +73,22 @@ Invocation parse_command_line(std::vector<std::string> arguments) {
 }
 
 void hide_secrets(std::span<char*> arguments) {
+  const auto hide = [](char* secret) { std::memset(secret, '*', std::strlen(secret)); };
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string_view flag = arguments[i];
     if (!flag.starts_with("--")) continue;
     const std::size_t end = std::min(flag.find_first_of("= "), flag.size());
-    const config::Setting* setting = config::find_setting(to_lower(flag.substr(2, end - 2)));
-    if (setting == nullptr || setting->codec.form != config::Form::Secret) continue;
+    const std::string name = to_lower(flag.substr(2, end - 2));
+    const config::Setting* setting = config::find_setting(name);
+    const bool takes_several = name == "user" || name == "rename-command";
+    if (!takes_several && (setting == nullptr || setting->codec.form != config::Form::Secret))
+      continue;
     if (end == flag.size() && ++i == arguments.size()) return;
-    char* const secret = arguments[i] + (end == flag.size() ? 0 : end + 1);
-    std::memset(secret, '*', std::strlen(secret));
+    hide(arguments[i] + (end == flag.size() ? 0 : end + 1));
+    while (takes_several && i + 1 < arguments.size() &&
+           !std::string_view(arguments[i + 1]).starts_with("--")) {
+      hide(arguments[++i]);
+    }
   }
 }
 

@@ -12,6 +12,7 @@
 #include <system_error>
 #include <thread>
 
+#include "server/acl/sources.h"
 #include "server/admin/admin.h"
 #include "server/admin/http.h"
 #include "server/admin/metrics.h"
@@ -140,6 +141,19 @@ void warn_about_memory(const Settings& settings, const storage::StartReport& rep
   }
 }
 
+// Throws if the users or the renamed commands are not valid. Returns a warning, or nothing.
+std::string check_access(const Settings& settings) {
+  const CommandTable commands(command_families(), settings.renamings);
+  const acl::UserTable users = acl::load_users(commands.catalog(), settings);
+  const acl::User& user = users.default_user();
+  if (settings.requirepass.empty() || user.has_password(acl::hash_password(settings.requirepass))) {
+    return {};
+  }
+  return fmt::format("requirepass has no effect, because {} defines the default user{}.",
+                     settings.aclfile.empty() ? "a user line" : settings.aclfile,
+                     user.takes_any_password() ? ", which needs no password" : "");
+}
+
 std::string describe_start(const storage::StartReport& report) {
   switch (report.start) {
     case storage::Start::Fresh: return "The pool is new";
@@ -196,6 +210,7 @@ bool serve_until_stopped(Server& server, const Listeners& listeners, const StopS
 }
 
 int run_with_log(const Invocation& invocation, Settings settings, const StopSignals& signals) {
+  const std::string access_warning = check_access(settings);
   const Listeners listeners(settings);
   MetricsEndpoint endpoint(settings);
   storage::Store::quarantine_on_sigbus();
@@ -204,6 +219,7 @@ int run_with_log(const Invocation& invocation, Settings settings, const StopSign
 
   // Warnings wait until here, so that a failure to start is the only line.
   if (!invocation.warning.empty()) log::write(log::Level::Warning, invocation.warning);
+  if (!access_warning.empty()) log::write(log::Level::Warning, access_warning);
   warn_about_memory(settings, store.report());
   const PidFile pid_file(settings.pidfile);
   {
@@ -248,7 +264,9 @@ int check_config(const Invocation& invocation) {
   const Settings& settings = invocation.settings;
   enter_folder(settings.dir);
   if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
-  if (!invocation.warning.empty()) std::puts(invocation.warning.c_str());
+  for (const std::string& warning : {invocation.warning, check_access(settings)}) {
+    if (!warning.empty()) std::puts(warning.c_str());
+  }
   std::puts("The configuration is valid.");
   return 0;
 }

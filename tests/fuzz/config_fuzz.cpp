@@ -2,6 +2,7 @@
 // Whatever is accepted must survive CONFIG REWRITE.
 #include <cstdint>
 #include <cstdlib>
+#include <set>
 
 #include "server/config/foreign.h"
 #include "server/config/rewrite.h"
@@ -56,7 +57,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return 0;
   }
 
-  for (const Settings& wanted : {reader.settings(), Settings{}}) {
+  // A user in an included file cannot be removed, so here the users stay. acl_fuzz changes them.
+  std::set<std::string> names;
+  for (const auto& user : reader.settings().users) {
+    if (!names.insert(user.name).second) return 0;  // start-up refuses this
+    if (user.origin == config::kCommandLine) return 0;
+  }
+  Settings defaults;
+  defaults.users = reader.settings().users;
+  for (const Settings& wanted : {reader.settings(), defaults}) {
     config::Reader again(files);
     again.read_text(config::rewritten(parts[0], "fuzz.conf", wanted, files), "fuzz.conf");
     if (!same_settings(again.settings(), wanted)) std::abort();

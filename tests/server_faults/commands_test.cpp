@@ -200,6 +200,11 @@ Scenarios connection_scenarios() {
       {{"BLPOP fresh " + name + " fresh 0"}},
       {{"WAIT 1 0"}},
       {{"CONFIG SET timeout 77 maxmemory-policy noeviction"}, {}, "CONFIG GET timeout"},
+      {{"CONFIG SET requirepass " + name}, {}, "ACL LIST"},
+      {{"ACL SETUSER " + name + " on >" + name + " ~a* +@read (+set %W~b*)"}, {}, "ACL LIST"},
+      {{"ACL DELUSER a " + name}, {"ACL SETUSER a", "ACL SETUSER " + name}, "ACL USERS"},
+      {{"AUTH a " + name}, {"ACL SETUSER a on ~* +@all >" + name}, "ACL WHOAMI"},
+      {{"MSET string a fresh b"}, {"ACL SETUSER default -debug"}},
   };
 }
 

@@ -66,12 +66,22 @@ std::string assign_settings(Settings& settings, Args pairs) {
   return {};
 }
 
+void set_default_password(Context& c, std::string_view password) {
+  c.shared().users.change(c.client(), [password](acl::UserTable& users) {
+    acl::User user = users.default_user();
+    user.set_only_password(password);
+    users.put(std::move(user));
+  });
+}
+
 void config_set(Context& c) {
   if (c.args.size() % 2 != 0) return c.syntax_error();
   std::string error;
   c.server().settings().update([&](Settings& settings) {
+    const std::string old_password = settings.requirepass;
     error = assign_settings(settings, c.args.subspan(2));
     if (!error.empty()) return false;
+    if (settings.requirepass != old_password) set_default_password(c, settings.requirepass);
     c.server().store().set_limits(storage_limits(settings));
     log::set_level(settings.loglevel);
     return true;

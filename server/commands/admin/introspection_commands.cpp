@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "server/admin/syntax.h"
+#include "server/dispatch/command_access.h"
 #include "server/dispatch/context.h"
 #include "server/dispatch/server.h"
 
@@ -9,6 +10,11 @@ namespace dewar::server {
 namespace {
 
 using proto::Writer;
+
+bool is_offered(const Command& command) {
+  const Command& top = command.parent != nullptr ? *command.parent : command;
+  return !command.has(kUnsupported) && !top.request_name.empty();
+}
 
 const Command* find_supported(const Context& c, std::string_view name) {
   const Command* command = c.server().commands().find(name);
@@ -22,12 +28,13 @@ std::vector<const Command*> commands_asked_for(const Context& c) {
   for (std::size_t i = 2; i < c.args.size(); ++i) found.push_back(find_supported(c, c.args[i]));
   if (!found.empty()) return found;
   for (const Command& command : c.server().commands().top_level()) {
-    if (!command.has(kUnsupported)) found.push_back(&command);
+    if (is_offered(command)) found.push_back(&command);
   }
   return found;
 }
 
-void write_status_set(Writer& reply, const std::vector<std::string_view>& words) {
+template <class Word>
+void write_status_set(Writer& reply, const std::vector<Word>& words) {
   reply.set(words.size());
   for (const std::string_view word : words) reply.simple(word);
 }
@@ -35,12 +42,6 @@ void write_status_set(Writer& reply, const std::vector<std::string_view>& words)
 void write_text_field(Writer& reply, std::string_view name, std::string_view value) {
   reply.bulk(name);
   reply.bulk(value);
-}
-
-// Every key gets the flags for the most that the command may do to any of them.
-std::vector<std::string_view> key_flags(const Command& command) {
-  if (command.has(kWrite | kMayWrite)) return {"RW", "access", "update"};
-  return {"RO", "access"};
 }
 
 void write_key_search(Writer& reply, std::string_view step, std::string_view type,
@@ -56,13 +57,11 @@ void write_key_search(Writer& reply, std::string_view step, std::string_view typ
   }
 }
 
-void write_key_specs(Writer& reply, const Command& command) {
-  const KeyPositions& at = command.keys;
-  if (at.first == 0 && at.find == nullptr) return reply.set(0);
-  reply.set(1);
+// Describes the keys at these positions.
+void write_key_spec(Writer& reply, KeyFlags flags, const KeyPositions& at) {
   reply.map(3);
   reply.bulk("flags");
-  write_status_set(reply, key_flags(command));
+  write_status_set(reply, key_flag_names(flags));
   if (at.find != nullptr) {
     write_key_search(reply, "begin_search", "unknown", {});
     write_key_search(reply, "find_keys", "unknown", {});
@@ -75,6 +74,20 @@ void write_key_specs(Writer& reply, const Command& command) {
                     {"limit", 0}});
 }
 
+// The first key gets a specification of its own if its flags differ from the others'.
+void write_key_specs(Writer& reply, const Command& command) {
+  KeyPositions at = command.keys;
+  if (at.first == 0 && at.find == nullptr) return reply.set(0);
+  const KeyFlags of_first = key_flags(command, true);
+  const KeyFlags of_others = key_flags(command, false);
+  reply.set(of_first == of_others ? 1 : 2);
+  if (of_first != of_others) {
+    write_key_spec(reply, of_first, {at.first, at.first, 1});
+    at.first += at.step;
+  }
+  write_key_spec(reply, of_others, at);
+}
+
 void write_command_info(Writer& reply, const Command& command) {
   reply.array(10);
   reply.bulk(command.name);
@@ -83,7 +96,7 @@ void write_command_info(Writer& reply, const Command& command) {
   reply.integer(command.keys.first);
   reply.integer(command.keys.last);
   reply.integer(command.keys.step);
-  write_status_set(reply, categories(command));
+  write_status_set(reply, category_names(command));
   reply.set(0);  // tips, which are for cluster clients
   write_key_specs(reply, command);
   command.children.empty() ? reply.set(0) : reply.array(command.children.size());
@@ -150,15 +163,12 @@ void command_list(Context& c) {
   if (c.args.size() != 2 && !filtered) return c.syntax_error();
   const auto passes = [&c](const Command& command) {
     if (c.is(3, "pattern")) return glob_match(c.args[4], command.name, true);
-    const auto all = categories(command);
-    return c.is(3, "aclcat") &&
-           std::any_of(all.begin(), all.end(),
-                       [&c](std::string_view category) { return c.is(4, category.substr(1)); });
+    return c.is(3, "aclcat") && (command.categories & acl::category(c.args[4])) != 0;
   };
   const auto start = c.reply.mark();
   std::size_t listed = 0;
   for (const Command& command : c.server().commands().all()) {
-    if (command.has(kUnsupported) || (filtered && !passes(command))) continue;
+    if (!is_offered(command) || (filtered && !passes(command))) continue;
     c.reply.bulk(command.name);
     ++listed;
   }
@@ -171,7 +181,7 @@ void command_getkeys(Context& c) {
   const Command* command = c.server().commands().resolve(request);
   if (command == nullptr || command->has(kUnsupported))
     return c.reply.error("ERR Invalid command specified");
-  if (command->keys.first == 0 && command->keys.find == nullptr) {
+  if ((command->keys.first == 0 && command->keys.find == nullptr) || command->has(kPubSub)) {
     return c.reply.error("ERR The command has no key arguments");
   }
   if (!command->accepts(request.size())) {
@@ -191,7 +201,8 @@ void command_getkeys(Context& c) {
   for (const KeyList::Entry& key : entries) {
     if (WithFlags) c.reply.array(2);
     c.reply.bulk(request[key.position]);
-    if (WithFlags) write_status_set(c.reply, key_flags(*command));
+    if (WithFlags)
+      write_status_set(c.reply, key_flag_names(key_flags(*command, request, keys, key.position)));
   }
 }
 
@@ -208,7 +219,7 @@ constexpr CommandSpec kCommandSubcommands[] = {
      "2.8.13", "command [arg [arg ...]]", "Picks the keys out of a request."},
     {"command|getkeysandflags", command_getkeys<true>, -3, kNoKeyspace, kNoKeys, Group::Connection,
      "7.0.0", "command [arg [arg ...]]",
-     "Picks the keys out of a request, and says if it may write."},
+     "Picks the keys out of a request, and says what it does to each."},
     {"command|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Connection, "5.0.0", "",
      "Lists these subcommands."},
 };

@@ -29,7 +29,6 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"per-field TTLs", Group::Hash,
      "hexpire hexpireat hexpiretime hgetex hpersist hpexpire hpexpireat hpexpiretime hpttl hsetex "
      "httl"},
-    {"ACL users", Group::Server, "acl"},
     {"replication", Group::Server, "failover psync replconf replicaof slaveof sync"},
     {"append-only file", Group::Server, "bgrewriteaof waitaof"},
     {"transfers between servers", Group::Generic, "migrate"},

@@ -219,8 +219,8 @@ constexpr CommandSpec kSortedSetAlgebraCommands[] = {
      "6.2.0", "numkeys key [key ...] [WITHSCORES]",
      "Lists the members that only the first sorted set has."},
     {"zdiffstore", zcombine<Algebra::Difference, AlgebraOutput::Store>, -4, kGrow,
-     kTargetAndCountedKeys, Group::SortedSet, "6.2.0", "destination numkeys key [key ...]",
-     "Saves what ZDIFF would list."},
+     kTargetAndCountedKeys.with(kOverwrites, kReads), Group::SortedSet, "6.2.0",
+     "destination numkeys key [key ...]", "Saves what ZDIFF would list."},
     {"zinter", zcombine<Algebra::Intersection>, -3, kReadOnly, kCountedKeys<1>, Group::SortedSet,
      "6.2.0",
      "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX>] "
@@ -230,7 +230,7 @@ constexpr CommandSpec kSortedSetAlgebraCommands[] = {
      kCountedKeys<1>, Group::SortedSet, "7.0.0", "numkeys key [key ...] [LIMIT limit]",
      "Counts the members that every sorted set has."},
     {"zinterstore", zcombine<Algebra::Intersection, AlgebraOutput::Store>, -4, kGrow,
-     kTargetAndCountedKeys, Group::SortedSet, "2.0.0",
+     kTargetAndCountedKeys.with(kOverwrites, kReads), Group::SortedSet, "2.0.0",
      "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | "
      "MAX>]",
      "Saves what ZINTER would list."},
@@ -239,7 +239,7 @@ constexpr CommandSpec kSortedSetAlgebraCommands[] = {
      "[WITHSCORES]",
      "Lists the members that any of the sorted sets has, combining their scores."},
     {"zunionstore", zcombine<Algebra::Union, AlgebraOutput::Store>, -4, kGrow,
-     kTargetAndCountedKeys, Group::SortedSet, "2.0.0",
+     kTargetAndCountedKeys.with(kOverwrites, kReads), Group::SortedSet, "2.0.0",
      "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | "
      "MAX>]",
      "Saves what ZUNION would list."},

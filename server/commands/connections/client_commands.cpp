@@ -1,50 +1,14 @@
 #include <algorithm>
 
+#include "server/clients/client_line.h"
 #include "server/commands/connections/connection_commands.h"
 #include "server/dispatch/context.h"
 
 namespace dewar::server {
 namespace {
 
-std::string client_flags(const Client& client) {
-  const std::pair<bool, char> letters[] = {
-      {client.has(kMonitoring), 'O'}, {client.has(kSubscribed), 'P'},
-      {client.has(kInMulti), 'x'},    {client.blocked || client.postponed, 'b'},
-      {client.has(kTracking), 't'},   {client.redirect_broken, 'R'},
-      {client.has(kBroadcast), 'B'},  {client.dirty, 'd'},
-      {client.closing, 'c'},          {client.origin.unix_socket, 'U'},
-      {client.no_evict, 'e'},         {client.has(kNoTouch), 'T'},
-  };
-  std::string flags;
-  for (const auto& [set, letter] : letters) {
-    if (set) flags += letter;
-  }
-  return flags.empty() ? "N" : flags;
-}
-
-// The line has Redis's fields, in Redis's order. Those for buffers that Dewar lacks are 0.
-std::string client_line(const Client& client, std::int64_t now) {
-  const Client::Labels labels = client.labels();
-  const Command* const last = client.last_command;
-  const std::size_t input = client.input_bytes;
-  const std::size_t output = client.output_bytes;
-  const std::size_t queued = client.multi.bytes();
-  const auto seconds_since = [now](std::int64_t then) {
-    return std::max<std::int64_t>(now - then, 0) / 1000;
-  };
-  return fmt::format(
-      "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={} psub={} ssub={} "
-      "multi={} qbuf={} qbuf-free=0 argv-mem=0 multi-mem={} rbs=0 rbp=0 obl=0 oll={} omem={} "
-      "tot-mem={} events={} cmd={} user=default redir={} resp={} lib-name={} lib-ver={}\n",
-      client.id, client.origin.address, client.origin.local_address, client.origin.fd, labels.name,
-      seconds_since(client.created), seconds_since(client.last_active), client_flags(client),
-      client.db.get(), client.subscriptions(Subscription::Channel),
-      client.subscriptions(Subscription::Pattern), client.subscriptions(Subscription::Shard),
-      client.has(kInMulti) ? static_cast<std::int64_t>(client.multi.size()) : -1, input, queued,
-      output != 0 ? 1 : 0, output, sizeof(Client) + input + output + queued,
-      output != 0 ? "rw" : "r", last != nullptr ? last->name : "NULL",
-      client.has(kTracking) ? client.redirect.get() : -1, static_cast<int>(client.protocol.get()),
-      labels.library, labels.library_version);
+std::string listing_of(const Client& client, const acl::UserTable& users) {
+  return client_line(client, last_command_name(client), user_name(users, client)) + '\n';
 }
 
 // Dewar has no masters or replicas, so those types match nobody.
@@ -80,13 +44,15 @@ void client_list(Context& c) {
   } else {
     return c.syntax_error();
   }
-  const std::int64_t now = steady_millis();
+  const auto users = c.shared().users.table();
   std::string text;
-  for (const auto& client : listed) text += client_line(*client, now);
+  for (const auto& client : listed) text += listing_of(*client, *users);
   c.reply.verbatim(text);
 }
 
-void client_info(Context& c) { c.reply.verbatim(client_line(c.client(), steady_millis())); }
+void client_info(Context& c) {
+  c.reply.verbatim(listing_of(c.client(), *c.shared().users.table()));
+}
 
 struct KillFilter {
   ClientId id = 0;
@@ -94,12 +60,13 @@ struct KillFilter {
   std::optional<std::string_view> address;
   std::optional<std::string_view> local_address;
   std::int64_t least_age = 0;  // in seconds
+  std::optional<acl::UserId> user;
   bool skip_me = true;
 
   [[nodiscard]] bool matches(const Client& client) const {
     return (id == 0 || client.id == id) && is_of_type(client, type) &&
            (least_age == 0 || (steady_millis() - client.created) / 1000 >= least_age) &&
-           (!address || client.origin.address == *address) &&
+           (!user || client.user == *user) && (!address || client.origin.address == *address) &&
            (!local_address || client.origin.local_address == *local_address);
   }
 };
@@ -127,9 +94,14 @@ bool parse_kill_option(Context& c, std::size_t i, KillFilter& filter) {
     return filter.type != ClientType::Any;
   }
   if (c.is(i, "user")) {
-    if (value != "default")
+    const auto users = c.shared().users.table();
+    const acl::UserTable::Entry* const entry = users->find(value);
+    if (entry == nullptr) {
       c.reply.error(fmt::format("ERR No such user '{}'", value.substr(0, 128)));
-    return value == "default";
+      return false;
+    }
+    filter.user = entry->id;
+    return true;
   }
   if (c.is(i, "addr")) {
     filter.address = value;
@@ -158,18 +130,8 @@ void client_kill(Context& c) {
   SharedState& shared = c.shared();
   std::int64_t killed = 0;
   for (const std::shared_ptr<Client>& client : shared.clients.all()) {
-    if (!filter.matches(*client)) continue;
-    if (client.get() == &c.client()) {
-      if (filter.skip_me) continue;
-      client->closing = true;
-    } else {
-      // The client's own worker closes it soon. Until then it must not be listed, or be served a
-      // popped element.
-      if (!shared.clients.remove(client->id)) continue;
-      client->kill();
-      shared.waiters.release(client->id, "");
-    }
-    ++killed;
+    if (!filter.matches(*client) || (filter.skip_me && client.get() == &c.client())) continue;
+    killed += close_client(*client, c.client(), shared.clients, shared.waiters) ? 1 : 0;
   }
   if (!by_address_alone) return c.reply.integer(killed);
   killed != 0 ? c.reply.ok() : c.reply.error("ERR No such client");
@@ -188,7 +150,7 @@ void client_unblock(Context& c) {
   const auto ended = with_error ? waiters.release(*id, kUnblocked) : waiters.release(*id);
   if (ended != nullptr) {
     c.execution().services.accounting.end_wait(*ended);
-    if (with_error) c.stats().add_failure(ended->request.command(), kUnblocked.substr(1));
+    if (with_error) c.stats().add_failure(ended->request.command().id, kUnblocked.substr(1));
   }
   c.reply.integer(ended != nullptr ? 1 : 0);
 }

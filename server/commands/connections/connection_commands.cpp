@@ -39,32 +39,29 @@ void reset_connection(Context& c) {
   client.set_label(&Client::Labels::name, {});
   client.set_modes(kReplyOff | kReplySkip | kNoTouch, false);
   client.no_evict = false;
-  client.set_modes(kUnauthenticated, !c.settings().requirepass.empty());
+  c.shared().users.log_out(client);
   c.db = 0;
   use_protocol(c, proto::Version::Resp2);
   c.reply.simple("RESET");
 }
 
-// "default" is the only user. Without requirepass, it accepts any password.
 bool authenticate(Context& c, std::string_view user, std::string_view password) {
-  const std::string& secret = c.settings().requirepass;
-  if ((secret.empty() || equals_secret(password, secret)) && user == "default") {
-    c.client().set_modes(kUnauthenticated, false);
-    return true;
-  }
-  c.stats().auth_failures += 1;
+  if (c.shared().users.log_in(c.client(), user, password)) return true;
+  c.permissions().record_failed_login(c.client(), c.args[0], user,
+                                      c.in_exec() ? "multi" : "toplevel");
   c.reply.error("WRONGPASS invalid username-password pair or user is disabled.");
   return false;
 }
 
 void auth(Context& c) {
   if (c.args.size() > 3) return c.syntax_error();
-  if (c.args.size() == 2 && c.settings().requirepass.empty()) {
+  if (c.args.size() == 2 && c.shared().users.table()->default_user().takes_any_password()) {
     return c.reply.error(
         "ERR AUTH <password> called without any password configured for the default user. Are you "
         "sure your configuration is correct?");
   }
-  if (authenticate(c, c.args.size() == 3 ? c.args[1] : "default", c.args.back())) c.reply.ok();
+  const std::string_view user = c.args.size() == 3 ? c.args[1] : acl::kDefaultUser;
+  if (authenticate(c, user, c.args.back())) c.reply.ok();
 }
 
 void describe_server(Context& c) {
@@ -110,7 +107,7 @@ void hello(Context& c) {
   }
   std::string new_name(name != 0 ? c.args[name] : "");  // copied before any change
   if (user != 0 && !authenticate(c, c.args[user], c.args[user + 1])) return;
-  if (needs_auth(c.client(), c.settings())) {
+  if (c.shared().users.needs_auth(c.client())) {
     return c.reply.error(
         "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO "
         "<proto> AUTH <user> <pass> option can be used to authenticate the client and select the "
@@ -151,7 +148,7 @@ constexpr std::uint32_t kAlwaysAllowed = kQuick | kNoScript | kNoAuth | kAllowBu
 
 constexpr CommandSpec kConnectionCommands[] = {
     {"auth", auth, -2, kAlwaysAllowed, kNoKeys, Group::Connection, "1.0.0", "[username] password",
-     "Gives the password that requirepass asks for."},
+     "Logs in, as the default user unless another is named."},
     {"echo", echo, 2, kQuick, kNoKeys, Group::Connection, "1.0.0", "message",
      "Sends the message back."},
     {"hello", hello, -1, kAlwaysAllowed, kNoKeys, Group::Connection, "6.0.0",

@@ -34,6 +34,9 @@ void subscribe(Context& c) {
     confirm_subscription(c, kKind, topic, added.size());
   }
   c.shared().pubsub.subscribe(c.client(), kKind, std::move(added));
+  // A change of the user since this request was admitted may have looked for forbidden
+  // subscriptions before these were there to be found.
+  if (!c.permissions().allow(c.client(), c.command, c.args)) c.client().kill();
 }
 
 template <Subscription kKind>
@@ -84,7 +87,7 @@ void pubsub_numpat(Context& c) {
 
 constexpr std::uint32_t kAboutChannels = kNoKeyspace | kPubSub;
 constexpr std::uint32_t kSubscribing = kAboutChannels | kNoScript | kInSubscribe;
-constexpr std::uint32_t kPublishing = kAboutChannels | kFast | kMayWrite;
+constexpr std::uint32_t kPublishing = kAboutChannels | kFast | kMayWrite | kNamesChannel;
 
 constexpr CommandSpec kPubSubSubcommands[] = {
     {"pubsub|channels", pubsub_channels<Subscription::Channel>, -2, kAboutChannels, kNoKeys,
@@ -103,8 +106,9 @@ constexpr CommandSpec kPubSubSubcommands[] = {
 };
 
 constexpr CommandSpec kPubSubCommands[] = {
-    {"psubscribe", subscribe<Subscription::Pattern>, -2, kSubscribing, kNoKeys, Group::PubSub,
-     "2.0.0", "pattern [pattern ...]", "Starts receiving from channels that match the patterns."},
+    {"psubscribe", subscribe<Subscription::Pattern>, -2, kSubscribing | kNamesPatterns, kNoKeys,
+     Group::PubSub, "2.0.0", "pattern [pattern ...]",
+     "Starts receiving from channels that match the patterns."},
     {"publish", publish<Subscription::Channel>, 3, kPublishing, kNoKeys, Group::PubSub, "2.0.0",
      "channel message", "Sends a message to a channel's subscribers, and counts them."},
     {"pubsub", nullptr, -2, kNoKeyspace, kNoKeys, Group::PubSub, "2.8.0", "",
@@ -113,10 +117,11 @@ constexpr CommandSpec kPubSubCommands[] = {
      "2.0.0", "[pattern [pattern ...]]", "Gives up these patterns, or all of them."},
     {"spublish", publish<Subscription::Shard>, 3, kPublishing, kOneKey, Group::PubSub, "7.0.0",
      "shardchannel message", "Sends a message to a shard channel's subscribers, and counts them."},
-    {"ssubscribe", subscribe<Subscription::Shard>, -2, kSubscribing, kAllKeys, Group::PubSub,
-     "7.0.0", "shardchannel [shardchannel ...]", "Starts receiving from shard channels."},
-    {"subscribe", subscribe<Subscription::Channel>, -2, kSubscribing, kNoKeys, Group::PubSub,
-     "2.0.0", "channel [channel ...]", "Starts receiving from channels."},
+    {"ssubscribe", subscribe<Subscription::Shard>, -2, kSubscribing | kNamesChannels, kAllKeys,
+     Group::PubSub, "7.0.0", "shardchannel [shardchannel ...]",
+     "Starts receiving from shard channels."},
+    {"subscribe", subscribe<Subscription::Channel>, -2, kSubscribing | kNamesChannels, kNoKeys,
+     Group::PubSub, "2.0.0", "channel [channel ...]", "Starts receiving from channels."},
     {"sunsubscribe", unsubscribe<Subscription::Shard>, -1, kSubscribing, kAllKeys, Group::PubSub,
      "7.0.0", "[shardchannel [shardchannel ...]]",
      "Gives up these shard channels, or all of them."},

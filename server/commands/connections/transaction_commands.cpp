@@ -60,8 +60,8 @@ constexpr CommandSpec kTransactionCommands[] = {
      "1.2.0", "", "Starts queueing commands for EXEC."},
     {"unwatch", unwatch, 1, kMultiControl | kNoKeyspace, kNoKeys, Group::Transactions, "2.2.0", "",
      "Drops this connection's watches."},
-    {"watch", watch, -2, kWatches | kMultiControl | kNotQueued, kAllKeys, Group::Transactions,
-     "2.2.0", "key [key ...]",
+    {"watch", watch, -2, kWatches | kMultiControl | kNotQueued, kAllKeys.with(kPeeks),
+     Group::Transactions, "2.2.0", "key [key ...]",
      "Makes the next EXEC run nothing if any of these keys changes first."},
 };
 

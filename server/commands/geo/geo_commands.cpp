@@ -102,7 +102,7 @@ void geodist(Context& c) {
 }
 
 constexpr CommandSpec kMemberCommands[] = {
-    {"geoadd", geoadd, -5, kWrite | kDenyOom, kOneKey, Group::Geo, "3.2.0",
+    {"geoadd", geoadd, -5, kWrite | kDenyOom, kOneKey.with(kUpdates), Group::Geo, "3.2.0",
      "key [NX | XX] [CH] longitude latitude member [longitude latitude member ...]",
      "Adds places to a sorted set, or moves them."},
     {"geodist", geodist, -4, kReadOnly, kOneKey, Group::Geo, "3.2.0",

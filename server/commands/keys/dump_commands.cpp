@@ -203,7 +203,8 @@ void restore(Context& c) {
 constexpr CommandSpec kCommands[] = {
     {"dump", dump, 2, kReadOnly, kOneKey, Group::Generic, "2.6.0", "key",
      "Serialises a value for RESTORE, here or in Redis or Valkey."},
-    {"restore", restore, -4, kWrite | kDenyOom | kDangerous, kOneKey, Group::Generic, "2.6.0",
+    {"restore", restore, -4, kWrite | kDenyOom | kDangerous, kOneKey.with(kOverwrites),
+     Group::Generic, "2.6.0",
      "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
      "Stores a value that DUMP serialised."},
 };

@@ -87,14 +87,15 @@ void persist(Context& c) {
 }
 
 constexpr CommandSpec kCommands[] = {
-    {"expire", expire<kInSeconds>, -3, kWrite | kFast, kOneKey, Group::Generic, "1.0.0",
-     "key seconds [NX | XX | GT | LT]", "Gives a key so many seconds to live."},
-    {"pexpire", expire<kInMillis>, -3, kWrite | kFast, kOneKey, Group::Generic, "2.6.0",
-     "key milliseconds [NX | XX | GT | LT]", "Gives a key so many milliseconds to live."},
-    {"expireat", expire<kAtSecond>, -3, kWrite | kFast, kOneKey, Group::Generic, "1.2.0",
-     "key unix-time-seconds [NX | XX | GT | LT]", "Gives a key a deadline, in seconds since 1970."},
-    {"pexpireat", expire<kAtMilli>, -3, kWrite | kFast, kOneKey, Group::Generic, "2.6.0",
-     "key unix-time-milliseconds [NX | XX | GT | LT]",
+    {"expire", expire<kInSeconds>, -3, kWrite | kFast, kOneKey.with(kUpdates), Group::Generic,
+     "1.0.0", "key seconds [NX | XX | GT | LT]", "Gives a key so many seconds to live."},
+    {"pexpire", expire<kInMillis>, -3, kWrite | kFast, kOneKey.with(kUpdates), Group::Generic,
+     "2.6.0", "key milliseconds [NX | XX | GT | LT]", "Gives a key so many milliseconds to live."},
+    {"expireat", expire<kAtSecond>, -3, kWrite | kFast, kOneKey.with(kUpdates), Group::Generic,
+     "1.2.0", "key unix-time-seconds [NX | XX | GT | LT]",
+     "Gives a key a deadline, in seconds since 1970."},
+    {"pexpireat", expire<kAtMilli>, -3, kWrite | kFast, kOneKey.with(kUpdates), Group::Generic,
+     "2.6.0", "key unix-time-milliseconds [NX | XX | GT | LT]",
      "Gives a key a deadline, in milliseconds since 1970."},
     {"ttl", ttl<kInSeconds>, 2, kReadOnly | kFast, kOneKey, Group::Generic, "1.0.0", "key",
      "Tells how many seconds a key has left."},
@@ -104,7 +105,7 @@ constexpr CommandSpec kCommands[] = {
      "Tells a key's deadline, in seconds since 1970."},
     {"pexpiretime", ttl<kAtMilli>, 2, kReadOnly | kFast, kOneKey, Group::Generic, "7.0.0", "key",
      "Tells a key's deadline, in milliseconds since 1970."},
-    {"persist", persist, 2, kWrite | kFast, kOneKey, Group::Generic, "2.2.0", "key",
+    {"persist", persist, 2, kWrite | kFast, kOneKey.with(kUpdates), Group::Generic, "2.2.0", "key",
      "Takes a key's deadline away."},
 };
 

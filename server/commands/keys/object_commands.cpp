@@ -165,20 +165,20 @@ void purge(Context& c) {
 constexpr KeyPositions kKeyAfterSubcommand{2, 2, 1};
 
 constexpr CommandSpec kObjectSubcommands[] = {
-    {"object|encoding", encoding, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
-     "Names the encoding that Redis would choose for the value."},
-    {"object|freq", freq, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "4.0.0", "key",
-     "Rates the key's recent use, from 0 to 3."},
-    {"object|idletime", idletime, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
-     "An error, because no idle time is kept."},
-    {"object|refcount", refcount, 3, kReadOnly, kKeyAfterSubcommand, Group::Generic, "2.2.3", "key",
-     "Always 1, because keys share no values."},
+    {"object|encoding", encoding, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,
+     "2.2.3", "key", "Names the encoding that Redis would choose for the value."},
+    {"object|freq", freq, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic, "4.0.0",
+     "key", "Rates the key's recent use, from 0 to 3."},
+    {"object|idletime", idletime, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,
+     "2.2.3", "key", "An error, because no idle time is kept."},
+    {"object|refcount", refcount, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,
+     "2.2.3", "key", "Always 1, because keys share no values."},
     {"object|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Generic, "6.2.0", "",
      "Lists the subcommands."},
 };
 
 constexpr CommandSpec kMemorySubcommands[] = {
-    {"memory|usage", usage, -3, kReadOnly, kKeyAfterSubcommand, Group::Server, "4.0.0",
+    {"memory|usage", usage, -3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Server, "4.0.0",
      "key [SAMPLES count]", "Counts the bytes that a key takes in the pool."},
     {"memory|stats", stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
      "Gives the sizes of the pool, the index and the hot tier."},

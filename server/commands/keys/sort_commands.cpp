@@ -46,6 +46,15 @@ void find_sort_keys(Args args, KeyList& keys) {
   if (store_at != 0) keys.add(store_at);
 }
 
+// The keys that a pattern names are not known in advance, so it takes the right to read any key.
+// Returns false if it has replied with an error.
+bool may_use_pattern(Context& c, std::string_view option) {
+  if (c.permissions().allow(c.client(), c.command, c.args, /*reads_any_key=*/true)) return true;
+  c.reply.error(
+      fmt::format("ERR {} option of SORT denied due to insufficient ACL permissions.", option));
+  return false;
+}
+
 std::optional<SortOptions> parse_options(Context& c) {
   SortOptions options;
   for (std::size_t i = 2; i < c.args.size(); ++i) {
@@ -65,7 +74,9 @@ std::optional<SortOptions> parse_options(Context& c) {
     } else if (c.is(i, "by") && following >= 1) {
       options.by = c.args[++i];
       options.unsorted |= !names_keys(*options.by);
+      if (names_keys(*options.by) && !may_use_pattern(c, "BY")) return std::nullopt;
     } else if (c.is(i, "get") && following >= 1) {
+      if (options.gets.empty() && !may_use_pattern(c, "GET")) return std::nullopt;
       options.gets.push_back(c.args[++i]);
     } else {
       c.syntax_error();
@@ -271,7 +282,8 @@ constexpr KeyPositions kSortKeys{1, 1, 1, find_sort_keys<true>};
 constexpr KeyPositions kReadOnlySortKeys{1, 1, 1, find_sort_keys<false>};
 
 constexpr CommandSpec kCommands[] = {
-    {"sort", sort, -2, kWrite | kDenyOom | kDangerous, kSortKeys, Group::Generic, "1.0.0",
+    {"sort", sort, -2, kWrite | kDenyOom | kDangerous, kSortKeys.with(kReads, kOverwrites),
+     Group::Generic, "1.0.0",
      "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA] "
      "[STORE destination]",
      "Puts a list, a set or a sorted set in order, and answers with that or stores it."},

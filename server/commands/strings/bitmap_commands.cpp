@@ -430,6 +430,17 @@ void bitfield(Context& c) {
   if (stored || grows) c.changed(key, Event::String, stored ? "setbit" : "");
 }
 
+// BITFIELD needs to write unless it is made of nothing but GET and OVERFLOW.
+KeyFlags flags_of_bitfield(Args args) {
+  std::size_t i = 2;
+  while (i < args.size()) {
+    const bool is_get = equals_ignoring_case(args[i], "get");
+    if (!is_get && !equals_ignoring_case(args[i], "overflow")) break;
+    i += is_get ? 3 : 2;
+  }
+  return i == args.size() ? kReads : kReadsAndUpdates;
+}
+
 constexpr KeyPositions kKeysAfterOperation{2, -1, 1};
 
 constexpr CommandSpec kCommands[] = {
@@ -441,10 +452,12 @@ constexpr CommandSpec kCommands[] = {
      "key [start end [BYTE | BIT]]", "Counts the ones in a string or in part of it."},
     {"bitpos", bitpos, -3, kReadOnly, kOneKey, Group::Bitmap, "2.8.7",
      "key bit [start [end [BYTE | BIT]]]", "Finds where the first one or zero is."},
-    {"bitop", bitop, -4, kWrite | kDenyOom, kKeysAfterOperation, Group::Bitmap, "2.6.0",
+    {"bitop", bitop, -4, kWrite | kDenyOom, kKeysAfterOperation.with(kOverwrites, kReads),
+     Group::Bitmap, "2.6.0",
      "<AND | OR | XOR | NOT | DIFF | DIFF1 | ANDOR | ONE> destkey key [key ...]",
      "Combines strings bit by bit into another."},
-    {"bitfield", bitfield, -2, kWrite | kDenyOom, kOneKey, Group::Bitmap, "3.2.0",
+    {"bitfield", bitfield, -2, kWrite | kDenyOom, kOneKey.with(flags_of_bitfield), Group::Bitmap,
+     "3.2.0",
      "key [GET encoding offset | SET encoding offset value | INCRBY encoding offset increment | "
      "OVERFLOW <WRAP | SAT | FAIL> ...]",
      "Reads and writes integers of any width inside a string."},

@@ -103,12 +103,14 @@ void pfmerge(Context& c) {
 }
 
 constexpr CommandSpec kCommands[] = {
-    {"pfadd", pfadd, -2, kWrite | kDenyOom | kFast, kOneKey, Group::HyperLogLog, "2.8.9",
-     "key [element [element ...]]", "Shows elements to a sketch."},
-    {"pfcount", pfcount, -2, kReadOnly | kMayWrite, kAllKeys, Group::HyperLogLog, "2.8.9",
-     "key [key ...]", "Estimates how many distinct elements the sketches have seen between them."},
-    {"pfmerge", pfmerge, -2, kWrite | kDenyOom, kAllKeys, Group::HyperLogLog, "2.8.9",
-     "destkey [sourcekey [sourcekey ...]]", "Adds to one sketch all that others have seen."},
+    {"pfadd", pfadd, -2, kWrite | kDenyOom | kFast, kOneKey.with(kInserts), Group::HyperLogLog,
+     "2.8.9", "key [element [element ...]]", "Shows elements to a sketch."},
+    {"pfcount", pfcount, -2, kReadOnly | kMayWrite, kAllKeys.with(kKeyReadWrite | kKeyAccess),
+     Group::HyperLogLog, "2.8.9", "key [key ...]",
+     "Estimates how many distinct elements the sketches have seen between them."},
+    {"pfmerge", pfmerge, -2, kWrite | kDenyOom, kAllKeys.with(kInserts | kKeyAccess, kReads),
+     Group::HyperLogLog, "2.8.9", "destkey [sourcekey [sourcekey ...]]",
+     "Adds to one sketch all that others have seen."},
 };
 
 }  // namespace

@@ -361,6 +361,14 @@ void incrbyfloat(Context& c) {
   c.reply.bulk(text);
 }
 
+// SET needs to read only if it returns the old value, or compares with it.
+KeyFlags flags_of_set(Args args) {
+  const auto reads = [](std::string_view option) {
+    return equals_ignoring_case(option, "get") || equals_ignoring_case(option.substr(0, 2), "if");
+  };
+  return std::any_of(args.begin() + 3, args.end(), reads) ? kReadsAndUpdates : kOverwrites;
+}
+
 constexpr std::uint32_t kGrows = kWrite | kDenyOom;
 constexpr KeyPositions kEveryOtherKey{1, -1, 2};
 constexpr KeyPositions kCountedPairs{0, 0, 0, find_msetex_keys};
@@ -381,7 +389,7 @@ constexpr CommandSpec kCommands[] = {
      set,
      -3,
      kGrows,
-     kOneKey,
+     kOneKey.with(flags_of_set),
      Group::String,
      "1.0.0",
      "key value [NX | XX | IFEQ ifeq-value | IFNE ifne-value | IFDEQ ifdeq-digest | "
@@ -390,24 +398,24 @@ constexpr CommandSpec kCommands[] = {
      "Stores a string in place of whatever the key held.",
      {},
      set_shortcut},
-    {"setnx", setnx, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key value",
+    {"setnx", setnx, 3, kGrows | kFast, kOneKey.with(kCreates), Group::String, "1.0.0", "key value",
      "Stores a string unless the key is taken."},
     {"setex",
      setex<kInSeconds>,
      4,
      kGrows,
-     kOneKey,
+     kOneKey.with(kOverwrites),
      Group::String,
      "2.0.0",
      "key seconds value",
      "Stores a string for so many seconds.",
      {},
      setex_shortcut},
-    {"psetex", setex<kInMillis>, 4, kGrows, kOneKey, Group::String, "2.6.0",
+    {"psetex", setex<kInMillis>, 4, kGrows, kOneKey.with(kOverwrites), Group::String, "2.6.0",
      "key milliseconds value", "Stores a string for so many milliseconds."},
     {"getset", getset, 3, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key value",
      "Stores a string and answers with the one that it replaced."},
-    {"getdel", getdel, 2, kWrite | kFast, kOneKey, Group::String, "6.2.0", "key",
+    {"getdel", getdel, 2, kWrite | kFast, kOneKey.with(kPops), Group::String, "6.2.0", "key",
      "Reads a string and deletes it."},
     {"getex", getex, -2, kWrite | kFast, kOneKey, Group::String, "6.2.0",
      "key [EX seconds | PX milliseconds | EXAT unix-time-seconds | "
@@ -415,23 +423,23 @@ constexpr CommandSpec kCommands[] = {
      "Reads a string and changes its deadline."},
     {"mget", mget, -2, kReadOnly | kFast, kAllKeys, Group::String, "1.0.0", "key [key ...]",
      "Reads several strings at one instant."},
-    {"mset", mset, -3, kGrows, kEveryOtherKey, Group::String, "1.0.1", "key value [key value ...]",
-     "Stores several strings, all or none."},
-    {"msetnx", msetnx, -3, kGrows, kEveryOtherKey, Group::String, "1.0.1",
+    {"mset", mset, -3, kGrows, kEveryOtherKey.with(kOverwrites), Group::String, "1.0.1",
+     "key value [key value ...]", "Stores several strings, all or none."},
+    {"msetnx", msetnx, -3, kGrows, kEveryOtherKey.with(kCreates), Group::String, "1.0.1",
      "key value [key value ...]", "Stores several strings unless any of the keys is taken."},
-    {"msetex", msetex, -4, kGrows, kCountedPairs, Group::String, "8.4.0",
+    {"msetex", msetex, -4, kGrows, kCountedPairs.with(kOverwrites), Group::String, "8.4.0",
      "numkeys key value [key value ...] [NX | XX] [EX seconds | PX milliseconds | "
      "EXAT unix-time-seconds | PXAT unix-time-milliseconds | KEEPTTL]",
      "Stores several strings with one deadline, all or none."},
-    {"append", append, 3, kGrows | kFast, kOneKey, Group::String, "2.0.0", "key value",
-     "Adds bytes to the end of a string."},
-    {"setrange", setrange, 4, kGrows, kOneKey, Group::String, "2.2.0", "key offset value",
-     "Writes bytes into a string, padding it with zeros if it is too short."},
+    {"append", append, 3, kGrows | kFast, kOneKey.with(kInserts), Group::String, "2.0.0",
+     "key value", "Adds bytes to the end of a string."},
+    {"setrange", setrange, 4, kGrows, kOneKey.with(kUpdates), Group::String, "2.2.0",
+     "key offset value", "Writes bytes into a string, padding it with zeros if it is too short."},
     {"getrange", getrange, 4, kReadOnly, kOneKey, Group::String, "2.4.0", "key start end",
      "Reads part of a string."},
     {"substr", getrange, 4, kReadOnly, kOneKey, Group::String, "1.0.0", "key start end",
      "An older name for GETRANGE."},
-    {"strlen", length, 2, kReadOnly | kFast, kOneKey, Group::String, "2.2.0", "key",
+    {"strlen", length, 2, kReadOnly | kFast, kOneKey.with(kPeeks), Group::String, "2.2.0", "key",
      "Counts the bytes in a string."},
     {"incr", incr, 2, kGrows | kFast, kOneKey, Group::String, "1.0.0", "key",
      "Adds one to a counter."},

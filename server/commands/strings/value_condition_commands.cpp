@@ -41,12 +41,18 @@ void digest(Context& c) {
   item ? c.reply.bulk(string_digest(c, item)) : c.reply.null();
 }
 
+// As in Redis, a condition needs no right to read.
+KeyFlags flags_of_delex(Args args) {
+  const bool has_condition = args.size() > 2 && equals_ignoring_case(args[2].substr(0, 2), "if");
+  return has_condition ? kDeletesFrom : kRemoves;
+}
+
 constexpr CommandSpec kValueConditionCommands[] = {
-    {"delex", delex, -2, kWrite | kFast, kOneKey, Group::String, "8.4.0",
+    {"delex", delex, -2, kWrite | kFast, kOneKey.with(flags_of_delex), Group::String, "8.4.0",
      "key [IFEQ ifeq-value | IFNE ifne-value | IFDEQ ifdeq-digest | IFDNE ifdne-digest]",
      "Deletes a key, or a string only if its value passes a test."},
-    {"delifeq", delifeq, 3, kWrite | kFast, kOneKey, Group::String, "9.0.0", "key value",
-     "Deletes a string only if it has this value. It comes from Valkey."},
+    {"delifeq", delifeq, 3, kWrite | kFast, kOneKey.with(kRemoves), Group::String, "9.0.0",
+     "key value", "Deletes a string only if it has this value. It comes from Valkey."},
     {"digest", digest, 2, kReadOnly | kFast, kOneKey, Group::String, "8.4.0", "key",
      "Gives the XXH3 hash of a string, for IFDEQ and IFDNE."},
 };

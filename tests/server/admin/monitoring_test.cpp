@@ -4,7 +4,7 @@
 #include "server/admin/latency_monitor.h"
 #include "server/admin/metrics.h"
 #include "server/config/settings.h"
-#include "server/dispatch/stats.h"
+#include "server/stats/stats.h"
 #include "tests/server/support/tools.h"
 #include "tests/support/server.h"
 

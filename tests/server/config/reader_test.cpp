@@ -80,9 +80,10 @@ TEST_CASE("a mistake is reported with its file, line and cause") {
       {"dir \"/tmp", "my.conf:1: a quote is not closed"},
       {"dir \"/tmp\"x", "a space must follow"},
       {"\xFF\xFEp\0o\0"sv, "save it as UTF-8"},
-      {"user default on >pw", "my.conf:1: user: Dewar has no ACL users"},
-      {"aclfile /etc/users.acl", "unsafe"},
-      {"rename-command FLUSHALL \"\"", "unsafe"},
+      {"user", "my.conf:1: user takes a name"},
+      {"rename-command FLUSHALL", "my.conf:1: rename-command takes a command and its new name"},
+      {"rename-commands FLUSHALL x", "did you mean rename-command?"},
+      {"tls-auth-clients-user CN", "unsafe"},
       {"replicaof 127.0.0.1 1", "unsafe"},
       {"cluster-enabled YES", "unsafe"},
       {"min-replicas-to-write 1", "unsafe"},
@@ -95,7 +96,7 @@ TEST_CASE("a mistake is reported with its file, line and cause") {
 
 TEST_CASE("no message about a mistake shows a password") {
   for (const char* line : {"requirepass=hunter2", "requirepass hunter2 x", "requirepas hunter2",
-                           "requirepass \"hunter2", "user default on >hunter2",
+                           "requirepass \"hunter2", "user default on \">hunter2",
                            "requirepass:hunter2", "tls-key-file-pass \"hunter2\\x00\""}) {
     CHECK_THROWS_WITH(settings_from(line), !Has("hunter2"));
   }

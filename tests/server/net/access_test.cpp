@@ -1,6 +1,7 @@
 // Who may connect, and what a client may do before it has authenticated.
 #include <arpa/inet.h>
 
+#include "server/acl/sources.h"
 #include "server/config/settings.h"
 #include "server/net/acceptor.h"
 #include "server/net/address.h"
@@ -79,7 +80,9 @@ TEST_CASE("protected mode refuses other hosts until there is a password") {
     void* const v4 = &reinterpret_cast<sockaddr_in&>(peer.storage).sin_addr;
     void* const v6 = &reinterpret_cast<sockaddr_in6&>(peer.storage).sin6_addr;
     ::inet_pton(family, host, family == AF_INET ? v4 : v6);
-    return std::string(server::reason_to_refuse(settings, peer, 0).substr(0, 6));
+    const server::acl::UserTable users = server::acl::load_users({}, settings);
+    return std::string(
+        server::reason_to_refuse(settings, users.default_user(), peer, 0).substr(0, 6));
   };
   server::Settings settings;
   CHECK(refusal(settings, AF_INET, "192.0.2.1") == "DENIED");
@@ -87,6 +90,11 @@ TEST_CASE("protected mode refuses other hosts until there is a password") {
   CHECK(refusal(settings, AF_INET, "127.0.0.1").empty());
   CHECK(refusal(settings, AF_INET6, "::1").empty());
   settings.requirepass = "sesame";
+  CHECK(refusal(settings, AF_INET, "192.0.2.1").empty());
+  settings.users = {{"default", {"on", "nopass"}}};
+  CHECK(refusal(settings, AF_INET, "192.0.2.1") == "DENIED");
+  settings = {};
+  settings.users = {{"default", {"off"}}};
   CHECK(refusal(settings, AF_INET, "192.0.2.1").empty());
   settings = {};
   settings.protected_mode = false;

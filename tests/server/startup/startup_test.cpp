@@ -137,7 +137,7 @@ TEST_CASE("a new pool is as large as maxmemory, and an existing one keeps its si
 
 TEST_CASE("the log goes to logfile, warns of too large a dram-size, and holds no password") {
   const TestServer server({"--logfile", "log", "--loglevel", "debug", "--dram-size", "100tb",
-                           "--requirepass", "hunter2"});
+                           "--user", "alice", "on", ">hunter2", "--requirepass", "hunter2"});
   Connection c(server.port());
   CHECK(c("AUTH hunter2") == "OK");
   CHECK(c("CONFIG SET requirepass hunter22") == "OK");

@@ -84,8 +84,7 @@ EmbeddedClient::EmbeddedClient(EmbeddedServer& server, std::size_t worker)
       client_(std::make_shared<server::Client>(server.shared().clients.next_id(),
                                                dispatcher_.worker_state().mailbox,
                                                server::Client::Origin{"test:1", "test:2"})) {
-  client_->set_modes(server::kUnauthenticated, !dispatcher_.settings().requirepass.empty());
-  server.shared().clients.add(client_);
+  server.shared().users.enroll(client_);
 }
 
 EmbeddedClient::~EmbeddedClient() { dispatcher_.disconnect(*client_); }

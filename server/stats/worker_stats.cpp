@@ -1,18 +1,8 @@
-#include "server/dispatch/worker_stats.h"
+#include "server/stats/worker_stats.h"
 
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
-
-void WorkerStats::add_failure(const Command& command, std::string_view error) noexcept {
-  commands[command.id].failed += 1;
-  add_error(error);
-}
-
-void WorkerStats::add_rejection(const Command* command, std::string_view error) noexcept {
-  if (command != nullptr) commands[command->id].rejected += 1;
-  add_error(error);
-}
 
 void WorkerStats::add_error(std::string_view error) noexcept {
   // Scripts can make up codes, so their number, length and alphabet are bounded.
@@ -42,6 +32,9 @@ void WorkerStats::add_to(ServerStats& sum) const {
   sum.error_replies += error_replies_;
   sum.protocol_errors += protocol_errors;
   sum.auth_failures += auth_failures;
+  sum.denied_commands += denied_commands;
+  sum.denied_keys += denied_keys;
+  sum.denied_channels += denied_channels;
   sum.query_buffer_disconnections += query_buffer_disconnections;
   sum.output_buffer_disconnections += output_buffer_disconnections;
   sum.idle_disconnections += idle_disconnections;
@@ -70,7 +63,8 @@ void subtract_counts(ServerStats& stats, const ServerStats& earlier) {
   for (const auto field :
        {&S::connections_received, &S::rejected_connections, &S::commands_processed,
         &S::net_input_bytes, &S::net_output_bytes, &S::reads_processed, &S::writes_processed,
-        &S::error_replies, &S::protocol_errors, &S::auth_failures, &S::query_buffer_disconnections,
+        &S::error_replies, &S::protocol_errors, &S::auth_failures, &S::denied_commands,
+        &S::denied_keys, &S::denied_channels, &S::query_buffer_disconnections,
         &S::output_buffer_disconnections, &S::idle_disconnections}) {
     stats.*field -= earlier.*field;
   }

@@ -1,4 +1,4 @@
-#include "server/dispatch/slow_log.h"
+#include "server/stats/slow_log.h"
 
 #include <algorithm>
 

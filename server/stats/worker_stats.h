@@ -6,8 +6,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "server/dispatch/command.h"
-#include "server/dispatch/stats.h"
+#include "server/stats/stats.h"
 #include "storage/base/relaxed.h"
 
 namespace dewar::server {
@@ -34,9 +33,12 @@ class alignas(64) WorkerStats {
  public:
   explicit WorkerStats(std::size_t command_count) : commands(command_count) {}
 
-  // `error` starts with its code. A rejected command is null if it is unknown.
-  void add_failure(const Command& command, std::string_view error) noexcept;
-  void add_rejection(const Command* command, std::string_view error) noexcept;
+  // These two count an error reply. `error` starts with its code.
+  void add_error(std::string_view error) noexcept;
+  void add_failure(std::size_t command_id, std::string_view error) noexcept {
+    commands[command_id].failed += 1;
+    add_error(error);
+  }
   void add_to(ServerStats& sum) const;
 
   Counter net_input_bytes;
@@ -46,15 +48,16 @@ class alignas(64) WorkerStats {
   Counter changes;
   Counter protocol_errors;
   Counter auth_failures;
+  Counter denied_commands;
+  Counter denied_keys;
+  Counter denied_channels;
   Counter query_buffer_disconnections;
   Counter output_buffer_disconnections;
   Counter idle_disconnections;
-  Counter postponed_clients;  // as of now
-  std::vector<CommandCounters> commands;
+  Counter postponed_clients;              // as of now
+  std::vector<CommandCounters> commands;  // by Command::id
 
  private:
-  void add_error(std::string_view error) noexcept;
-
   Counter error_replies_;
   mutable std::mutex errors_mutex_;
   std::map<std::string, std::uint64_t, std::less<>> errors_;

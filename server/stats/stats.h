@@ -32,6 +32,9 @@ struct ServerStats {
   std::uint64_t error_replies = 0;
   std::uint64_t protocol_errors = 0;
   std::uint64_t auth_failures = 0;
+  std::uint64_t denied_commands = 0;
+  std::uint64_t denied_keys = 0;
+  std::uint64_t denied_channels = 0;
   std::uint64_t query_buffer_disconnections = 0;
   std::uint64_t output_buffer_disconnections = 0;
   std::uint64_t idle_disconnections = 0;

@@ -1,0 +1,1 @@
+dewar_layer(server/acl USES server/config LINKS OpenSSL::Crypto)

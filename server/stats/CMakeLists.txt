@@ -1,0 +1,1 @@
+dewar_layer(server/stats USES server/base)
