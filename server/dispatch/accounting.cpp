@@ -28,7 +28,11 @@ void Accounting::end_command(const Context& c, std::string_view reply,
   } else {
     count_call(c.client(), c.command, c.args, ticks);
   }
-  count_if_error(c.command, reply);
+  if (c.error_counted()) [[unlikely]] {
+    stats_.commands[c.command.id].failed += 1;
+  } else {
+    count_if_error(c.command, reply);
+  }
   if (shared_.modes.has(kMonitored) && !c.command.has(kAdmin | kSkipMonitor | kScript))
       [[unlikely]] {
     shared_.monitors.show(c.client(), c.in_script(), c.db, c.command.name, c.args);

@@ -225,6 +225,8 @@ class Context {
   // Runs `action` if the transaction commits, before it unlocks. It must not throw or call into
   // storage.
   void on_commit(std::function<void()> action);
+  // Says that the reply passes on a nested command's error, which INFO has counted already.
+  void mark_error_as_counted() { error_counted_ = true; }
   // The error that this transaction is going to end with, or nothing. It is a literal.
   [[nodiscard]] std::string_view failure() const;
   // Undoes the whole transaction when the handler returns, and makes `error`, a literal, the only
@@ -245,6 +247,7 @@ class Context {
     hash_ = hash;
   }
   [[nodiscard]] bool changed_any() const { return changed_any_; }
+  [[nodiscard]] bool error_counted() const { return error_counted_; }
 
  private:
   [[nodiscard]] bool observed() const { return services_.effects.commit_point().observed(); }
@@ -254,6 +257,7 @@ class Context {
   std::size_t hashed_position_ = 0;
   storage::KeyHash hash_{};
   bool changed_any_ = false;
+  bool error_counted_ = false;
   Touch read_touch_ = Touch::Read;
   const std::uint8_t nesting_;
 };

@@ -92,10 +92,19 @@ bool Run::may_start() {
 void Run::call_and_reply(Vm& vm, int arguments) {
   space_.reply.set_limit(vm.limit());
   const std::optional<Failure> failure = vm.call(arguments, *this);
-  if (!failure) return write_reply(vm, version_, c_.reply);
-  if (failure->where.empty()) return c_.reply.error(failure->message);
-  c_.reply.error(
-      fmt::format("{} script: {}, on {}.", failure->message, script_.name, failure->where));
+  const proto::Writer::Mark start = c_.reply.mark();
+  if (!failure) {
+    write_reply(vm, version_, c_.reply);
+  } else if (failure->where.empty()) {
+    c_.reply.error(failure->message);
+  } else {
+    c_.reply.error(
+        fmt::format("{} script: {}, on {}.", failure->message, script_.name, failure->where));
+  }
+  const std::string_view reply = c_.reply.since(start);
+  if (!last_error_.empty() && reply.starts_with('-') && reply.substr(1).starts_with(last_error_)) {
+    c_.mark_error_as_counted();
+  }
 }
 
 void Run::poll(Vm& vm) {
@@ -171,6 +180,7 @@ bool Run::call_command(lua_State* state) {
                                 ? c_.refusal_of(request.command, space_.args, as_caller())
                                 : std::string(request.error);
   if (!error.empty()) {
+    last_error_ = error;
     push_tagged(state, "err", error);
     return false;
   }
@@ -187,6 +197,7 @@ bool Run::call_command(lua_State* state) {
     vm.raise_if_aborted(state);
   }
   const std::string_view reply = space_.reply.view();
+  if (reply.starts_with('-')) last_error_ = reply.substr(1, reply.find('\r') - 1);
   lua_settop(state, 0);
   if (!reply.empty()) push_reply(state, reply);
   lua_settop(state, 1);

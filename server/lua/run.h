@@ -95,6 +95,7 @@ class Run final : public Vm::Driver {
   std::int64_t last_served_ = -1;
   storage::Db db_;
   proto::Version version_ = proto::Version::Resp2;
+  std::string last_error_;  // of the latest call that failed
   bool announced_ = false;
   bool warned_ = false;
   // Guarded by LongRun's mutex once the run is announced.

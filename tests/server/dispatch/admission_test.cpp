@@ -101,6 +101,19 @@ TEST_CASE("a pause lets its own transaction finish, and holds the blocked client
   CHECK(popper.read() == "[list, a]");
 }
 
+TEST_CASE("an error that a script passes on is counted once, and fails both commands") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  c({"EVAL", "return redis.call('select', 99)", "0"});
+  c({"EVAL", "return redis.pcall('nothing')", "0"});
+  CHECK(c.info("errorstat_ERR") == "count=2");
+  c({"EVAL", "redis.pcall('select', 99) return redis.error_reply('OWN error')", "0"});
+  CHECK(c.info("errorstat_OWN") == "count=1");
+  CHECK(c.info("total_error_replies") == "4");
+  CHECK_THAT(c.info("cmdstat_eval"), EndsWith("failed_calls=3"));
+  CHECK_THAT(c.info("cmdstat_select"), EndsWith("failed_calls=2"));
+}
+
 TEST_CASE("a script's calls are admitted one by one, and its refusals are counted") {
   EmbeddedServer server;
   EmbeddedClient c(server);
