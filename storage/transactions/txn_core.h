@@ -107,7 +107,8 @@ class TxnCore final : public PartHost {
   void take_locks();
   void secure_lane();
   bool make_room(Reclaimer::Attempt& attempt) {
-    return may_evict_ && reclaimer_.make_room(attempt);
+    return may_evict_ ? reclaimer_.make_room(attempt)
+                      : engine_.allocator().drain(session_.persister());
   }
   void roll_back();
   void undo(const Undo& step);

@@ -119,8 +119,9 @@ TEST_CASE_METHOD(OldPool,
   CHECK(keys() == fillers + 1U);
   CHECK_THAT(log, test::Has("until the pool has room"));
   check_list();
-  for (int i = 0; i < fillers / 3 && !evicts; ++i) client->erase(std::to_string(i));
+  for (int i = 0; i < fillers / 2 && !evicts; ++i) client->erase(std::to_string(i));
   if (evicts) fill();
+  CAPTURE(evicts);
   CHECK(converts_within(100));
   check_list();
 }
