@@ -33,7 +33,9 @@ void Session::prefetch(std::span<const Lookup> lookups) {
 
 std::chrono::milliseconds Session::maintain() noexcept {
   const std::chrono::milliseconds rest = parts_->maintenance.step();
-  return converter_.step(*this) ? std::min(rest, std::chrono::milliseconds(1)) : rest;
+  const bool more_fields = parts_->field_expirer.step();
+  return converter_.step(*this) || more_fields ? std::min(rest, std::chrono::milliseconds(1))
+                                               : rest;
 }
 
 }  // namespace dewar::storage

@@ -3,6 +3,7 @@
 
 #include "storage/eviction/maintenance.h"
 #include "storage/session.h"
+#include "storage/transactions/field_expirer.h"
 #include "storage/transactions/txn_core.h"
 
 namespace dewar::storage {
@@ -13,13 +14,15 @@ struct Session::Parts {
         keys(state, listener),
         reclaimer(state, keys),
         txn(state, keys, reclaimer),
-        maintenance(state, keys, reclaimer) {}
+        maintenance(state, keys, reclaimer),
+        field_expirer(txn) {}
 
   SessionState state;
   IndexOps keys;
   Reclaimer reclaimer;
   TxnCore txn;
   Maintenance maintenance;
+  FieldExpirer field_expirer;
 };
 
 }  // namespace dewar::storage

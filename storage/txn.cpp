@@ -40,7 +40,7 @@ Status Txn::commit(const std::function<void()>& before_unlock) {
 Item Txn::find(Db db, const Key& key, Touch touch) {
   SessionState& session = core_.session();
   const Place at = core_.place(db, key.hash);
-  Entry* entry = core_.locate(db, key, at);
+  Entry* entry = core_.locate_and_expire_fields(db, key, at);
   Item item;
   if (entry == nullptr) {
     if (touch == Touch::Read) session.counters().misses += 1;
@@ -63,7 +63,7 @@ Item Txn::find(Db db, const Key& key, Touch touch) {
 bool Txn::erase(Db db, const Key& key) {
   core_.collections().store_edits(db, key);
   const Place at = core_.place(db, key.hash);
-  Entry* entry = core_.locate(db, key, at);
+  Entry* entry = core_.locate_and_expire_fields(db, key, at);
   if (entry != nullptr && core_.ok()) core_.erase(at, *entry);
   return entry != nullptr;
 }
@@ -183,6 +183,16 @@ void Txn::release(const Object& view) { core_.collections().release(view); }
 
 Object& Txn::create_object(Db db, const Key& key, Type type, Millis expiry) {
   return core_.collections().create(db, key, type, expiry);
+}
+
+template <>
+ExpiringHash& Txn::edit<ExpiringHash>(const Item& item) {
+  return core_.collections().edit_expiring(item);
+}
+
+template <>
+ExpiringHash& Txn::create<ExpiringHash>(Db db, const Key& key, Millis expiry) {
+  return core_.collections().create_expiring(db, key, expiry);
 }
 
 std::uint64_t Txn::size(Db db) { return KeyScanner(core_, db).size(); }

@@ -19,6 +19,7 @@
 
 namespace dewar::storage {
 
+class ExpiringHash;
 class Session;
 class TxnCore;
 
@@ -51,6 +52,7 @@ class Txn {
   [[nodiscard]] Status commit(const std::function<void()>& before_unlock = {});
 
   // Any key. A deadline must be positive; erase a key rather than give it one in the past.
+  // The fields of a hash that have expired are removed first, and the key too if none is left.
   Item find(Db db, const Key& key, Touch touch = Touch::Read);
   bool erase(Db db, const Key& key);
   bool set_expiry(Db db, const Key& key, Millis expiry);
@@ -117,5 +119,11 @@ class Txn {
   TxnCore& core_;
   bool open_ = true;
 };
+
+// References to the same key that were given out earlier in the command must not be used again.
+template <>
+ExpiringHash& Txn::edit<ExpiringHash>(const Item& item);
+template <>
+ExpiringHash& Txn::create<ExpiringHash>(Db db, const Key& key, Millis expiry);
 
 }  // namespace dewar::storage

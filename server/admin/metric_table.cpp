@@ -139,6 +139,7 @@ Metrics stats_metrics(Server& server, const Reading& now) {
       {"instantaneous_output_kbps", with_two_decimals(now.output_bytes_per_second / 1024)},
       {"rejected_connections", s.rejected_connections, "connections_rejected_total", "Connections refused."},
       {"expired_keys", now.store.expired, "expired_keys_total", "Keys removed by their TTL."},
+      {"expired_subkeys", now.store.expired_fields, "expired_fields_total", "Hash fields removed by their TTL."},
       {"evicted_keys", now.store.evicted, "evicted_keys_total", "Keys removed to make room."},
       {"evicted_scripts", script_stats(server).evicted_scripts},
       {"keyspace_hits", now.store.dram_hits + now.store.pool_hits},
@@ -324,7 +325,8 @@ Metrics keyspace_metrics(Server& /*server*/, const Reading& now) {
     if (s.keys == 0) continue;
     // Parsers expect avg_ttl, and Redis too says 0 when it has no estimate.
     keys.push_back(
-        {fmt::format("db{}", db), fmt::format("keys={},expires={},avg_ttl=0", s.keys, s.expiring)});
+        {fmt::format("db{}", db), fmt::format("keys={},expires={},avg_ttl=0,subexpiry={}", s.keys,
+                                              s.expiring, s.with_expiring_fields)});
   }
   keys.insert(keys.end(), expiring.begin(), expiring.end());
   return keys;

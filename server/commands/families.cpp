@@ -23,6 +23,7 @@ CommandFamily object_commands();
 
 // Collections
 CommandFamily hash_commands();
+CommandFamily hash_expiry_commands();
 CommandFamily list_commands();
 CommandFamily set_commands();
 CommandFamily sorted_set_commands();
@@ -65,6 +66,7 @@ std::vector<CommandFamily> command_families() {
 
   // Collections
   families.push_back(hash_commands());
+  families.push_back(hash_expiry_commands());
   families.push_back(list_commands());
   families.push_back(set_commands());
   families.push_back(sorted_set_commands());

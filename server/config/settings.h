@@ -30,6 +30,7 @@ enum class MaxmemoryPolicy : std::uint8_t {
 };
 
 enum class PoolMemory : std::uint8_t { Dram, Kmem };
+enum class DumpDialect : std::uint8_t { Redis, Valkey };
 enum class PoolSync : std::uint8_t { No, Always };
 enum class PubSubDefault : std::uint8_t { ResetChannels, AllChannels };
 enum class TlsAuthClients : std::uint8_t { No, Yes, Optional };
@@ -145,6 +146,7 @@ struct Settings {
   OutputLimit output_limit_replica{256 * kMiB, 64 * kMiB, 60};
   OutputLimit output_limit_pubsub{32 * kMiB, 8 * kMiB, 60};
 
+  DumpDialect dump_dialect = DumpDialect::Redis;
   std::uint32_t notify_keyspace_events = 0;
   std::uint64_t tracking_table_max_keys = 1000000;  // 0 is no limit
 

@@ -15,6 +15,7 @@ constexpr std::string_view kPolicyNames =
     "allkeys-lru|allkeys-lfu|allkeys-random|volatile-lru|volatile-lfu|volatile-random|"
     "volatile-ttl|noeviction";
 constexpr std::string_view kPoolMemoryNames = "dram|kmem";
+constexpr std::string_view kDumpDialectNames = "redis|valkey";
 constexpr std::string_view kPoolSyncNames = "no|always";
 constexpr std::string_view kPubSubDefaultNames = "resetchannels|allchannels";
 constexpr std::string_view kTlsAuthNames = "no|yes|optional";
@@ -116,6 +117,8 @@ const Setting kClientSettings[] = {
     {"client-output-buffer-limit", AnyTime, kOutputLimitsCodec,
      "Drop a client of class normal or pubsub whose unsent replies pass the hard size, or stay past "
      "the soft size for so many seconds. 0 is no limit."},
+    {"dump-dialect", AnyTime, choice<&S::dump_dialect, kDumpDialectNames>(),
+     "Whose form DUMP writes for a hash with field TTLs. RESTORE reads both."},
     {"notify-keyspace-events", AnyTime, kKeyspaceEventsCodec,
      "Which keyspace notifications to publish, in Redis's letters."},
     {"tracking-table-max-keys", AnyTime, number<&S::tracking_table_max_keys, 0, kMaxInt64>(),

@@ -29,7 +29,8 @@ void CommitPoint::key_changed(const KeyChange& change) noexcept {
   hold_mail();
   const bool written = change.cause == Cause::Command || change.cause == Cause::Shortcut;
   const FilterKey key(change.key);
-  if (shared_.watches.may_concern(key)) {
+  // Watchers hear of expired fields as soon as those are found: see Effects.
+  if (change.cause != Cause::FieldExpiry && shared_.watches.may_concern(key)) {
     written ? shared_.watches.touch(change.db, change.key)
             : shared_.watches.touch_removed(change.db, change.key);
   }

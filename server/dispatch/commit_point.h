@@ -25,7 +25,7 @@ enum class Event : std::uint16_t {
   New = 1U << 13,       // n
 };
 
-enum class Cause : std::uint8_t { Command, Shortcut, Expiry, Eviction, Damage };
+enum class Cause : std::uint8_t { Command, Shortcut, Expiry, FieldExpiry, Eviction, Damage };
 
 struct KeyChange {
   storage::Db db;

@@ -76,6 +76,25 @@ void Effects::removed_in_txn(storage::Db db, std::string_view key, storage::Remo
   if (!best_effort([&] { add(entry, key); })) removed(db, key, why);
 }
 
+void Effects::fields_expired(storage::Db db, std::string_view key, bool last) noexcept {
+  if (!is_of_interest(db)) return;
+  if (shared_.watches.may_concern(FilterKey(key))) shared_.watches.touch_removed(db, key);
+  commit_point_.key_changed({db, key, Cause::FieldExpiry, Event::Hash, "hexpired"});
+  if (last) commit_point_.notify(db, key, Event::Generic, "del");
+}
+
+// Watchers are told now and not again at the commit, when the WATCH that found the fields expired
+// would be among them.
+void Effects::fields_expired_in_txn(storage::Db db, std::string_view key, bool last) noexcept {
+  if (!is_of_interest(db)) return;
+  if (shared_.watches.may_concern(FilterKey(key))) shared_.watches.touch_removed(db, key);
+  const bool added = best_effort([&] {
+    add({Kind::Change, db, Event::Hash, "hexpired", Cause::FieldExpiry}, key);
+    if (last) add_notification(db, key, Event::Generic, "del");
+  });
+  if (!added) fields_expired(db, key, last);
+}
+
 void Effects::apply(Client& client) noexcept {
   commit_point_.hold_mail();
   for (const Entry& entry : entries_) apply_entry(entry, client);

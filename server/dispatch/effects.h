@@ -36,6 +36,8 @@ class Effects final : public storage::Listener {
 
   void removed(storage::Db db, std::string_view key, storage::Removal why) noexcept override;
   void removed_in_txn(storage::Db db, std::string_view key, storage::Removal why) noexcept override;
+  void fields_expired(storage::Db db, std::string_view key, bool last) noexcept override;
+  void fields_expired_in_txn(storage::Db db, std::string_view key, bool last) noexcept override;
 
   [[nodiscard]] bool empty() const { return entries_.empty(); }
   // Call it after the commit, with the transaction's keys still locked.

@@ -87,26 +87,57 @@ class ValueDecoder {
     }
   }
 
-  // Redis keeps these encodings for a hash whose fields no longer have TTLs, which we can hold.
   void hash_with_ttls(Encoding encoding, bool valkey) {
     if (valkey) {
-      return refuse(encoding == Encoding::ValkeyHashWithTtls ? Outcome::FieldExpiry
-                                                             : Outcome::UnknownType);
+      return encoding == Encoding::ValkeyHashWithTtls ? valkey_fields()
+                                                      : refuse(Outcome::UnknownType);
     }
-    if (encoding != Encoding::RedisHashWithTtls &&
-        encoding != Encoding::RedisHashListpackWithTtls) {
-      return refuse(Outcome::UnknownType);
-    }
+    if (encoding == Encoding::RedisHashWithTtls) return redis_fields();
+    if (encoding != Encoding::RedisHashListpackWithTtls) return refuse(Outcome::UnknownType);
     field_ttls_ = true;
     in_.take(8);  // the earliest deadline
-    if (encoding == Encoding::RedisHashWithTtls) return plain(Kind::Hash);
     one_node(Kind::Hash, Packing::Listpack);
+  }
+
+  // Each field follows its deadline, which counts from 1 at the earliest, or is zero for none.
+  void redis_fields() {
+    const std::uint64_t earliest = in_.little_endian(8);
+    begin(Kind::Hash);
+    for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
+      const std::uint64_t offset = length();
+      Sink::Entry entry{string(first_), string(second_)};
+      if (offset != 0) {
+        if (__builtin_add_overflow(earliest, offset - 1, &entry.deadline))
+          refuse(Outcome::Malformed);
+        entry.deadline = std::max<std::int64_t>(entry.deadline, 1);
+      }
+      emit(entry);
+    }
+  }
+
+  // Each value is followed by its deadline, or by -1.
+  void valkey_fields() {
+    begin(Kind::Hash);
+    for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
+      Sink::Entry entry{string(first_), string(second_)};
+      const std::int64_t deadline = in_.signed_little_endian(8);
+      if (deadline < -1) refuse(Outcome::Malformed);
+      entry.deadline = deadline == -1 ? 0 : std::max<std::int64_t>(deadline, 1);
+      emit(entry);
+    }
+  }
+
+  std::int64_t deadline_from_text(std::string_view text) {
+    std::int64_t deadline = 0;
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), deadline);
+    if (parsed.ec != std::errc{} || parsed.ptr != text.data() + text.size() || deadline < 0)
+      refuse(Outcome::Malformed);
+    return deadline;
   }
 
   void plain(Kind kind) {
     begin(kind);
     for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) {
-      if (field_ttls_ && length() != 0) refuse(Outcome::FieldExpiry);
       Sink::Entry entry{string(first_)};
       if (kind == Kind::Hash) entry.value = string(second_);
       if (kind == Kind::SortedSet) entry.score = std::bit_cast<double>(in_.little_endian(8));
@@ -162,7 +193,7 @@ class ValueDecoder {
       Sink::Entry entry{*text};
       if (kind_ == Kind::Hash) entry.value = companion(digits[1]);
       if (kind_ == Kind::SortedSet) entry.score = score_from_text(companion(digits[1]));
-      if (field_ttls_ && companion(digits[2]) != "0") refuse(Outcome::FieldExpiry);
+      if (field_ttls_) entry.deadline = deadline_from_text(companion(digits[2]));
       emit(entry);
     }
     if (!packed.intact()) refuse(Outcome::Malformed);

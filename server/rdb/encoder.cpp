@@ -83,8 +83,28 @@ void Encoder::score(double value) {
 }
 
 std::string Encoder::finish() && {
-  seal(out_, kWrittenVersion);
+  seal(out_, version_);
   return std::move(out_);
+}
+
+Encoder Encoder::hash_with_deadlines(Dialect dialect, std::uint64_t count, std::int64_t earliest) {
+  const bool valkey = dialect == Dialect::Valkey;
+  Encoder encoder;
+  encoder.version_ = valkey ? kFirstValkeyVersion : kFirstVersionWithFieldTtls;
+  encoder.earliest_ = earliest;
+  encoder.out_.push_back(
+      static_cast<char>(valkey ? Encoding::ValkeyHashWithTtls : Encoding::RedisHashWithTtls));
+  if (!valkey) append_little_endian(encoder.out_, earliest, sizeof earliest);
+  encoder.length(count);
+  return encoder;
+}
+
+void Encoder::field(std::string_view name, std::string_view value, std::int64_t deadline) {
+  const bool valkey = version_ == kFirstValkeyVersion;
+  if (!valkey) length(deadline == 0 ? 0 : deadline - earliest_ + 1);
+  text(name);
+  text(value);
+  if (valkey) append_little_endian(out_, deadline == 0 ? -1 : deadline, sizeof deadline);
 }
 
 std::string Encoder::libraries(std::span<const std::string_view> sources) {

@@ -31,6 +31,7 @@ enum class Encoding : std::uint8_t {
 };
 
 inline constexpr std::uint16_t kWrittenVersion = 9;
+inline constexpr std::uint16_t kFirstVersionWithFieldTtls = 12;
 // Valkey numbers its own formats from here.
 inline constexpr std::uint16_t kFirstValkeyVersion = 80;
 inline constexpr std::size_t kVersionBytes = 2;

@@ -9,11 +9,18 @@
 #include <string>
 #include <string_view>
 
+#include "server/rdb/format.h"
+
 namespace dewar::server::rdb {
 
 enum class Kind : std::uint8_t { String, List, Set, SortedSet, Hash };
 
-// Writes only the plain encodings, which every Redis since 5.0 and every Valkey reads.
+// Redis and Valkey serialise a hash whose fields have deadlines differently, and neither reads the
+// other's form.
+enum class Dialect : std::uint8_t { Redis, Valkey };
+
+// Writes the plain encodings, which every Redis since 5.0 and every Valkey reads, wherever there is
+// one.
 class Encoder {
  public:
   // `count` is the number of elements, members or fields. A string has none.
@@ -25,6 +32,12 @@ class Encoder {
   void score(double value);
   [[nodiscard]] std::string finish() &&;
 
+  // For Redis 7.4 and later, or Valkey 9 and later. `earliest` is the least of the deadlines.
+  [[nodiscard]] static Encoder hash_with_deadlines(Dialect dialect, std::uint64_t count,
+                                                   std::int64_t earliest);
+  // Each field of such a hash. A deadline is in Unix milliseconds, or zero for none.
+  void field(std::string_view name, std::string_view value, std::int64_t deadline);
+
   // The whole payload of FUNCTION DUMP.
   [[nodiscard]] static std::string libraries(std::span<const std::string_view> sources);
 
@@ -33,6 +46,8 @@ class Encoder {
   void length(std::uint64_t value);
 
   std::string out_;
+  std::uint16_t version_ = kWrittenVersion;
+  std::int64_t earliest_ = 0;
 };
 
 // Appends the version and the checksum to a type byte and a value.
@@ -42,9 +57,10 @@ void seal(std::string& body, std::uint16_t version);
 class Sink {
  public:
   struct Entry {
-    std::string_view text{};   // the string, element, member or field
-    std::string_view value{};  // of a hash field
-    double score = 0;          // of a sorted-set member; never NaN
+    std::string_view text{};    // the string, element, member or field
+    std::string_view value{};   // of a hash field
+    double score = 0;           // of a sorted-set member; never NaN
+    std::int64_t deadline = 0;  // of a hash field, in Unix milliseconds; zero for none
   };
 
   virtual ~Sink() = default;
@@ -59,7 +75,6 @@ enum class Outcome : std::uint8_t {
   BadChecksum,  // or too short to have one
   Malformed,
   UnknownType,  // a stream, a module's value, or something newer
-  FieldExpiry,  // a hash that gives a field a TTL
   TooLarge,
 };
 

@@ -17,6 +17,11 @@ class Listener {
   virtual void removed_in_txn(Db db, std::string_view key, Removal why) noexcept {
     removed(db, key, why);
   }
+  // The same two for fields of a hash that have expired. If they were its last, the key has gone.
+  virtual void fields_expired(Db /*db*/, std::string_view /*key*/, bool /*last*/) noexcept {}
+  virtual void fields_expired_in_txn(Db db, std::string_view key, bool last) noexcept {
+    fields_expired(db, key, last);
+  }
 };
 
 }  // namespace dewar::storage

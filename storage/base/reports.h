@@ -41,6 +41,7 @@ struct Stats {
   struct Database {
     std::uint64_t keys = 0;
     std::uint64_t expiring = 0;
+    std::uint64_t with_expiring_fields = 0;
   };
   std::array<Database, kDatabases> databases{};
   std::uint64_t pool_size = 0;
@@ -56,6 +57,7 @@ struct Stats {
   std::uint64_t pool_hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t expired = 0;
+  std::uint64_t expired_fields = 0;
   std::uint64_t evicted = 0;
   std::uint64_t relocated = 0;
   std::uint64_t corrupt_records = 0;

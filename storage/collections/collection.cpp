@@ -9,11 +9,11 @@ constexpr auto kNever = [](PartEntry /*entry*/) { return false; };
 
 }  // namespace
 
-PartEntry Collection::encode(Pair pair, std::uint32_t tag) {
+PartEntry Collection::encode(Pair pair, std::uint32_t tag, std::size_t extra) {
   PartEntry::Fields fields{pair.key, pair.value};
   std::array<SpillRef, 2> refs{};
   for (SpillRef& ref : refs) {
-    if (fits_inline(fields.key.size() + fields.value.size())) break;
+    if (fits_inline(fields.key.size() + fields.value.size() + extra)) break;
     const bool key = fields.key.size() > fields.value.size();
     std::string_view& longer = key ? fields.key : fields.value;
     ref = spill(longer);
@@ -165,6 +165,25 @@ Cursor Collection::find(std::string_view member, std::uint32_t tag) {
     at = chain.next(at);
     if (!at || !host_.usable() || (hashed && fence(at) > tag)) return found;
   }
+}
+
+Cursor Collection::find_if(std::uint32_t tag, EntryVisitor matches) {
+  if (size(ChainId::Hashed) == 0) return {};
+  const Chain& chain = chains_.chain(ChainId::Hashed);
+  PartPosition at = chain.search([&](PartPosition part) { return fence(part) < tag; });
+  do {
+    if (const Cursor found = find_in_if(at, tag, matches)) return found;
+    at = chain.next(at);
+  } while (at && host_.usable() && fence(at) <= tag);
+  return {};
+}
+
+Cursor Collection::find_in_if(PartPosition at, std::uint32_t tag, EntryVisitor matches) {
+  const Part* const part = chains_.open(at);
+  unsigned ordinal = part != nullptr ? part->find(tag, 0) : Part::kNone;
+  while (ordinal != Part::kNone && !matches(part->entry(ordinal)))
+    ordinal = part->find(tag, ordinal + 1);
+  return {at, ordinal};
 }
 
 void Collection::insert_hashed(Cursor miss, PartEntry entry) {

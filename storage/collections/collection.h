@@ -22,11 +22,13 @@ class Collection {
   // Texts. One that is too long for an entry is spilled: cut into pieces in a chain of their own.
 
   // Call this before looking for where the pair is to go, since it may move every entry.
-  void make_way_for(Pair pair) {
-    if (!fits_inline(pair.key.size() + pair.value.size())) chains_.make_large();
+  // `extra` is how many bytes the caller will add to the entry.
+  void make_way_for(Pair pair, std::size_t extra = 0) {
+    if (!fits_inline(pair.key.size() + pair.value.size() + extra)) chains_.make_large();
   }
+  [[nodiscard]] bool fits_inline(std::size_t bytes) const { return bytes <= inline_bytes(); }
   // The result lasts until the next call of either.
-  [[nodiscard]] PartEntry encode(Pair pair, std::uint32_t tag);
+  [[nodiscard]] PartEntry encode(Pair pair, std::uint32_t tag, std::size_t extra = 0);
   [[nodiscard]] PartEntry with_score(PartEntry entry, double score);
   // A spilled text is gathered into a buffer that lasts to the end of the command.
   [[nodiscard]] std::string_view key_of(PartEntry entry) {
@@ -62,6 +64,9 @@ class Collection {
   // After a miss in the hashed chain, the cursor's part is where the member would go.
   [[nodiscard]] Cursor find(std::string_view member, std::uint32_t tag);
   [[nodiscard]] Cursor find_in(PartPosition part, std::string_view member, std::uint32_t tag);
+  // An entry of the hashed chain that has the tag and satisfies `matches`.
+  [[nodiscard]] Cursor find_if(std::uint32_t tag, EntryVisitor matches);
+  [[nodiscard]] Cursor find_in_if(PartPosition part, std::uint32_t tag, EntryVisitor matches);
   void insert_hashed(Cursor miss, PartEntry entry);
   // Copies the ordered chain's entries to the hashed chain if they have become more than `most`, or
   // too large to search. True if it did.
@@ -85,7 +90,6 @@ class Collection {
   [[nodiscard]] std::size_t inline_bytes() const {
     return host_.engine().parts().part_bytes() - Part::overhead(1, true) - PartEntry::kPrefixBytes;
   }
-  [[nodiscard]] bool fits_inline(std::size_t bytes) const { return bytes <= inline_bytes(); }
   [[nodiscard]] SpillRef spill(std::string_view text);
   [[nodiscard]] std::optional<SpillRef> read_ref(std::string_view field);
   [[nodiscard]] std::string_view gather(std::string_view field);

@@ -58,13 +58,28 @@ bool Commit::borrow_overflow() {
   return true;
 }
 
+void Commit::count_hashes_with_deadlines(SlotRef head, int change) {
+  const Heap& heap = engine_.allocator().heap_of(engine_.geometry().chunk_of(head));
+  heap.hashes_with_deadlines.fetch_add(change, std::memory_order_relaxed);
+}
+
 void Commit::recycle(const Mark& end) noexcept {
   if (end.deadlines != 0) fence_.fetch_add(1);
-  for (const auto& [head, deadline] : std::span(deadlines_).first(end.deadlines)) {
-    engine_.deadlines().note(engine_.geometry().chunk_of(head), deadline);
+  for (const Deadline& noted : std::span(deadlines_).first(end.deadlines)) {
+    Deadlines& table = noted.of_field ? engine_.field_deadlines() : engine_.deadlines();
+    if (noted.time != kNoExpiry) table.note(engine_.geometry().chunk_of(noted.head), noted.time);
+    if (noted.hashes != 0) count_hashes_with_deadlines(noted.head, noted.hashes);
   }
 
   const auto retired = std::span(retired_).first(end.retired);
+  if (engine_.pool().has_used(kFeatureFieldDeadlines)) {
+    for (const Retired& record : retired) {
+      const char* const head = base_ + raw(engine_.map().offset(record.slot));
+      if (record.shard != nullptr && Record(head).may_have_field_deadlines() &&
+          load_word(head + FieldDeadlines::kEarliestOffset) != 0)
+        count_hashes_with_deadlines(record.slot, -1);
+    }
+  }
   const auto extents_of = [](const Retired& record) {
     return record.shard != nullptr ? record.shard->extents_of(record.slot) : nullptr;
   };

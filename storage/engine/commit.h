@@ -38,11 +38,11 @@ class Commit {
             keyspaces_.size(), parts_.size()};
   }
 
-  // Makes room for that many word changes. One of them may retire a slot, and one set a deadline.
+  // Makes room for that many word changes. One of them may retire a slot, and two note deadlines.
   void reserve(std::size_t changes) {
     reserve_more(changes_, changes);
     reserve_more(retired_);
-    reserve_more(deadlines_);
+    reserve_more(deadlines_, 2);
   }
   void reserve_parts(std::size_t count) { reserve_more(parts_, count); }
   void reserve_keyspace() { reserve_more(keyspaces_); }
@@ -69,7 +69,11 @@ class Commit {
   void retire(std::unique_ptr<Keyspace> keyspace) { keyspaces_.push_back(std::move(keyspace)); }
   [[nodiscard]] std::unique_ptr<Keyspace> unretire_keyspace();
   void note_deadline(SlotRef head, Millis deadline) {
-    if (deadline != kNoExpiry) deadlines_.emplace_back(head, deadline);
+    if (deadline != kNoExpiry) deadlines_.push_back({head, deadline});
+  }
+  // `hashes` is what this adds to the number of hashes that have field deadlines.
+  void note_field_deadline(SlotRef head, Millis earliest, int hashes) {
+    deadlines_.push_back({head, earliest, true, static_cast<std::int8_t>(hashes)});
   }
 
   [[nodiscard]] Word load(Offset at) {
@@ -97,12 +101,19 @@ class Commit {
     SlotRef slot;
     Shard* shard;
   };
+  struct Deadline {
+    SlotRef head;
+    Millis time;
+    bool of_field = false;
+    std::int8_t hashes = 0;
+  };
 
   [[gnu::always_inline]] inline void persist_directly(std::span<const WordChange> changes);
   void persist_through_lane(std::span<const WordChange> changes);
   // Frees extents. `for_each` must visit each of them, and is called twice.
   void release(Visitor<void(Visitor<void(SlotRef)>)> for_each);
   bool borrow_overflow();
+  void count_hashes_with_deadlines(SlotRef head, int change);
   void forget(const Mark& end);
   void reset_lookups();
 
@@ -117,7 +128,7 @@ class Commit {
   std::size_t steps_ = 0;
   bool in_place_ = false;
   std::vector<Retired> retired_;
-  std::vector<std::pair<SlotRef, Millis>> deadlines_;
+  std::vector<Deadline> deadlines_;
   std::vector<std::unique_ptr<Keyspace>> keyspaces_;
   std::vector<SlotRef> parts_;
 

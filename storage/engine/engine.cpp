@@ -32,6 +32,7 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       parts_(allocator_, map_),
       databases_(allocator_, options.shape.shard_bits),
       deadlines_(geometry().chunks()),
+      field_deadlines_(geometry().chunks()),
       ghosts_(pool_.size() / kMinSlotBytes),
       hot_(databases_, clock_, is_slower_than_dram(pool_.medium())) {}
 

@@ -33,6 +33,7 @@ class Engine {
   [[nodiscard]] ConversionQueue& conversions() { return conversions_; }
   [[nodiscard]] Databases& databases() { return databases_; }
   [[nodiscard]] Deadlines& deadlines() { return deadlines_; }
+  [[nodiscard]] Deadlines& field_deadlines() { return field_deadlines_; }
   [[nodiscard]] Probation& probation() { return probation_; }
   [[nodiscard]] Ghosts& ghosts() { return ghosts_; }
   [[nodiscard]] HotTier& hot() { return hot_; }
@@ -89,6 +90,7 @@ class Engine {
   PartStore parts_;
   Databases databases_;
   Deadlines deadlines_;
+  Deadlines field_deadlines_;  // of hash fields, by the chunk of their hash's head
   Ghosts ghosts_;
   HotTier hot_;
   StoreLock store_lock_;

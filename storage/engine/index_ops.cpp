@@ -103,4 +103,12 @@ void IndexOps::report(Db db, std::optional<std::string_view> key, Removal why, F
                                 : listener_->removed_in_txn(db, *key, why);
 }
 
+void IndexOps::report_fields(Db db, std::string_view key, std::uint64_t expired, bool last,
+                             Finality finality) {
+  session_.counters().expired_fields += expired;
+  if (listener_ == nullptr || expired == 0) return;
+  finality == Finality::Durable ? listener_->fields_expired(db, key, last)
+                                : listener_->fields_expired_in_txn(db, key, last);
+}
+
 }  // namespace dewar::storage

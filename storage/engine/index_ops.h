@@ -73,6 +73,8 @@ class IndexOps {
   void free_discarded();
   enum class Finality : bool { Durable, InTxn };
   void report(Db db, std::optional<std::string_view> key, Removal why, Finality finality);
+  void report_fields(Db db, std::string_view key, std::uint64_t expired, bool last,
+                     Finality finality);
 
   void count_keys(std::int64_t change) {
     uncounted_keys_ += change;

@@ -169,6 +169,8 @@ class Recovery {
     free_bits_[geometry_.chunk_of(slot)][index / 64] ^= std::uint64_t{1} << index % 64;
   }
   void drop(SlotRef slot) {
+    if (word_of(slot).intact(map_.word_offset(slot)) && word_of(slot).has_field_deadlines())
+      place_of(slot).keyspace.heap.hashes_with_deadlines -= 1;
     out_.store(map_.word_offset(slot), 0);
     flip(slot);
   }
@@ -195,6 +197,7 @@ class Recovery {
       const bool wide = !run && map_.size_class(map_.class_of(id)).wide();
       const Keyspace& keyspace = engine_.databases().keyspace(db);
       std::uint32_t expiring = 0;
+      std::uint32_t with_field_deadlines = 0;
       for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
         flip(slot);
         if (!word.intact(at) || (run && word.is_head()) || (wide && !word.is_head())) {
@@ -208,9 +211,13 @@ class Recovery {
           if (wide) share.wide_heads.push_back(slot);
           share.expiring[shard] += word.expires() ? 1 : 0;
           expiring += word.expires() ? 1 : 0;
+          with_field_deadlines += word.has_field_deadlines() ? 1 : 0;
         }
       });
       if (expiring != 0) engine_.deadlines().note(id, Deadlines::kUnknown);
+      if (with_field_deadlines == 0) return;
+      engine_.field_deadlines().note(id, Deadlines::kUnknown);
+      keyspace.heap.hashes_with_deadlines += with_field_deadlines;
     });
     out.barrier(Barrier::Inherit);
   }

@@ -30,6 +30,7 @@ void SessionRegistry::add_to(Stats& stats) const {
     stats.pool_hits += counters.pool_hits;
     stats.misses += counters.misses;
     stats.expired += counters.expired;
+    stats.expired_fields += counters.expired_fields;
     stats.evicted += counters.evicted;
     stats.relocated += counters.relocated;
     stats.verified_records += counters.verified;

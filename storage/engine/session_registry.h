@@ -19,6 +19,7 @@ struct alignas(kCacheLine) Counters {
   Relaxed<std::uint64_t> relocated;
   Relaxed<std::uint64_t> verified;
   Relaxed<std::uint64_t> syncs;
+  Relaxed<std::uint64_t> expired_fields;
 };
 
 // Safe from any thread.

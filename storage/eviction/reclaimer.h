@@ -52,6 +52,11 @@ class Reclaimer {
   // Verifies a chunk's records from `index` until about `budget` bytes are read. True at its end.
   bool scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget);
 
+  // Calls visit(heap, slot, word) for the live words of a chunk of records, until it returns false.
+  // Returns where to go on from, or 0 at the chunk's end.
+  template <class Visit>
+  std::uint32_t walk(ChunkId chunk, std::uint32_t from, Visit visit);
+
   // Removes a key whose shard the caller has locked, and to which no change is pending. The lock
   // must be kept until finish() has made the removal durable.
   void remove(Db db, Shard& shard, Entry& entry, Removal why);
@@ -99,8 +104,6 @@ class Reclaimer {
   };
 
   // reclaimer.cpp
-  template <class Visit>
-  std::uint32_t walk(ChunkId chunk, std::uint32_t from, Visit visit);
   std::uint64_t remove(LockedKey& locked, Removal why);
   [[nodiscard]] auto finish_on_exit() {
     return ScopeExit([this] { finish(); });
@@ -167,8 +170,6 @@ __attribute__((no_sanitize("thread"))) inline Word peek_word(const char* address
   return *reinterpret_cast<const volatile Word*>(address);
 }
 
-// Calls visit(heap, slot, word) for the live words of a chunk of records, until it returns false.
-// Returns where to go on from, or 0 at the chunk's end.
 template <class Visit>
 std::uint32_t Reclaimer::walk(ChunkId chunk, std::uint32_t from, Visit visit) {
   Heap* heap = engine_.allocator().pin(chunk);

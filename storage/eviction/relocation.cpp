@@ -98,6 +98,9 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
     commit_.note_deadline(
         to, std::max<Millis>(expiry_of(engine_.pool().word(engine_.map().offset(from))), 1));
   }
+  // The deadline of 1 has the chunk looked at again.
+  if (CommitWord(engine_.pool().word(engine_.map().word_offset(from))).has_field_deadlines())
+    commit_.note_field_deadline(to, 1, 0);
   locked.entry->has(Entry::kHot) ? engine_.hot().set_slot(*locked.entry, to)
                                  : locked.entry->point_at_slot(to);
   if (shard.loaded_at(from) != nullptr) rekey(*shard.loaded, from, to);

@@ -40,6 +40,8 @@ void Databases::add_to(Stats& stats) const {
   const std::lock_guard guard(mutex_);
   for (Db db = 0; db < kDatabases; ++db) {
     if (!keyspaces_[db]->used) continue;
+    stats.databases[db].with_expiring_fields =
+        std::max<std::int64_t>(keyspaces_[db]->heap.hashes_with_deadlines.load(), 0);
     for (const Shard& shard : keyspaces_[db]->shards()) {
       stats.databases[db].keys += shard.index.size();
       stats.databases[db].expiring += shard.expiring;

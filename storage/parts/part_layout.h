@@ -90,7 +90,8 @@ struct TailCell {
 static_assert(sizeof(TailCell) == 12);
 
 // An entry is | LEB128 of: the key's size << 2 | kValueSpilled | kKeySpilled | key | value |.
-// A spilled key or value is a SpillRef in place of the bytes.
+// A spilled key or value is a SpillRef in place of the bytes. A hash field that has a deadline
+// has a needless zero byte at the end of its LEB128, and the deadline, a double, after its value.
 inline constexpr unsigned kKeySpilled = 1;
 inline constexpr unsigned kValueSpilled = 2;
 

@@ -82,8 +82,9 @@ inline constexpr std::uint32_t kHashXxh3 = 1;
 // The incompatible features that this release can read, as bits of State::Features. Whatever adds a
 // kind of word, record, type or opcode takes the next bit, adds it here and to docs/pool-format.md,
 // and calls Pool::use_features() before it first writes one.
-inline constexpr Word kFeatureParts = 1;  // collections in parts: parts/part_layout.h
-inline constexpr Word kKnownFeatures = kFeatureParts;
+inline constexpr Word kFeatureParts = 1;           // collections in parts: parts/part_layout.h
+inline constexpr Word kFeatureFieldDeadlines = 4;  // TTLs on hash fields: docs/field-ttls.md
+inline constexpr Word kKnownFeatures = kFeatureParts | kFeatureFieldDeadlines;
 
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {
@@ -249,7 +250,8 @@ constexpr std::uint32_t slots_in_chunk(std::uint32_t chunk_bytes, std::uint32_t 
 }
 
 // Zero is a free slot. Sealed with its offset:
-//   head:   | check 8 | kind 3 | expires 1 | far deadline 1 | zero 3 | top of the key's hash 48 |
+//   head:   | check 8 | kind 3 | expires 1 | far deadline 1 | field deadlines 1 | zero 2 |
+//           | top of the key's hash 48 |
 //   extent: | check 8 | kind 3 | zero 1 | sequence number 16 | the head's SlotRef 36 |
 class CommitWord {
  public:
@@ -269,6 +271,10 @@ class CommitWord {
   [[nodiscard]] constexpr Word moved_to(Offset at) const {
     return seal(word_ & kPayloadMask, raw(at));
   }
+  // The same head's word, saying whether any of its hash's fields has a deadline.
+  [[nodiscard]] constexpr Word with_field_deadlines(Offset at, bool any) const {
+    return seal((word_ & kPayloadMask & ~kFieldDeadlines) | (any ? kFieldDeadlines : 0), raw(at));
+  }
   // The part of a hash that a head keeps.
   static constexpr KeyHash kept(KeyHash hash) {
     return KeyHash{raw(hash) & ~low_bits(64 - kHashBits)};
@@ -282,6 +288,9 @@ class CommitWord {
   [[nodiscard]] constexpr bool is_extent() const { return (word_ >> 53 & 7) == kExtent; }
   [[nodiscard]] constexpr bool expires() const { return (word_ & kExpires) != 0; }
   [[nodiscard]] constexpr bool far() const { return (word_ & kFar) != 0; }
+  [[nodiscard]] constexpr bool has_field_deadlines() const {
+    return is_head() && (word_ & kFieldDeadlines) != 0;
+  }
   [[nodiscard]] constexpr KeyHash hash() const { return KeyHash{word_ << (64 - kHashBits)}; }
   [[nodiscard]] constexpr SlotRef owner() const { return SlotRef{word_ & low_bits(kSlotRefBits)}; }
   [[nodiscard]] constexpr std::uint32_t sequence() const {
@@ -293,6 +302,7 @@ class CommitWord {
   static constexpr Word kExtent = 2;
   static constexpr Word kExpires = Word{1} << 52;
   static constexpr Word kFar = Word{1} << 51;
+  static constexpr Word kFieldDeadlines = Word{1} << 50;
   Word word_;
 };
 
@@ -332,6 +342,23 @@ inline constexpr std::uint32_t kPlainKeyOffset = 20;
 inline constexpr std::uint32_t kLengthOffset = 24;  // marked and sealed with kLengthSalt
 inline constexpr std::uint32_t kLoggedKeyOffset = 32;
 inline constexpr Word kLengthSalt = 0x4C;
+
+// What the head of a packed or parted hash says of its fields' deadlines. Each is stored as an
+// expiry_word(), in bytes that are otherwise zero in such a head.
+struct FieldDeadlines {
+  static constexpr std::uint32_t kEarliestOffset = 16;
+  static constexpr std::uint32_t kExpiredBeforeOffset = kLengthOffset;  // only if it is parted
+
+  // No field's deadline is before this. It is zero if no field has one.
+  Millis earliest = kNoExpiry;
+  // The fields whose deadlines are before this are gone, whatever the clock says. They only wait
+  // to be erased.
+  Millis expired_before = kNoExpiry;
+
+  bool operator==(const FieldDeadlines&) const = default;
+};
+static_assert(FieldDeadlines::kEarliestOffset ==
+              kRecordHeaderOffset + offsetof(RecordHeader, value_bytes));
 
 // A frame is | length, LEB128 | checksum 4 | changes |.
 inline constexpr std::uint32_t kFrameChecksumBytes = 4;

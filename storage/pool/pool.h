@@ -78,6 +78,9 @@ class Pool {
     return (features & ~features_.load(std::memory_order_acquire)) == 0 ||
            record_features(features);
   }
+  [[nodiscard]] bool has_used(Word feature) const {
+    return (features_.load(std::memory_order_relaxed) & feature) != 0;
+  }
 
   // Records that the server was alive at `now`, for pool-max-downtime.
   void heartbeat(Millis now);

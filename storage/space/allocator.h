@@ -31,6 +31,7 @@ struct Heap {
   std::uint32_t number = 0;  // small, and unique among the heaps that exist
   std::uint32_t first_free_list = 0;
   std::vector<Bin> bins;  // by class; guarded by the allocator's lock
+  mutable std::atomic<std::int64_t> hashes_with_deadlines{0};  // for statistics only
 };
 
 class SlotCache {

@@ -20,6 +20,14 @@ bool expiry_agrees(Word expiry, CommitWord word) {
          expiry_word(expiry_of(expiry)) == expiry;
 }
 
+bool field_deadlines_agree(const Record& record, CommitWord word) {
+  const Word earliest = load_word(record.bytes() + FieldDeadlines::kEarliestOffset);
+  const Word expired_before =
+      record.parted() ? load_word(record.bytes() + FieldDeadlines::kExpiredBeforeOffset) : 0;
+  return (earliest != 0) == word.has_field_deadlines() && is_sealed(earliest, 0) &&
+         is_sealed(expired_before, 0) && (earliest != 0 || expired_before == 0);
+}
+
 }  // namespace
 
 void Body::read_ahead(Medium& medium, std::uint64_t position, std::uint64_t size) const {
@@ -130,8 +138,14 @@ bool is_sound(const char* base, const SlotMap& map, const KeyHasher& hasher, Slo
   const std::optional<std::string_view> key = unverified_key(base, map, head);
   if (!key) return false;
   const Record record(base + raw(map.offset(head)));
-  const RecordHeader& header = record.header();
+  RecordHeader header = record.header();
   const CommitWord word(load_word(base + raw(map.word_offset(head))));
+  if (record.may_have_field_deadlines()) {
+    if (!field_deadlines_agree(record, word)) return false;
+    header.value_bytes = 0;  // as it was for the checksum
+  } else if (word.has_field_deadlines()) {
+    return false;
+  }
   const KeyHash hash = hasher(*key);
   if (CommitWord::kept(hash) != word.hash() || !expiry_agrees(load_word(record.bytes()), word))
     return false;

@@ -47,6 +47,9 @@ class Record {
   [[nodiscard]] bool logged() const { return (header_.flags & RecordHeader::kLogged) != 0; }
   [[nodiscard]] bool packed() const { return (header_.flags & RecordHeader::kPacked) != 0; }
   [[nodiscard]] bool parted() const { return (header_.flags & RecordHeader::kParted) != 0; }
+  [[nodiscard]] bool may_have_field_deadlines() const {
+    return header_.type == Type::Hash && (packed() || parted());
+  }
   // A string whose body is its bytes.
   [[nodiscard]] bool plain() const {
     return header_.flags == 0 || header_.flags == RecordHeader::kSpread;

@@ -36,6 +36,9 @@ Collections::Handle& Collections::open(const Item& item) {
     handle.entries.chains().open_packed(item.type, {item.key_.hash, at.keyspace.heap.number, head},
                                         record.body_offset());
   }
+  if (const FieldDeadlines deadlines = txn_.field_deadlines(record);
+      deadlines.earliest != kNoExpiry)
+    handle.make_expiring(deadlines);
   return handle;
 }
 
@@ -98,9 +101,11 @@ void Collections::copy(const Item& source, Db db, const Key& key, bool moves) {
   if (!txn_.usable()) return;
   if (record.logged()) return logged_.copy(source, db, key);
   const Place from = txn_.place(source.db_, source.key_.hash);
+  const FieldDeadlines deadlines = txn_.field_deadlines(record);
   if (record.parted() && moves) {
     txn_.install_parted(db, key, source.type,
                         from.shard.large->directories.at(SlotRef{source.slot_}), source.expiry);
+    if (deadlines.earliest != kNoExpiry) txn_.set_field_deadlines(db, key, deadlines);
     return;
   }
   txn_.fail(txn_.could_fit(txn_.engine().footprint(from.shard, SlotRef{source.slot_})));
@@ -120,6 +125,7 @@ void Collections::copy(const Item& source, Db db, const Key& key, bool moves) {
     }
   }
   store_edits_of(db, key);
+  if (deadlines.earliest != kNoExpiry) txn_.set_field_deadlines(db, key, deadlines);
 }
 
 void Collections::store_edits() {
@@ -140,10 +146,17 @@ void Collections::store_edits_of(Db db, const Key& key) {
 }
 
 void Collections::store(Handle& handle) {
+  store_entries(handle);
+  if (const PartedExpiringHash* hash = handle.expiring())
+    txn_.set_field_deadlines(handle.db, {handle.name, handle.hash}, hash->deadlines());
+}
+
+void Collections::store_entries(Handle& handle) {
   if (!txn_.usable()) return;
   const Key key{handle.name, handle.hash};
   Chains& chains = handle.entries.chains();
-  if (chains.chain(ChainId::Ordered).entries() + chains.chain(ChainId::Hashed).entries() == 0) {
+  if (chains.chain(ChainId::Ordered).entries() + chains.chain(ChainId::Hashed).entries() == 0 ||
+      (handle.expiring() != nullptr && handle.object->empty())) {
     const Place at = txn_.place(handle.db, key.hash);
     Entry* const entry = handle.head == SlotRef::None
                              ? txn_.locate(handle.db, key, at)

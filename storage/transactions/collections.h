@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "storage/base/item.h"
+#include "storage/collections/parted_expiring_hash.h"
 #include "storage/collections/parted_maps.h"
 #include "storage/collections/parted_sorted_set.h"
 #include "storage/collections/parted_string.h"
@@ -23,11 +24,23 @@ class Collections {
   const Object& view(const Item& item);
   Object& edit(const Item& item);
   Object& create(Db db, const Key& key, Type type, Millis expiry);
+  ExpiringHash& edit_expiring(const Item& item);
+  ExpiringHash& create_expiring(Db db, const Key& key, Millis expiry);
   // Ends a view early, if it was the last object given out.
   void release(const Object& object);
   // Gives the target the item's value. With `moves`, the two keys share the parts, and the caller
   // must erase the source.
   void copy(const Item& source, Db db, const Key& key, bool moves);
+
+  struct FieldExpiry {
+    std::uint64_t expired = 0;  // fields that were visible until now
+    std::uint64_t erased = 0;
+    bool last = false;     // the key has gone with them
+    bool backlog = false;  // some are hidden, and are yet to be erased
+  };
+  // Removes a hash's expired fields from view, and stores the result. It erases up to `most` of a
+  // large hash's; or with no `most`, all of them if they are few, and otherwise none.
+  FieldExpiry expire_fields(Db db, const Key& key, SlotRef head, std::optional<std::uint64_t> most);
 
   [[nodiscard]] bool in_use() const { return open_ != 0 || logged_.in_use(); }
   // Stores every edit, and removes the collections that are left empty. If the transaction has
@@ -42,8 +55,15 @@ class Collections {
   struct Handle {
     explicit Handle(PartHost& host) : entries(host) {}
 
+    [[nodiscard]] PartedExpiringHash* expiring() { return std::get_if<PartedExpiringHash>(&typed); }
+    PartedExpiringHash& make_expiring(FieldDeadlines deadlines) {
+      object = &typed.emplace<PartedExpiringHash>(entries, deadlines);
+      return *expiring();
+    }
+
     Collection entries;
-    std::variant<std::monostate, PartedString, PartedList, PartedSet, PartedSortedSet, PartedHash>
+    std::variant<std::monostate, PartedString, PartedList, PartedSet, PartedSortedSet, PartedHash,
+                 PartedExpiringHash>
         typed;
     Object* object = nullptr;
     // The rest is for an edit that is yet to be stored.
@@ -61,6 +81,7 @@ class Collections {
   [[nodiscard]] Handle* edit_of(const Item& item) const;
   void store_edits_of(Db db, const Key& key);
   void store(Handle& handle);
+  void store_entries(Handle& handle);
 
   TxnCore& txn_;
   LoggedValues logged_;

@@ -72,6 +72,24 @@ class TxnCore final : public PartHost {
   void flush(Db db);
   void swap(Db a, Db b);
 
+  // Deadlines of hash fields (txn_fields.cpp).
+  Entry* locate_and_expire_fields(Db db, const Key& key, const Place& at) {
+    Entry* const entry = locate(db, key, at);
+    const bool possible = entry != nullptr && engine_.pool().has_used(kFeatureFieldDeadlines);
+    return possible ? expire_fields(db, key, at, entry) : entry;
+  }
+  // Of any verified record.
+  [[nodiscard]] FieldDeadlines field_deadlines(const Record& record) {
+    if (!record.may_have_field_deadlines()) return {};
+    const Offset head{static_cast<std::uint64_t>(record.bytes() - engine_.base())};
+    const Word earliest = session_.commit().load(head + FieldDeadlines::kEarliestOffset);
+    if (earliest == 0 || !record.parted()) return {expiry_of(earliest)};
+    return {expiry_of(earliest),
+            expiry_of(session_.commit().load(head + FieldDeadlines::kExpiredBeforeOffset))};
+  }
+  // It does nothing if the key has gone.
+  void set_field_deadlines(Db db, const Key& key, FieldDeadlines wanted);
+
   // Records (txn_records.cpp). Those that return a Status leave the transaction's as it is.
   Status write_string(Db db, const Key& key, std::string_view value, Millis expiry,
                       NewRecord& record);
@@ -127,6 +145,7 @@ class TxnCore final : public PartHost {
 
   void remove(const Place& at, Entry& entry);
   Entry* locate_to_replace(Db db, const Key& key, const Place& at);
+  Entry* expire_fields(Db db, const Key& key, const Place& at, Entry* entry);
   void publish_database(Db db);
 
   Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,

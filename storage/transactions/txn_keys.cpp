@@ -105,8 +105,10 @@ void TxnCore::set_expiry(const Place& at, KeyHash hash, Entry& entry, Millis exp
   session_.commit().count_step();
   session_.commit().set_in_place(engine_.map().offset(head), expiry_word(expiry));
   if (CommitWord::head(word, hash, expiry) != CommitWord::head(word, hash, before)) {
+    const bool fields = field_deadlines(Record(keys_.record_of(entry))).earliest != kNoExpiry;
     session_.commit().count_step();
-    session_.commit().set(word, CommitWord::head(word, hash, expiry));
+    session_.commit().set(
+        word, CommitWord(CommitWord::head(word, hash, expiry)).with_field_deadlines(word, fields));
   }
   session_.commit().note_deadline(head, expiry);
   if (entry.has(Entry::kHot)) engine_.hot().set_expiry(entry, expiry_word(expiry));

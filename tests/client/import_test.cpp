@@ -46,6 +46,11 @@ void fill_with_every_type(int port) {
     for (const Reply& reply : c.pipeline(commands)) {
       if (reply.is_error()) throw ServerError(reply.error());
     }
+    // A server that is too old for these refuses them.
+    commands = {{"HEXPIRE", "short hash", 7000, "FIELDS", 1, "f"}};
+    for (int i = 0; i < 1500; i += 3)
+      commands.emplace_back("HEXPIRE", "hash", 8000 + i, "FIELDS", 1, seeded_bytes(i % 90, i));
+    static_cast<void>(c.pipeline(commands));
   }
 }
 
@@ -69,6 +74,9 @@ std::map<std::string, Words> everything_in(int port) {
           const double score = std::strtod(pairs[i + 1].c_str(), nullptr);
           const std::string bits(reinterpret_cast<const char*>(&score), sizeof score);
           value.push_back(pairs[i] + "=" + (type == "hash" ? pairs[i + 1] : bits));
+          if (type != "hash") continue;
+          const std::string deadline = c({"HPEXPIRETIME", key, "FIELDS", "1", pairs[i]});
+          if (deadline != "[:-1]" && deadline[0] != '-') value.back() += deadline;
         }
         std::sort(value.begin(), value.end());
       }
@@ -81,7 +89,7 @@ std::map<std::string, Words> everything_in(int port) {
 
 }  // namespace
 
-TEST_CASE("import copies every type, database and deadline into Dewar and back out") {
+TEST_CASE("import copies every type, database and deadline into Dewar and back out", "[peer]") {
   const std::string program = GENERATE(from_range(other_server_programs()));
   const Words flags =
       GENERATE(Words{}, Words{"--rename-command", "DUMP", "", "--rename-command", "RESTORE", ""});
@@ -112,7 +120,6 @@ TEST_CASE("import lists what it cannot copy, and copies the rest") {
   from({"SET", std::string(70'000, 'k'), "v"});
   from({"SET", "huge", seeded_bytes(5 << 20, 1)});
   from("HSET session a 1 b 2");
-  const bool field_ttls = from("HEXPIRE session 1000 FIELDS 1 a") == "[:1]";
   from({"FUNCTION", "LOAD",
         "#!lua name=lib\nredis.register_function('f', function() return 7 end)"});
   from("SELECT 20");
@@ -125,11 +132,24 @@ TEST_CASE("import lists what it cannot copy, and copies the rest") {
         "skipped db0 \"kkkk", "skipped db0 \"huge\"", "skipped db20, with 1 key"}) {
     CHECK_THAT(outcome.output, Has(line));
   }
-  CHECK_THAT(outcome.output, Has(field_ttls ? "fields have TTLs" : "Copied 2 keys, skipped 4"));
+  CHECK_THAT(outcome.output, Has("Copied 2 keys, skipped 4"));
   test::Connection to(dewar.port());
   CHECK(to("GET fine") == "1");
-  CHECK(to("DBSIZE") == (field_ttls ? ":1" : ":2"));
+  CHECK(to("DBSIZE") == ":2");
   CHECK(to("FCALL f 0") == ":7");
+}
+
+TEST_CASE("import leaves out a hash with field TTLs if the target would keep its fields for ever") {
+  const TestServer source;
+  const TestServer target(
+      {"--rename-command", "RESTORE", "", "--rename-command", "HPEXPIRETIME", ""});
+  test::Connection from(source.port());
+  from("HSETEX session EX 1000 FIELDS 1 a 1");
+  from("HSET plain a 1");
+  const test::Outcome outcome = run_import(url_of(source.port()), url_of(target.port()));
+  CHECK(outcome.exit_code == 3);
+  CHECK_THAT(outcome.output, Has("skipped db0 \"session\": its fields have TTLs"));
+  CHECK(test::Connection(target.port())("KEYS *") == "[plain]");
 }
 
 TEST_CASE("import says when the target has evicted keys to make room") {

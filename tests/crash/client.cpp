@@ -13,6 +13,8 @@ namespace {
 constexpr std::array kTypeNames{"none", "string", "list", "set", "sorted set", "hash"};
 // A string that is edited at more than this length is kept as a log.
 constexpr std::size_t kLoggedStringBytes = 512;
+// If this many fields expire together, they are hidden at first, and erased later.
+constexpr std::size_t kManyFields = 33;
 
 class RandomClient final : public Listener {
  public:
@@ -58,6 +60,33 @@ class RandomClient final : public Listener {
     }
   }
 
+  void fields_expired(Db db, std::string_view name, bool last) noexcept override {
+    const Cell cell = cell_of(db, name);
+    if (const ValuePtr value = model_.get(client_id_, cell))
+      model_.replace(value, without_expired_fields(cell, last));
+    process_.reach("fields: expiry by a sweep");
+  }
+
+  void fields_expired_in_txn(Db db, std::string_view name, bool last) noexcept override {
+    const Cell cell = cell_of(db, name);
+    model_.set(client_id_, cell, without_expired_fields(cell, last));
+    effects_.push_back("fields: expiry on use");
+  }
+
+  ValuePtr without_expired_fields(Cell cell, bool last) {
+    const ValuePtr value = model_.get(client_id_, cell);
+    ValuePtr rest =
+        value ? without_fields_before(*value, process_.history.clock.last_read()) : value;
+    if (digest_of(rest) == digest_of(value) || last != (rest == nullptr)) {
+      complain(fmt::format("fields of {} were removed for no reason", describe(cell)));
+    } else if (last) {
+      process_.reach("fields: the last expire");
+    } else if (value->fields.size() - rest->fields.size() >= kManyFields) {
+      process_.reach("fields: many expire at once");
+    }
+    return rest;
+  }
+
   // Nothing that is read after a failed sync is ever revealed.
   void complain(const std::string& what) {
     if (!process_.sync_failed()) process_.violate(what);
@@ -80,7 +109,9 @@ class RandomClient final : public Listener {
     Limits limits = process_.options.limits;
     if (one_in(3)) limits.max_bytes = (8 + random_.below(24)) * kTinyChunk;
     store_.set_limits(limits);
+    model_.set_sweeping(client_id_, true);
     for (unsigned i = one_in(4) ? 12 : 1; i > 0; --i) session_.maintain();
+    model_.set_sweeping(client_id_, false);
     store_.set_limits(process_.options.limits);
   }
 
@@ -216,7 +247,11 @@ class RandomClient final : public Listener {
   Item find(Txn& txn, Cell cell) {
     looking_at_ = cell;
     const Item item = txn.find(db_of(cell), key(cell));
-    if (digest_of(txn, item) != digest_of(model_.get(client_id_, cell)) ||
+    const ValuePtr value = model_.get(client_id_, cell);
+    if (digest_of(txn, item) != digest_of(value) ||
+        (value && txn.status() == Status::Ok &&
+         std::any_of(value->deadlines.begin(), value->deadlines.end(),
+                     [&](const auto& field) { return field.second < txn.now(); })) ||
         (item.expiry != kNoExpiry && item.expiry < txn.now())) {
       complain(fmt::format("a read of {} is wrong", describe(cell)));
     }
@@ -321,7 +356,11 @@ class RandomClient final : public Listener {
       case Type::List: edit_object<List>(txn, cell, item, value); break;
       case Type::Set: edit_object<Set>(txn, cell, item, value); break;
       case Type::SortedSet: edit_object<SortedSet>(txn, cell, item, value); break;
-      case Type::Hash: edit_object<Hash>(txn, cell, item, value); break;
+      case Type::Hash:
+        now_ = txn.now();
+        one_in(2) ? edit_object<Hash>(txn, cell, item, value)
+                  : edit_object<ExpiringHash>(txn, cell, item, value);
+        break;
       default: edit_string(txn, cell, value); break;
     }
     const ValuePtr after = finish(std::move(value));
@@ -377,6 +416,7 @@ class RandomClient final : public Listener {
     const auto field = std::next(value.fields.begin(), random_.below(value.fields.size()));
     if (one_in(3)) return field->first;
     object.erase(field->first);
+    value.deadlines.erase(field->first);
     value.fields.erase(field);
     return std::nullopt;
   }
@@ -400,7 +440,33 @@ class RandomClient final : public Listener {
     if (const auto field = erase_or_choose(hash, value, text.substr(0, 4))) {
       hash.set(*field, text);
       value.fields[*field] = text;
+      value.deadlines.erase(*field);
     }
+  }
+
+  void change(ExpiringHash& hash, Value& value, const std::string& text) {
+    const Millis deadline = now_ + static_cast<Millis>(random_.below(one_in(2) ? 60 : 600));
+    for (std::size_t count = one_in(24) ? kManyFields : 0; count > 0; --count) {
+      const std::string field = draw_text(3);
+      hash.set_with_deadline(field, "", deadline);
+      value.fields[field] = "";
+      value.deadlines[field] = deadline;
+    }
+    if (one_in(3)) return change(static_cast<Hash&>(hash), value, text);
+    const auto field = erase_or_choose(hash, value, text.substr(0, 4));
+    if (!field) return;
+    if (value.fields.contains(*field) && one_in(4)) {
+      hash.clear_deadline(*field);
+      value.deadlines.erase(*field);
+      return;
+    }
+    if (value.fields.contains(*field) && one_in(2)) {
+      hash.set_deadline(*field, deadline);
+    } else {
+      hash.set_with_deadline(*field, text, deadline);
+      value.fields[*field] = text;
+    }
+    value.deadlines[*field] = deadline;
   }
 
   SimulatedProcess& process_;
@@ -413,6 +479,7 @@ class RandomClient final : public Listener {
   unsigned grouped_ = 0;
   std::vector<const char*> effects_;  // of the open transaction
   bool erasing_ = false;
+  Millis now_ = 0;  // of the hash that is being edited
   Type edited_ = Type::None;
   Session session_;
 };

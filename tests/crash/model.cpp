@@ -1,6 +1,7 @@
 #include "tests/crash/model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "storage/base/hashing.h"
 #include "storage/types/hash.h"
@@ -18,8 +19,8 @@ class Digester {
  public:
   Digester(Type type, Millis expiry) : sum_(mix(mix(expiry) + static_cast<unsigned>(type))) {}
   void in_order(std::string_view text) { sum_ = mix(sum_ + xxh3(text)); }
-  void in_any_order(std::string_view field, std::string_view value) {
-    sum_ += mix(xxh3(field) + mix(xxh3(value)));
+  void in_any_order(std::string_view field, std::string_view value, Millis deadline = kNoExpiry) {
+    sum_ += mix(xxh3(field) + mix(xxh3(value) + deadline));
   }
   [[nodiscard]] Digest digest() const { return mix(sum_) | 1; }
 
@@ -38,9 +39,23 @@ ValuePtr finish(Value value) {
   Digester digester(value.type, value.expiry);
   if (value.type == Type::String) digester.in_order(value.text);
   for (const std::string& element : value.elements) digester.in_order(element);
-  for (const auto& [field, text] : value.fields) digester.in_any_order(field, text);
+  for (const auto& [field, text] : value.fields) {
+    const auto deadline = value.deadlines.find(field);
+    digester.in_any_order(field, text,
+                          deadline != value.deadlines.end() ? deadline->second : kNoExpiry);
+  }
   value.digest = digester.digest();
   return std::make_shared<const Value>(std::move(value));
+}
+
+ValuePtr without_fields_before(const Value& value, Millis time) {
+  Value rest = value;
+  for (const auto& [field, deadline] : value.deadlines) {
+    if (deadline >= time) continue;
+    rest.fields.erase(field);
+    rest.deadlines.erase(field);
+  }
+  return finish(std::move(rest));
 }
 
 Digest digest_of(Txn& txn, const Item& item) {
@@ -60,9 +75,10 @@ Digest digest_of(Txn& txn, const Item& item) {
       });
       break;
     case Type::Hash:
-      txn.view<Hash>(item).for_each([&](std::string_view field, std::string_view text) {
-        digester.in_any_order(field, text);
-      });
+      txn.view<Hash>(item).for_each_with_deadline(
+          [&](std::string_view field, std::string_view text, Millis deadline) {
+            digester.in_any_order(field, text, deadline);
+          });
       break;
   }
   return digester.digest();
@@ -96,15 +112,25 @@ void Model::acknowledge(unsigned client_id) {
 
 // The value is found by identity, because a transaction that swaps databases holds it under two
 // keys.
-void Model::remove(const ValuePtr& value) {
-  std::replace(acknowledged_.begin(), acknowledged_.end(), value, ValuePtr());
+void Model::replace(const ValuePtr& value, const ValuePtr& rest) {
+  std::replace(acknowledged_.begin(), acknowledged_.end(), value, rest);
   for (std::vector<Flight>& flights : flights_) {
     for (Flight& flight : flights) {
       for (auto& write : flight.writes) {
-        if (write.second == value) write.second = nullptr;
+        if (write.second == value) write.second = rest;
       }
     }
   }
+}
+
+std::vector<ValuePtr> Model::swept_forms(const ValuePtr& value) const {
+  if (!value || sweeping_ == std::array<bool, kClients>{}) return {};
+  std::set<Millis> times;
+  for (const auto& [field, deadline] : value->deadlines) times.insert(deadline + 1);
+  std::vector<ValuePtr> forms;
+  forms.reserve(times.size());
+  for (const Millis time : times) forms.push_back(without_fields_before(*value, time));
+  return forms;
 }
 
 bool Model::is_optional(Digest digest) const {
@@ -143,6 +169,10 @@ void Model::explain_from(unsigned client_id, State state, const Digests& seen,
   for (Cell cell = 0; cell < kCells; ++cell) {
     const Digest expected = digest_of(*state[cell]);
     if (seen[cell] == expected) continue;
+    const std::vector<ValuePtr> swept = swept_forms(*state[cell]);
+    if (std::any_of(swept.begin(), swept.end(),
+                    [&](const ValuePtr& form) { return digest_of(form) == seen[cell]; }))
+      continue;
     if (seen[cell] != 0 && (expected != 0 || !is_optional(seen[cell]))) return;
     if (seen[cell] == 0 && !is_optional(expected)) missing.push_back(*state[cell]);
   }
@@ -168,6 +198,7 @@ std::optional<Digest> Model::certain(Cell cell) const {
       }
     }
   }
+  if (!swept_forms(acknowledged_[cell]).empty()) return std::nullopt;
   const Digest digest = digest_of(acknowledged_[cell]);
   return is_optional(digest) ? std::nullopt : std::optional(digest);
 }
@@ -178,6 +209,9 @@ void Model::adopt(const Digests& seen) {
     for (const Flight& flight : flights) {
       for (const auto& write : flight.writes) known.push_back(write.second);
     }
+  }
+  for (const ValuePtr& value : std::vector(known)) {
+    for (const ValuePtr& form : swept_forms(value)) known.push_back(form);
   }
   *this = Model();
   for (Cell cell = 0; cell < kCells; ++cell) {

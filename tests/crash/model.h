@@ -38,6 +38,7 @@ struct Value {
   std::string text;
   std::vector<std::string> elements;
   std::map<std::string, std::string> fields;  // a set's are empty, a sorted set's are scores
+  std::map<std::string, Millis> deadlines;    // of those of a hash's fields that have one
   bool logged = false;                        // kept as a base and changes
   Digest digest = 0;
 };
@@ -45,6 +46,8 @@ using ValuePtr = std::shared_ptr<const Value>;
 
 // Null for an empty collection.
 ValuePtr finish(Value value);
+// What is left of a hash once the fields whose deadlines are before `time` have gone.
+ValuePtr without_fields_before(const Value& value, Millis time);
 // Reads the whole value.
 Digest digest_of(Txn& txn, const Item& item);
 inline Digest digest_of(const ValuePtr& value) { return value ? value->digest : 0; }
@@ -65,7 +68,12 @@ class Model {
   void acknowledge(unsigned client_id);
 
   // It was evicted or swept, and must never be seen again.
-  void remove(const ValuePtr& value);
+  void remove(const ValuePtr& value) { replace(value, nullptr); }
+  // The same for a hash that has lost some of its fields to the background.
+  void replace(const ValuePtr& value, const ValuePtr& rest);
+  // While a client does background work, any hash may lose its earliest fields before that is
+  // reported.
+  void set_sweeping(unsigned client_id, bool sweeping) { sweeping_[client_id] = sweeping; }
   // Allows the value to be either present or absent after a crash.
   void excuse(const ValuePtr& value) { excused_.push_back(value); }
 
@@ -89,6 +97,7 @@ class Model {
   };
   using State = std::array<const ValuePtr*, kCells>;
 
+  [[nodiscard]] std::vector<ValuePtr> swept_forms(const ValuePtr& value) const;
   [[nodiscard]] bool is_optional(Digest digest) const;
   void explain_from(unsigned client_id, State state, const Digests& seen,
                     std::vector<Missing>& ways) const;
@@ -96,6 +105,7 @@ class Model {
   std::array<ValuePtr, kCells> acknowledged_;
   std::array<std::vector<Flight>, kClients> flights_;
   std::vector<ValuePtr> excused_;
+  std::array<bool, kClients> sweeping_{};
 };
 
 }  // namespace dewar::test::sim

@@ -41,6 +41,9 @@ std::string first_unreached(const Outcome& outcome) {
       // Large collections.
       "parts: split", "parts: merge", "parts: compaction", "parts: move", "parts: conversion",
       "parts: staged conversion", "parts: freeing",
+      // Deadlines of hash fields.
+      "fields: expiry on use", "fields: expiry by a sweep", "fields: the last expire",
+      "fields: many expire at once",
       // Starting.
       "creation", "growth", "discard", "recovery: redo", "recovery: repair", "start: fresh",
       "start: clean", "start: recovered", "start: discarded", "a copy of a clean pool",

@@ -1,14 +1,21 @@
 // The shape and size of the tiny pools that crash tests use, and a clock that they set.
 #pragma once
 
+#include <map>
+#include <thread>
+
 #include "storage/store.h"
 #include "tests/crash/disk.h"
 
 namespace dewar::test::sim {
 
 struct ManualClock final : Clock {
-  [[nodiscard]] Millis now() const override { return time; }
+  [[nodiscard]] Millis now() const override { return readings[std::this_thread::get_id()] = time; }
+  // The time that this thread's transaction goes by.
+  [[nodiscard]] Millis last_read() const { return readings[std::this_thread::get_id()]; }
+
   Millis time = 1'000'000;
+  mutable std::map<std::thread::id, Millis> readings;  // one thread runs at a time
 };
 
 inline constexpr std::uint32_t kTinyChunk = 1024;

@@ -182,6 +182,24 @@ class Round:
             self.check(["EXISTS", key])
             self.collect_events()  # Redis may report deleting a key that it had not yet expired
 
+    def lapse_fields(self):
+        """A command on a hash some of whose fields have just expired."""
+        command = self.draw(grammar.HASHES + grammar.FIELD_TTLS)
+        if len(command) < 2 or not self.rules.comparable(["HPEXPIRE"]):
+            return
+        held = self.check(["HKEYS", command[1]])
+        if held.kind == "-" or not held.value:
+            return
+        share = self.words.pick(0.2, 0.9, 1)
+        fields = [f.value for f in sorted(held.value) if self.words.chance(share)] or ["a"]
+        self.check(["HPEXPIRE", command[1], 2, "FIELDS", len(fields), *fields])
+        time.sleep(0.004)
+        # Redis counts an expired field, and keeps a hash that has no other, until it is looked up.
+        self.clients[1].call("HMGET", command[1], *fields)
+        self.check(command)
+        self.check_key(command[1].encode())
+        self.collect_events()  # each server groups the fields into events in its own way
+
     def compare_and_write(self):
         """A test of a value seldom passes by chance, so this one uses what the key holds."""
         key = self.words.key_of("str")
@@ -226,6 +244,7 @@ class Round:
             self.compare_and_write: 15,
             self.transplant: 20,
             self.lapse: 15,
+            self.lapse_fields: 10,
             self.database: 4,
         }
         for step in self.words.random.choices(list(weights), list(weights.values()), k=steps):
@@ -240,6 +259,9 @@ class Round:
         elif kind in READ_WHOLE:
             name, *arguments = READ_WHOLE[kind]
             self.check([name, key, *arguments])
+        if kind == b"hash" and self.rules.comparable(["HPEXPIRETIME"]):
+            fields = sorted(field.value for field in self.check(["HKEYS", key]).value)
+            self.check(["HPEXPIRETIME", key, "FIELDS", len(fields), *fields])
 
     def check_keyspace(self):
         for db in reversed(range(grammar.DATABASES_USED)):

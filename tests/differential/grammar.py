@@ -87,6 +87,18 @@ HASHES = """
     HINCRBYFLOAT hash member real
 """
 
+FIELD_TTLS = """
+    (HEXPIRE hash seconds|HPEXPIRE hash millis) [NX|XX|GT|LT] fields
+    (HEXPIRE hash seconds|HPEXPIRE hash millis) many_fields
+    (HEXPIREAT hash at|HPEXPIREAT hash at_millis) [NX|XX|GT|LT] fields
+    (HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME) hash fields
+    (HPERSIST|HGETDEL) hash fields
+    HGETEX hash [field_ttl|PERSIST] fields
+    HGETEX hash fields {field_ttl|PERSIST|KEEPTTL|fields}
+    HSETEX hash [FNX|FXX] [field_ttl|field_ttl|KEEPTTL] field_values
+    HSETEX hash field_values {field_ttl|KEEPTTL|PERSIST|FNX|FXX}
+"""
+
 LISTS = """
     (LPUSH|RPUSH) list {member|member|value}
     (LPUSH|RPUSH) list ({member}|crowd)
@@ -184,7 +196,7 @@ SCANS = """
 
 UNSORTED = "SORT sortable BY NOSORT [LIMIT index index] [DESC] [GET lookup] [STORE list]"
 
-KEYED = STRINGS + BITS + SKETCHES + KEYS + HASHES + LISTS + SETS + SORTED_SETS + GEO
+KEYED = STRINGS + BITS + SKETCHES + KEYS + HASHES + FIELD_TTLS + LISTS + SETS + SORTED_SETS + GEO
 
 DATABASES_USED = 3
 INT64_MAX = 2**63 - 1
@@ -360,6 +372,22 @@ class Words:
 
     def pairs(self):
         return [word for number in self.crowd() for word in (self.random.randrange(200), number)]
+
+    def counted_fields(self, words, width):
+        count = len(words) // width
+        return ["FIELDS", self.mostly(count, [0, -1, count + 9, "x"]), *words]
+
+    def fields(self):
+        return self.counted_fields(self.command("{member}"), 1)
+
+    def many_fields(self):
+        return self.counted_fields([number % 200 for number in self.crowd()] or [0], 1)
+
+    def field_values(self):
+        return self.counted_fields(self.command("({member value}|{member integer}|pairs)"), 2)
+
+    def field_ttl(self):
+        return self.command("(EX seconds|PX millis|EXAT at|PXAT at_millis)")
 
     def side(self):
         return self.pick("LEFT", "RIGHT")

@@ -10,9 +10,15 @@ BLOCKING = {"BLPOP", "BRPOP", "BRPOPLPUSH", "BLMOVE", "BLMPOP", "BZPOPMIN", "BZP
 
 # The two servers read their clocks at different moments. Distinct deadlines are days apart.
 CLOCK_SLACK = {"TTL": 600, "EXPIRETIME": 600, "PTTL": 600_000, "PEXPIRETIME": 600_000}
+CLOCK_SLACK |= {"H" + name: slack for name, slack in CLOCK_SLACK.items()}
+
+SETS_FIELD_TTL = {"HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT"}
+FIELD_TTLS = SETS_FIELD_TTL | {"HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME", "HPERSIST"}
 
 # What is newer than Redis 7.0: the version that brought it, the command, and its new options.
 NEWER = [
+    *(((7, 4), name.encode(), None) for name in FIELD_TTLS),
+    *(((8, 0), name, None) for name in (b"HGETDEL", b"HGETEX", b"HSETEX")),
     ((8, 2), b"BITOP", {b"DIFF", b"DIFF1", b"ANDOR", b"ONE"}),
     ((8, 4), b"SET", {b"IFEQ", b"IFNE", b"IFDEQ", b"IFDNE"}),
     ((8, 4), b"DELEX", None),
@@ -65,6 +71,12 @@ def skipped_the_range(ours, theirs):
     return refused and (theirs.value in (b"0", b"-1") or theirs.value.startswith(b"WRONGTYPE"))
 
 
+def has_misplaced_fields(reply):
+    return reply.kind == "-" and (
+        b"argument FIELDS" in reply.value or b"`numfields`" in reply.value
+    )
+
+
 class Rules:
     """Dewar follows Redis 7.4. Each allowance for an older or newer reference is named here."""
 
@@ -112,6 +124,12 @@ class Rules:
             ours, theirs = with_fixed_decimals(ours), with_fixed_decimals(theirs)
         if self.before_7_4 and name in ("BITCOUNT", "BITPOS") and skipped_the_range(ours, theirs):
             return True
+        if self.from_8 and name in SETS_FIELD_TTL and has_misplaced_fields(ours):
+            return theirs.kind == "-"  # Redis 8 has other words for it
+        if name in CLOCK_SLACK and ours.kind == theirs.kind == "*":
+            return len(ours.value) == len(theirs.value) and all(
+                self.same(command, a, b) for a, b in zip(ours.value, theirs.value, strict=True)
+            )
         if name in CLOCK_SLACK and ours.kind == theirs.kind == ":":
             a, b = int(ours.value), int(theirs.value)
             return a == b or (min(a, b) > 0 and abs(a - b) <= CLOCK_SLACK[name])

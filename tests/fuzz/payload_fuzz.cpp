@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -12,7 +13,7 @@
 
 namespace {
 
-namespace payload = dewar::server::rdb;
+namespace rdb = dewar::server::rdb;
 using rdb::Kind;
 
 constexpr std::uint64_t kBudget = 1 << 16;
@@ -25,19 +26,27 @@ struct Recorder final : rdb::Sink {
   void begin(Kind announced) override { kind = announced; }
   bool add(const Entry& entry) override {
     spent += entry.text.size() + entry.value.size() + rdb::kEntryCost;
-    require(spent <= kBudget && !std::isnan(entry.score));
-    entries.emplace_back(entry.text, entry.value, entry.score);
+    require(spent <= kBudget && !std::isnan(entry.score) && entry.deadline >= 0);
+    entries.emplace_back(entry.text, entry.value, entry.score, entry.deadline);
+    if (entry.deadline != 0) earliest = std::min(earliest.value_or(INT64_MAX), entry.deadline);
     return true;
   }
 
   Kind kind{};
-  std::vector<std::tuple<std::string, std::string, double>> entries;
+  std::vector<std::tuple<std::string, std::string, double, std::int64_t>> entries;
+  std::optional<std::int64_t> earliest;
   std::uint64_t spent = 0;
 };
 
-std::string encode(const Recorder& value) {
+std::string encode(const Recorder& value, rdb::Dialect dialect) {
+  if (value.earliest) {
+    auto out = rdb::Encoder::hash_with_deadlines(dialect, value.entries.size(), *value.earliest);
+    for (const auto& [field, text, score, deadline] : value.entries)
+      out.field(field, text, deadline);
+    return std::move(out).finish();
+  }
   rdb::Encoder out(value.kind, value.entries.size());
-  for (const auto& [text, field_value, score] : value.entries) {
+  for (const auto& [text, field_value, score, deadline] : value.entries) {
     out.text(text);
     if (value.kind == Kind::Hash) out.text(field_value);
     if (value.kind == Kind::SortedSet) out.score(score);
@@ -57,8 +66,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   Recorder first;
   if (rdb::decode(input, kBudget, first) != rdb::Outcome::Ok) return 0;
-  Recorder second;
-  require(rdb::decode(encode(first), kBudget, second) == rdb::Outcome::Ok);
-  require(!first.entries.empty() && first.kind == second.kind && first.entries == second.entries);
+  for (const rdb::Dialect dialect : {rdb::Dialect::Redis, rdb::Dialect::Valkey}) {
+    Recorder second;
+    require(rdb::decode(encode(first, dialect), kBudget, second) == rdb::Outcome::Ok);
+    require(!first.entries.empty() && first.kind == second.kind && first.entries == second.entries);
+  }
   return 0;
 }

@@ -10,20 +10,14 @@
 
 #include "storage/pool/pool.h"
 #include "tests/golden/contents.h"
+#include "tests/golden/pools.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
 
 namespace dewar::test::golden {
 namespace {
 
-const Words kFlags{"--pool-size", "8mb", "--maxmemory-policy", "noeviction"};
-
 const Words kLogFlags{"--pool-size", "64mb", "--pool-sync", "always"};
-
-std::string golden_path(const std::string& variant) {
-  return source_path(
-      fmt::format("tests/golden/format-{}{}.pool.gz", storage::kFormatVersion, variant));
-}
 
 long long wall_millis() {
   using namespace std::chrono;
@@ -39,18 +33,6 @@ void write_pool(TestServer& server, const std::vector<Entry>& contents, int sign
   REQUIRE(eventually([&] { return wall_millis() > soon; }));
 }
 
-void unpack_golden_pool(const TestServer& server, const std::string& variant = "") {
-  INFO(golden_path(variant) << " is written by scripts/write-golden-pool");
-  REQUIRE(std::filesystem::exists(golden_path(variant)));
-  write_file(server.pool_path() + ".gz", read_file(golden_path(variant)));
-  REQUIRE(run({"gzip", "--decompress", server.pool_path() + ".gz"}).exit_code == 0);
-}
-
-void pack_golden_pool(const TestServer& server, const std::string& variant) {
-  REQUIRE(run({"gzip", "--best", "--no-name", server.pool_path()}).exit_code == 0);
-  write_file(golden_path(variant), read_file(server.pool_path() + ".gz"));
-}
-
 template <class Edit>
 void edit_pool(const TestServer& server, Edit edit) {
   const auto medium = storage::open_medium(server.pool_path(), storage::Access::Modify, 0);
@@ -64,10 +46,6 @@ void trust_as_the_original(const TestServer& server) {
   edit_pool(server, [](const storage::Medium& medium, storage::Persister& out) {
     storage::write_state(out, storage::State::FileId, medium.traits().file_id);
   });
-}
-
-std::optional<storage::Word> features_of(const TestServer& server) {
-  return storage::read_state(read_file(server.pool_path()).data(), storage::State::Features);
 }
 
 void check_contents(const TestServer& server, const std::vector<Entry>& wanted) {

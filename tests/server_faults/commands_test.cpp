@@ -109,6 +109,18 @@ Scenarios hash_and_list_scenarios() {
                    "BLMPOP 0 1 list RIGHT"});
 }
 
+Scenarios field_ttl_scenarios() {
+  Scenarios scenarios = one_each({"HEXPIRE hash 100 FIELDS 1 a", "HPEXPIRE hash 0 FIELDS 2 a b",
+                                  "HEXPIREAT big-hash 1900000000 NX FIELDS 2 a b",
+                                  "HSETEX fresh EX 100 FIELDS 2 a 1 b " + std::string(5000, 'n'),
+                                  "HGETEX hash PX 9 FIELDS 1 b", "HGETDEL hash FIELDS 1 a"});
+  for (const char* line : {"HPEXPIREAT hash 1900000000000 FIELDS 2 a c", "HPERSIST hash FIELDS 1 c",
+                           "RENAME hash fresh", "COPY hash fresh", "DUMP hash"}) {
+    scenarios.push_back({{line}, {"HSETEX hash EX 100 FIELDS 1 c " + std::string(5000, 'n')}});
+  }
+  return scenarios;
+}
+
 Scenarios set_scenarios() {
   Scenarios scenarios = one_each({"SADD set d " + kLong,
                                   "SREM big-set a b",
@@ -234,6 +246,7 @@ TEST_CASE("string commands and their shortcuts are all or nothing") {
 }
 TEST_CASE("commands on keys and databases are all or nothing") { sweep_all(key_scenarios()); }
 TEST_CASE("hash and list commands are all or nothing") { sweep_all(hash_and_list_scenarios()); }
+TEST_CASE("commands on fields' TTLs are all or nothing") { sweep_all(field_ttl_scenarios()); }
 TEST_CASE("set and sorted set commands are all or nothing") { sweep_all(set_scenarios()); }
 TEST_CASE("transactions are all or nothing") { sweep_all(transaction_scenarios()); }
 TEST_CASE("scripts and changes to libraries are all or nothing") { sweep_all(script_scenarios()); }
@@ -250,8 +263,9 @@ TEST_CASE("writes that are committed in groups are all or nothing") {
 TEST_CASE("every command that writes has a scenario") {
   const server::CommandTable table(server::command_families());
   std::set<const server::Command*> covered;
-  for (const auto family : {string_scenarios, key_scenarios, hash_and_list_scenarios, set_scenarios,
-                            script_scenarios, restore_scenarios}) {
+  for (const auto family :
+       {string_scenarios, key_scenarios, hash_and_list_scenarios, field_ttl_scenarios,
+        set_scenarios, script_scenarios, restore_scenarios}) {
     for (const Scenario& scenario : family()) {
       covered.insert(table.resolve(PreparedRequest(scenario.requests.back()).args()));
     }

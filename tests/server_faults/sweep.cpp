@@ -54,7 +54,9 @@ std::string describe_value(EmbeddedClient& c, const std::string& key) {
   const Words fields = c.call({"HKEYS", key}).sorted_texts();
   Words request{"HMGET", key};
   request.insert(request.end(), fields.begin(), fields.end());
-  return fmt::format("{} {}", fields, c(request));
+  Words deadlines{"HPEXPIRETIME", key, "FIELDS", std::to_string(fields.size())};
+  deadlines.insert(deadlines.end(), fields.begin(), fields.end());
+  return fmt::format("{} {} {}", fields, c(request), c(deadlines));
 }
 
 // It reads through the other worker, and KEYS takes the whole store. So it would hang if the

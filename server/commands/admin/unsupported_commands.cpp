@@ -26,9 +26,6 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"streams", Group::Stream,
      "xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup "
      "xrevrange xsetid xtrim"},
-    {"per-field TTLs", Group::Hash,
-     "hexpire hexpireat hexpiretime hgetex hpersist hpexpire hpexpireat hpexpiretime hpttl hsetex "
-     "httl"},
     {"replication", Group::Server, "failover psync replconf replicaof slaveof sync"},
     {"append-only file", Group::Server, "bgrewriteaof waitaof"},
     {"transfers between servers", Group::Generic, "migrate"},

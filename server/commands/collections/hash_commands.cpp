@@ -55,7 +55,7 @@ void hincrby(Context& c) {
   if (__builtin_add_overflow(*old, *increment, &sum)) {
     return c.reply.error("ERR increment or decrement would overflow");
   }
-  hash->set(c.args[2], proto::format_integer(sum));
+  hash->set_keeping_deadline(c.args[2], proto::format_integer(sum));
   c.changed(key, Event::Hash, "hincrby");
   c.reply.integer(sum);
 }
@@ -72,7 +72,7 @@ void hincrbyfloat(Context& c) {
   const long double sum = *old + *increment;
   if (!std::isfinite(sum)) return c.reply.error("ERR increment would produce NaN or Infinity");
   const std::string text = proto::format_long_double(sum);
-  hash->set(c.args[2], text);
+  hash->set_keeping_deadline(c.args[2], text);
   c.changed(key, Event::Hash, "hincrbyfloat");
   c.reply.bulk(text);
 }

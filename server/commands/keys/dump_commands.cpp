@@ -48,6 +48,22 @@ void dump_collection(Context& c, const Item& item, Kind kind) {
   c.reply.bulk(std::move(out).finish());
 }
 
+void dump_hash(Context& c, const Item& item) {
+  const auto& hash = c.txn().view<Hash>(item);
+  if (!hash.has_deadlines()) return dump_collection<Hash>(c, item, Kind::Hash);
+  Millis earliest = storage::kLatestFieldDeadline;
+  hash.for_each_with_deadline([&](std::string_view, std::string_view, Millis deadline) {
+    if (deadline != storage::kNoExpiry) earliest = std::min(earliest, deadline);
+  });
+  const bool valkey = c.settings().dump_dialect == DumpDialect::Valkey;
+  rdb::Encoder out = rdb::Encoder::hash_with_deadlines(
+      valkey ? rdb::Dialect::Valkey : rdb::Dialect::Redis, hash.size(), earliest);
+  hash.for_each_with_deadline([&](std::string_view field, std::string_view value, Millis deadline) {
+    out.field(field, value, deadline);
+  });
+  c.reply.bulk(std::move(out).finish());
+}
+
 void dump(Context& c) {
   const Item item = c.find(c.key(1));
   switch (item.type) {
@@ -55,7 +71,7 @@ void dump(Context& c) {
     case Type::List: return dump_collection<List>(c, item, Kind::List);
     case Type::Set: return dump_collection<Set>(c, item, Kind::Set);
     case Type::SortedSet: return dump_collection<SortedSet>(c, item, Kind::SortedSet);
-    case Type::Hash: return dump_collection<Hash>(c, item, Kind::Hash);
+    case Type::Hash: return dump_hash(c, item);
     case Type::String: break;
   }
   rdb::Encoder out(Kind::String);
@@ -80,12 +96,19 @@ class Rehearsal final : public rdb::Sink {
   void begin(Kind kind) override { distinct_ = kind != Kind::String && kind != Kind::List; }
   bool add(const Entry& entry) override {
     bytes_ += entry.text.size() + entry.value.size();
+    latest_ = std::max(latest_, entry.deadline != 0 ? entry.deadline : INT64_MAX);
+    has_deadlines_ |= entry.deadline != 0;
     return !distinct_ || seen_.emplace(entry.text).second;
   }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] bool has_deadlines() const { return has_deadlines_; }
+  // Whether it is a hash all of whose fields have expired.
+  [[nodiscard]] bool is_over(Millis now) const { return has_deadlines_ && latest_ < now; }
 
  private:
   bool distinct_ = false;
+  bool has_deadlines_ = false;
+  Millis latest_ = 0;
   std::uint64_t bytes_ = 0;
   std::unordered_set<std::string, storage::MemberHasher> seen_;
 };
@@ -122,12 +145,29 @@ class Restorer final : public rdb::Sink {
   storage::Object* object_ = nullptr;
 };
 
+// Valkey allows later deadlines than a field may have here, and those become the latest.
+class ExpiringHashRestorer final : public rdb::Sink {
+ public:
+  ExpiringHashRestorer(Context& c, const Key& key, Millis expiry)
+      : hash_(c.txn().create<storage::ExpiringHash>(c.db, key, expiry)), now_(c.txn().now()) {}
+
+  void begin(Kind /*kind*/) override {}
+  bool add(const Entry& entry) override {
+    if (entry.deadline != 0 && entry.deadline < now_) return true;
+    return hash_.set_with_deadline(entry.text, entry.value,
+                                   std::min(entry.deadline, storage::kLatestFieldDeadline));
+  }
+
+ private:
+  storage::ExpiringHash& hash_;
+  Millis now_;
+};
+
 std::string_view refusal(Outcome outcome) {
   switch (outcome) {
     case Outcome::BadChecksum: return "ERR DUMP payload version or checksum are wrong";
     case Outcome::UnknownType:
       return "ERR Bad data format: not a string, list, set, sorted set or hash in a known encoding";
-    case Outcome::FieldExpiry: return "ERR Bad data format: TTLs on hash fields are not supported";
     case Outcome::TooLarge: return errors::describe(storage::Status::TooLarge);
     default: return "ERR Bad data format";
   }
@@ -184,17 +224,19 @@ void restore(Context& c) {
     return rdb::decode(c.args[3], c.settings().pool_size, sink);
   };
   Rehearsal rehearsal;
-  if (const Outcome outcome = read_into(rehearsal); outcome != Outcome::Ok) {
-    return c.reply.error(refusal(outcome));
+  if (const Outcome checked = read_into(rehearsal); checked != Outcome::Ok) {
+    return c.reply.error(refusal(checked));
   }
-  if (*expiry != storage::kNoExpiry && *expiry <= c.txn().now()) {
+  if ((*expiry != storage::kNoExpiry && *expiry <= c.txn().now()) ||
+      rehearsal.is_over(c.txn().now())) {
     if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
     return c.reply.ok();
   }
   c.txn().expect(rehearsal.bytes());
-  if (const Outcome outcome = read_into(Restorer(c, key, *expiry)); outcome != Outcome::Ok) {
-    return c.fail(refusal(outcome));
-  }
+  const Outcome outcome = rehearsal.has_deadlines()
+                              ? read_into(ExpiringHashRestorer(c, key, *expiry))
+                              : read_into(Restorer(c, key, *expiry));
+  if (outcome != Outcome::Ok) return c.fail(refusal(outcome));
   c.created(key);
   c.changed(key, Event::Generic, "restore");
   c.reply.ok();

@@ -64,6 +64,11 @@ std::string_view set_encoding(const storage::Set& set) {
   return fits_listpack(set, kMaxListpackMembers) ? "listpack" : "hashtable";
 }
 
+std::string_view hash_encoding(const storage::Hash& hash) {
+  if (!fits_listpack(hash, kMaxListpackHashFields)) return "hashtable";
+  return hash.has_deadlines() ? "listpackex" : "listpack";
+}
+
 // Clients know only Redis's names, so this is the one that Redis would give the same value if it
 // were loaded afresh. It says nothing of how the value is kept here.
 std::string_view encoding_name(storage::Txn& txn, const Item& item) {
@@ -73,9 +78,7 @@ std::string_view encoding_name(storage::Txn& txn, const Item& item) {
     case Type::SortedSet:
       return fits_listpack(txn.view<storage::SortedSet>(item), kMaxListpackMembers) ? "listpack"
                                                                                     : "skiplist";
-    case Type::Hash:
-      return fits_listpack(txn.view<storage::Hash>(item), kMaxListpackHashFields) ? "listpack"
-                                                                                  : "hashtable";
+    case Type::Hash: return hash_encoding(txn.view<storage::Hash>(item));
     default:
       if (txn.string_size(item) > kMaxEmbeddedBytes) return "raw";
       return proto::parse_integer(txn.string(item)) ? "int" : "embstr";

@@ -37,7 +37,7 @@ TEST_CASE("INFO counts what happened, until CONFIG RESETSTAT") {
        {"SET a 1", "SET b 1 EX 1000", "GET a", "GET none", "GET", "LPUSH a x"})
     c(request);
   const std::pair<const char*, const char*> fields[] = {
-      {"db0", "keys=2,expires=1,avg_ttl=0"},
+      {"db0", "keys=2,expires=1,avg_ttl=0,subexpiry=0"},
       {"keyspace_hits", "1"},
       {"keyspace_misses", "1"},
       {"errorstat_WRONGTYPE", "count=1"},

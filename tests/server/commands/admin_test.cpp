@@ -234,8 +234,6 @@ TEST_CASE("COMMAND describes the table, and what is missing says so") {
                  {"COMMAND GETKEYS GET", "-ERR Invalid number of arguments specified for command"},
                  {"COMMAND GETKEYSANDFLAGS GET k", "[[k, [RO, access]]]"},
                  {"XADD s * a 1", "-ERR XADD is not supported: Dewar has no streams"},
-                 {"HEXPIRE h 1 FIELDS 1 f",
-                  "-ERR HEXPIRE is not supported: Dewar has no per-field TTLs"},
                  {"CLUSTER SLOTS", "-ERR This instance has cluster support disabled"},
                  {"ROLE", "[master, :0, []]"},
                  {"WAIT 0 0", ":0"},

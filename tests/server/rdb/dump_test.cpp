@@ -3,7 +3,9 @@
 #include <random>
 
 #include "server/rdb/payload.h"
+#include "tests/server/support/tools.h"
 #include "tests/support/catch.h"
+#include "tests/support/other_server.h"
 #include "tests/support/server.h"
 
 namespace dewar::test {
@@ -39,6 +41,8 @@ std::vector<DumpedValue> dumped_values() {
        {"redis6", "redis7.2", "persisted.redis8", "persisted.valkey9"},
        "HSET k a 1 2 ''"},
       {"hash-large", {"redis6"}, "HSET k a 1 2" + run(70, 'b')},
+      {"field-ttl.hash-small", {"redis8", "valkey9"}, "HSET k a 1 2 ''"},
+      {"field-ttl.hash-large", {"redis8", "valkey9"}, "HSET k a 1 2" + run(70, 'b')},
       {"zset-small", {"redis6", "redis7.2"}, "ZADD k -inf a 0.1 7 3 c 1e300 d"},
       {"zset-large", {"redis6"}, "ZADD k inf a 0.1" + run(70, 'b')},
   };
@@ -58,7 +62,9 @@ Words contents_of(Connection& c, const std::string& key) {
   if (type == "list") return c.call({"LRANGE", key, "0", "-1"}).texts();
   if (type == "set") return c.call({"SMEMBERS", key}).sorted_texts();
   if (type == "zset") return c.call({"ZRANGE", key, "0", "-1", "WITHSCORES"}).texts();
-  if (type == "hash") return {c({"HLEN", key}), c({"HMGET", key, "a", "2"})};
+  if (type == "hash")
+    return {c({"HLEN", key}), c({"HMGET", key, "a", "2"}),
+            c({"HPEXPIRETIME", key, "FIELDS", "2", "a", "2"})};
   return {type, c({"GET", key})};
 }
 
@@ -70,7 +76,12 @@ TEST_CASE("RESTORE reads what Redis 6 to 8 and Valkey dump, and what DUMP writes
   for (const DumpedValue& value : dumped_values()) {
     c("DEL k");
     c(value.command);
-    Words payloads{c("DUMP k")};
+    if (value.name.starts_with("field-ttl")) c("HPEXPIREAT k 9000000000000 FIELDS 1 a");
+    Words payloads;
+    for (const char* dialect : {"redis", "valkey"}) {
+      c({"CONFIG", "SET", "dump-dialect", dialect});
+      payloads.push_back(c("DUMP k"));
+    }
     for (const std::string& writer : value.writers) {
       payloads.push_back(sample_payload(value.name + "." + writer));
     }
@@ -95,10 +106,34 @@ TEST_CASE("RESTORE reads the encodings that no sample has") {
   CHECK(c("HGETALL no_ttls") == "[f, v]");
 }
 
+TEST_CASE("RESTORE leaves out the fields that have expired, and brings a far deadline nearer") {
+  TestServer server;
+  Connection c(server.port());
+  const std::string expired = "\1x\1v\1\0\0\0\0\0\0\0"s;
+  c({"RESTORE", "k", "0", sealed("\26\2" + expired + "\1f\1v\0\0\0\0\0\0\0\x70"s, 80)});
+  CHECK(c("HPEXPIRETIME k FIELDS 2 x f") == "[:-2, :70368744177663]");
+  CHECK(c({"RESTORE", "k", "0", sealed("\26\1" + expired, 80), "REPLACE"}) == "OK");
+  CHECK(c("DBSIZE") == ":0");
+}
+
+TEST_CASE("Redis and Valkey restore the field TTLs that DUMP writes for them", "[peer]") {
+  if (!have_tool("redis-server")) return;
+  const OtherServer other(GENERATE(from_range(other_server_programs())));
+  Connection theirs(other.port());
+  const bool has_field_ttls = theirs("HTTL k FIELDS 1 a") == "[:-2]";
+  TestServer server({"--dump-dialect", theirs.info("valkey_version").empty() ? "redis" : "valkey"});
+  Connection c(server.port());
+  c("HSET k a 1 2 '' c 3");
+  c("HPEXPIREAT k 9000000000000 FIELDS 1 a");
+  c("HPEXPIREAT k 8000000000000 FIELDS 1 2");
+  // An older server must refuse it, since its fields would never expire there.
+  REQUIRE((theirs({"RESTORE", "k", "0", c("DUMP k")}) == "OK") == has_field_ttls);
+  if (has_field_ttls) CHECK(contents_of(theirs, "k") == contents_of(c, "k"));
+}
+
 TEST_CASE("A payload that is refused names the cause and leaves the key and the transaction") {
   const std::string bad_checksum = "-ERR DUMP payload version or checksum are wrong";
   const std::string malformed = "-ERR Bad data format";
-  const std::string field_ttl = malformed + ": TTLs on hash fields are not supported";
   const std::string huge = "\x81\x7f\xff\xff\xff\xff\xff\xff\xff";
   const std::pair<std::string, std::string> cases[] = {
       {"", bad_checksum},
@@ -114,9 +149,8 @@ TEST_CASE("A payload that is refused names the cause and leaves the key and the 
       {sealed("\4\2\1f\1v\1f\1w"), malformed},
       {sealed("\3\1\1a\xfd"), malformed},
       {sealed("\20\12\12\0\0\0\1\0\201a\2\xff"s), malformed},
-      {sample_payload("field-ttl.hash-small.redis8"), field_ttl},
-      {sample_payload("field-ttl.hash-large.redis8"), field_ttl},
-      {sample_payload("field-ttl.hash-small.valkey9"), field_ttl},
+      {sealed("\30\xff\xff\xff\xff\xff\xff\xff\x7f\1\2\1f\1v", 12), malformed},
+      {sealed("\26\1\1f\1v\xfe\xff\xff\xff\xff\xff\xff\xff", 80), malformed},
       {sample_payload("stream.redis7.2"),
        malformed + ": not a string, list, set, sorted set or hash in a known encoding"},
   };

@@ -1,0 +1,114 @@
+#include "storage/transactions/field_expirer.h"
+
+namespace dewar::storage {
+namespace {
+
+// Work is counted in fields erased, and one more for each hash.
+constexpr std::uint64_t kWorkPerSlice = 2048;
+constexpr std::uint64_t kFieldsPerTxn = 128;
+constexpr std::size_t kHashesPerTxn = 32;
+// After this many transactions, a hash waits for its chunk's next turn.
+constexpr unsigned kMostTurns = 64;
+
+}  // namespace
+
+bool FieldExpirer::step() noexcept {
+  if (!engine_.pool().has_used(kFeatureFieldDeadlines)) return false;
+  bool more = false;
+  best_effort([&] { more = work(); });
+  session_.unlock();
+  return more;
+}
+
+// The pace is that of keys: where little is due, every chunk gets its turn in about ten seconds.
+bool FieldExpirer::work() {
+  std::uint64_t examined = 0;
+  std::uint64_t done = 0;
+  for (ChunkId swept = 0; done < kWorkPerSlice;) {
+    if (!due_.empty()) {
+      done += expire_batch();
+      continue;
+    }
+    if (++swept > engine_.geometry().chunks() / 100 + 8) return done != 0 && done * 16 >= examined;
+    session_.forget_time();
+    const ChunkId chunk = engine_.field_deadlines().next_due(session_.now() - 1);
+    if (chunk == 0) return false;
+    session_.lock_shared();
+    examined += collect(chunk);
+  }
+  return true;
+}
+
+// A chunk with a hash that is due stays due, so nothing is lost if the work on that hash fails.
+// Returns how many hashes it looked at.
+std::uint64_t FieldExpirer::collect(ChunkId chunk) {
+  Deadlines& deadlines = engine_.field_deadlines();
+  std::uint64_t examined = 0;
+  Millis next = Deadlines::kNone;
+  deadlines.forget(chunk);
+  ScopeExit unfinished([&] { deadlines.note(chunk, Deadlines::kUnknown); });
+  txn_.reclaimer().walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
+    if (!word.has_field_deadlines()) return true;
+    ++examined;
+    const Word bound = peek_word(engine_.base() + raw(engine_.map().offset(slot)) +
+                                 FieldDeadlines::kEarliestOffset);
+    const Millis earliest = is_sealed(bound, 0) ? expiry_of(bound) : Deadlines::kUnknown;
+    if (earliest < session_.now()) due_.push_back({KeyRef(word.hash(), heap.number), slot});
+    next = std::min(next, earliest);
+    return true;
+  });
+  unfinished.cancel();
+  if (next != Deadlines::kNone) deadlines.note(chunk, next);
+  return examined;
+}
+
+// Takes a few hashes off the list, in one transaction.
+std::uint64_t FieldExpirer::expire_batch() {
+  std::vector<Visited> batch;
+  batch.reserve(kHashesPerTxn);
+  const std::function<void()> report = [&] {
+    for (const Visited& hash : batch) {
+      txn_.keys().report_fields(hash.db, hash.name, hash.done.expired, hash.done.last,
+                                IndexOps::Finality::Durable);
+    }
+  };
+  txn_.begin(Intent::Shrink);
+  ScopeExit on_failure([this] { txn_.abort(); });
+  txn_.forbid_eviction();
+  txn_.enter_to_scan();  // so that no database is flushed or swapped from here on
+  for (; !due_.empty() && batch.size() < kHashesPerTxn; due_.pop_back()) {
+    const std::optional<Db> db = engine_.databases().db_of(due_.back().key);
+    if (!db) continue;
+    batch.push_back({due_.back(), *db});
+    txn_.declare(*db, due_.back().key.hash());
+  }
+  std::uint64_t done = 0;
+  for (Visited& hash : batch) done += expire(hash, kFieldsPerTxn / batch.size());
+  txn_.prepare();
+  on_failure.cancel();
+  if (txn_.commit(report) != Status::Ok) return 0;
+  for (Visited& hash : batch) {
+    if (hash.done.backlog && ++hash.due.turns < kMostTurns) due_.push_back(hash.due);
+  }
+  return done;
+}
+
+std::uint64_t FieldExpirer::expire(Visited& visited, std::uint64_t most) {
+  const Place at = txn_.place(visited.db, visited.due.key.hash());
+  Entry* const entry = txn_.keys().entry_for(at.shard, at.tag, visited.due.head);
+  if (entry == nullptr || !txn_.ok()) return 0;
+  if (const std::optional<Removal> why = txn_.keys().reason_to_remove(at.shard, *entry)) {
+    txn_.reclaimer().remove(visited.db, at.shard, *entry, *why);
+    txn_.reclaimer().finish();
+    return 1;
+  }
+  const Record record(txn_.keys().record_of(*entry));
+  const Millis earliest = txn_.field_deadlines(record).earliest;
+  if (earliest == kNoExpiry || earliest >= session_.now()) return 0;
+  visited.name = record.key();
+  visited.done = txn_.collections().expire_fields(
+      visited.db, {visited.name, engine_.hasher()(visited.name)}, visited.due.head, most);
+  return visited.done.erased + 1;
+}
+
+}  // namespace dewar::storage
