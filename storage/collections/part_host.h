@@ -36,7 +36,8 @@ class PartHost {
   explicit PartHost(SessionState& session)
       : session_(session),
         engine_(session.engine()),
-        editor_(engine_, session.persister(), session.slot_cache(), session.commit()) {}
+        editor_(engine_, session.persister(), session.slot_cache(), session.commit(),
+                PartEditor::Role::Transaction) {}
   ~PartHost() = default;
 
   SessionState& session_;

@@ -29,13 +29,13 @@ PartEditor::Touched& PartEditor::touch(Directory& directory) {
 
 // Only the first change of a part is logged, since undoing that undoes the later ones too.
 PartEditor::Change& PartEditor::touch(PartPosition at) {
-  if (is_changed(*at)) return changes_[at->change];
+  if (is_changed(*at)) return changes_[index_of(*at)];
   Chain& chain = *at.block->chain;
   touch(chain.directory());
   reserve_more(changes_);
   undo_.push_back({Undo::Kind::Assign, at, *at});
   const PartPosition next = chain.next(at);
-  at->change = static_cast<std::uint32_t>(changes_.size());
+  at->change = next_hint();
   return changes_.emplace_back(Change{at->slot, {next ? next->slot : SlotRef::None, at->state}});
 }
 
@@ -55,7 +55,7 @@ void PartEditor::set_head(Directory& directory, const Directory::Owner& owner) {
 }
 
 std::optional<std::uint8_t> PartEditor::spare_mask(PartPosition at) const {
-  if (is_changed(*at) && (changes_[at->change].fresh || changes_[at->change].owns_mask))
+  if (is_changed(*at) && (changes_[index_of(*at)].fresh || changes_[index_of(*at)].owns_mask))
     return at->state.mask;
   if (engine_.commits_in_groups() &&
       PartState::decode(engine_.pool().word(engine_.map().word_offset(at->slot))).mask !=
@@ -75,11 +75,9 @@ void PartEditor::set_state(PartPosition at, PartState state) {
 
 // changes_ must have the capacity.
 PartRef PartEditor::add_fresh(SlotRef slot, PartState state) {
+  const PartRef part{.slot = slot, .change = next_hint(), .state = state, .verified = true};
   changes_.push_back({slot, {SlotRef::None, state}, true});
-  return {.slot = slot,
-          .change = static_cast<std::uint32_t>(changes_.size() - 1),
-          .state = state,
-          .verified = true};
+  return part;
 }
 
 // How many entries go in the first part, so that the parts are as few as can be and about equal.
@@ -116,7 +114,7 @@ bool PartEditor::rewrite(const Range& range, std::span<const PartEntry> entries,
     const SlotRef slot = allocate(store_.class_for(std::max(wanted, store_.with_tail(bytes))));
     if (slot == SlotRef::None) {
       for (const PartRef& part : written_) {
-        changes_[part.change].dropped = true;
+        changes_[index_of(part)].dropped = true;
         engine_.allocator().give(cache_, out_, part.slot, &store_.heap());
       }
       return false;
@@ -143,7 +141,7 @@ void PartEditor::move(PartPosition at, SlotRef slot) {
 // A part that is durably in a chain keeps its slot until the commit has taken it out.
 void PartEditor::drop(Directory& directory, const PartRef& part) {
   if (!is_changed(part)) changes_.push_back({part.slot, {}});
-  Change& change = is_changed(part) ? changes_[part.change] : changes_.back();
+  Change& change = is_changed(part) ? changes_[index_of(part)] : changes_.back();
   change.dropped = true;
   store_.link(part.slot, nullptr);
   directory.bytes -= engine_.map().capacity(part.slot);
@@ -159,7 +157,7 @@ void PartEditor::splice(const Range& range, std::span<const PartRef> added) {
   const auto following = [&] { return previous ? chain.next(previous) : chain.first(); };
   std::size_t left = range.count;
   for (const PartRef& part : added) {
-    if (previous) changes_[previous->change].link.next = part.slot;
+    if (previous) changes_[index_of(*previous)].link.next = part.slot;
     if (left > 0) {
       --left;
       previous = following();
@@ -174,7 +172,7 @@ void PartEditor::splice(const Range& range, std::span<const PartRef> added) {
   }
   for (; left > 0; --left) remove(following());
   if (previous)
-    changes_[previous->change].link.next = following() ? following()->slot : SlotRef::None;
+    changes_[index_of(*previous)].link.next = following() ? following()->slot : SlotRef::None;
 }
 
 PartPosition PartEditor::insert_after(Chain& chain, PartPosition previous, const PartRef& part) {
@@ -213,7 +211,7 @@ void PartEditor::remove(PartPosition at) {
 void PartEditor::relink(Block& block, std::size_t from, std::size_t to) const {
   for (const PartRef& part : std::span(block.parts).subspan(from, to - from)) {
     const bool freed =
-        is_changed(part) && changes_[part.change].fresh && changes_[part.change].dropped;
+        is_changed(part) && changes_[index_of(part)].fresh && changes_[index_of(part)].dropped;
     if (!freed) store_.link(part.slot, &block);
   }
 }

@@ -23,8 +23,17 @@ class PartEditor {
     std::size_t count;
   };
 
-  PartEditor(Engine& engine, Persister& out, SlotCache& cache, Commit& commit)
-      : engine_(engine), store_(engine.parts()), out_(out), cache_(cache), commit_(commit) {}
+  // Upkeep runs in the middle of a transaction, and may put a part in a slot that the transaction
+  // has used and freed. So their hints must differ, or that part would pass for the freed one.
+  enum class Role : std::uint32_t { Transaction = 0, Upkeep = 1U << 31 };
+
+  PartEditor(Engine& engine, Persister& out, SlotCache& cache, Commit& commit, Role role)
+      : engine_(engine),
+        store_(engine.parts()),
+        out_(out),
+        cache_(cache),
+        commit_(commit),
+        first_hint_(static_cast<std::uint32_t>(role)) {}
 
   // Opens a part, and verifies it if this is its first use since the start. False if it is damaged.
   [[nodiscard]] bool open(PartPosition at, bool tagged, Part& part);
@@ -82,8 +91,14 @@ class PartEditor {
     std::unique_ptr<Block> removed{};
   };
 
+  [[nodiscard]] std::uint32_t next_hint() const {
+    return first_hint_ + static_cast<std::uint32_t>(changes_.size());
+  }
+  [[nodiscard]] std::uint32_t index_of(const PartRef& part) const {
+    return part.change - first_hint_;
+  }
   [[nodiscard]] bool is_changed(const PartRef& part) const {
-    return part.change < changes_.size() && changes_[part.change].slot == part.slot;
+    return index_of(part) < changes_.size() && changes_[index_of(part)].slot == part.slot;
   }
   Touched& touch(Directory& directory);
   Change& touch(PartPosition at);
@@ -102,7 +117,8 @@ class PartEditor {
   Persister& out_;
   SlotCache& cache_;
   Commit& commit_;
-  std::vector<Change> changes_;  // PartRef::change is an index here, if is_changed() agrees
+  std::uint32_t first_hint_;
+  std::vector<Change> changes_;  // a part's is at index_of(), if is_changed() agrees
   std::vector<Touched> directories_;
   std::vector<Undo> undo_;
   std::vector<PartRef> written_;

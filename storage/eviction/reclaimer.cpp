@@ -54,7 +54,8 @@ Reclaimer::Reclaimer(SessionState& session, IndexOps& keys)
       engine_(session.engine()),
       keys_(keys),
       commit_(engine_, session.persister(), session.slot_cache(), session.id()),
-      editor_(engine_, session.persister(), session.slot_cache(), commit_) {}
+      editor_(engine_, session.persister(), session.slot_cache(), commit_,
+              PartEditor::Role::Upkeep) {}
 
 void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
   commit_.reserve(1);

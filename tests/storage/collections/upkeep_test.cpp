@@ -1,0 +1,72 @@
+// Compacting and freeing parts, where that meets a transaction.
+#include "storage/admin.h"
+#include "tests/storage/fixture.h"
+#include "tests/storage/sample_pool.h"
+#include "tests/support/catch.h"
+
+namespace dewar::storage::sample {
+namespace {
+
+// A list whose first part waits for compaction, and a large string that may be evicted.
+struct SparseList : test::StoreFixture {
+  using Elements = std::vector<std::string>;
+
+  SparseList() : StoreFixture(kMinPoolBytes) {
+    options.limits.policy = Policy::Volatile;
+    open();
+    REQUIRE(client->put("evictable", half_the_pool, kDeadline) == Status::Ok);
+    commit([&](Txn& txn) {
+      List& list = txn.create<List>(0, key("sparse"));
+      for (const std::string& element : {model[0], text_of(800, 3), model[1]})
+        list.push_back(element);
+    });
+    commit([&](Txn& txn) { edit(txn, "sparse").erase(1, 1); });
+  }
+
+  [[nodiscard]] Key key(std::string_view name) const { return client->session.key(name); }
+  List& edit(Txn& txn, std::string_view name) const {
+    return txn.edit<List>(txn.find(0, key(name)));
+  }
+  void commit(const std::function<void(Txn&)>& work) {
+    REQUIRE(transact(client->session, work) == Status::Ok);
+  }
+  void make_room(Txn& txn) const {
+    txn.end_command();
+    txn.put(0, key("large"), half_the_pool);
+    REQUIRE(store->stats().evicted == 1);
+  }
+  [[nodiscard]] std::uint64_t compactions() const {
+    return store->stats().count_of(PartEvent::Compaction);
+  }
+  Elements elements() {
+    Elements found;
+    commit([&](Txn& txn) {
+      txn.view<List>(txn.find(0, key("sparse"))).for_each([&](std::string_view element) {
+        found.emplace_back(element);
+      });
+    });
+    return found;
+  }
+
+  const std::string half_the_pool = std::string(kMinPoolBytes / 2, 'v');
+  Elements model{text_of(2600, 1), text_of(3500, 2)};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(SparseList, "a transaction edits a part that was compacted into a slot it freed") {
+  commit([&](Txn& txn) {
+    List& brief = txn.create<List>(0, key("brief"));
+    for (int i = 0; i < 2; ++i) brief.push_back(model[0]);
+    brief.erase(1, 1);
+    brief.erase(0, 1);
+    make_room(txn);
+    REQUIRE(compactions() == 1);
+    edit(txn, "sparse").push_front("first");
+  });
+  model.insert(model.begin(), "first");
+  open();
+  CHECK((elements() == model));
+}
+
+}  // namespace dewar::storage::sample
