@@ -271,6 +271,12 @@ void PartEditor::roll_back() noexcept {
     engine_.allocator().give(cache_, out_, change.slot, &store_.heap());
   }
   for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
+  // While a part was out of its chain, compaction may have taken it off the queue.
+  for (const Change& change : changes_) {
+    if (change.fresh || !change.dropped) continue;
+    PartRef& part = *store_.position_of(change.slot);
+    part.queued = part.queued && store_.push_sparse(part.slot);
+  }
   for (const Touched& touched : directories_) {
     touched.directory->bytes = touched.bytes_before;
     store_.set_owner(*touched.directory, touched.owner_before);

@@ -69,4 +69,16 @@ TEST_CASE_METHOD(SparseList, "a transaction edits a part that was compacted into
   CHECK((elements() == model));
 }
 
+TEST_CASE_METHOD(SparseList, "a sparse part that a rollback brings back is still compacted") {
+  {
+    Txn txn(client->session, Intent::Grow);
+    txn.declare_all();
+    edit(txn, "sparse").erase(0, 1);
+    make_room(txn);
+  }
+  maintain(1);
+  CHECK(compactions() == 1);
+  CHECK((elements() == model));
+}
+
 }  // namespace dewar::storage::sample
