@@ -91,8 +91,8 @@ void Commit::recycle(const Mark& end) noexcept {
       }
     });
   }
-  for (const SlotRef part : std::span(parts_).first(end.parts))
-    engine_.allocator().give(cache_, out_, part, &engine_.parts().heap());
+  if (end.parts != 0)
+    engine_.allocator().give_all(cache_, out_, {parts_.data(), end.parts}, engine_.parts().heap());
   for (const Retired& record : retired) {
     if (record.shard != nullptr) {
       // A renamed collection has the same directory under its new head.
@@ -103,7 +103,7 @@ void Commit::recycle(const Mark& end) noexcept {
     engine_.allocator().give(cache_, out_, record.slot);
   }
   for (auto& keyspace : std::span(keyspaces_).first(end.keyspaces))
-    engine_.destroy(std::move(keyspace), cache_, out_);
+    engine_.destroy(std::move(keyspace), out_);
   forget(end);
 }
 

@@ -36,12 +36,12 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       ghosts_(pool_.size() / kMinSlotBytes),
       hot_(databases_, clock_, is_slower_than_dram(pool_.medium())) {}
 
-void Engine::destroy(std::unique_ptr<Keyspace> keyspace, SlotCache& cache, Persister& out) {
+void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
   const auto shards = keyspace->shards();
   for (const Shard& shard : shards) {
     if (!shard.large) continue;
     for (auto& [head, directory] : shard.large->directories)
-      parts_.discard(std::move(directory), cache, out);
+      parts_.discard_later(std::move(directory));
   }
   allocator_.close_heap(keyspace->heap, out);
   if (std::none_of(shards.begin(), shards.end(),

@@ -41,7 +41,7 @@ class Engine {
   [[nodiscard]] SessionRegistry& sessions() { return sessions_; }
 
   // Frees a keyspace that no database has any more. It needs the store lock exclusively.
-  void destroy(std::unique_ptr<Keyspace> keyspace, SlotCache& cache, Persister& out);
+  void destroy(std::unique_ptr<Keyspace> keyspace, Persister& out);
   // The bytes of a record's slots. It needs the shard's lock.
   [[nodiscard]] std::uint64_t footprint(const Shard& shard, SlotRef head) const {
     const Extents* extents = shard.extents_of(head);

@@ -73,10 +73,11 @@ bool Maintenance::expire() {
 
 bool Maintenance::free_parts() {
   PartStore& parts = engine_.parts();
-  session_.lock_shared();
   bool more = false;
-  for (unsigned round = 0; round < kGarbageRoundsPerSlice; ++round)
+  for (unsigned round = 0; round < kGarbageRoundsPerSlice; ++round) {
+    session_.lock_shared();
     more = parts.free_garbage(session_.slot_cache(), session_.persister());
+  }
   more |= reclaimer_.compact_parts(kCompactedPerSlice) && parts.sparse_parts() > 0;
   return more;
 }

@@ -106,6 +106,11 @@ bool Reclaimer::make_room(Attempt& attempt) {
   if (session_.commit_finished()) return true;
   contended_ = false;
   if (engine_.parts().free_garbage(session_.slot_cache(), session_.persister())) return true;
+  // Another session is freeing parts, so no key need go and no write be refused.
+  if (engine_.parts().garbage_bytes() != 0 && ++attempt.waits <= kMostWaits) {
+    attempt.backoff.wait();
+    return true;
+  }
   if (engine_.allocator().can_compact() && evacuate(attempt)) return true;
   if (compact_parts(kPartsPerRound)) return true;
   if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||

@@ -57,11 +57,18 @@ void PartStore::dispose(std::unique_ptr<Block> block) const {
 
 void PartStore::discard(std::shared_ptr<Directory> directory, SlotCache& cache,
                         Persister& out) noexcept {
+  if (directory->bytes > kFreedAtOnce * part_bytes_) return discard_later(std::move(directory));
   set_owner(*directory, {});
   garbage_bytes_ += directory->bytes;
-  if (directory->bytes > kFreedAtOnce * part_bytes_ ||
-      !free_parts(*directory, kFreedAtOnce, cache, out))
-    push_garbage(std::move(directory));
+  std::array<SlotRef, kFreedAtOnce> slots;
+  free_parts({slots.data(), take_parts(*directory, slots)}, cache, out);
+  if (directory->bytes != 0) push_garbage(std::move(directory));
+}
+
+void PartStore::discard_later(std::shared_ptr<Directory> directory) noexcept {
+  set_owner(*directory, {});
+  garbage_bytes_ += directory->bytes;
+  push_garbage(std::move(directory));
 }
 
 void PartStore::push_garbage(std::shared_ptr<Directory> directory) noexcept {
@@ -71,39 +78,54 @@ void PartStore::push_garbage(std::shared_ptr<Directory> directory) noexcept {
   garbage_collections_ += 1;
 }
 
+std::shared_ptr<Directory> PartStore::pop_garbage() noexcept {
+  if (garbage_collections_ == 0U) return nullptr;
+  const std::lock_guard guard(lock_);
+  if (!garbage_) return nullptr;
+  std::shared_ptr<Directory> directory = std::move(garbage_);
+  garbage_ = std::move(directory->next_garbage);
+  garbage_collections_ -= 1;
+  return directory;
+}
+
 bool PartStore::free_garbage(SlotCache& cache, Persister& out) noexcept {
-  if (garbage_collections_ == 0U) return false;
-  std::shared_ptr<Directory> directory;
-  {
-    const std::lock_guard guard(lock_);
-    if (!garbage_) return false;
-    directory = std::move(garbage_);
-    garbage_ = std::move(directory->next_garbage);
-    garbage_collections_ -= 1;
+  std::array<SlotRef, kFreedInOneGo> slots;
+  std::size_t taken = 0;
+  while (taken < slots.size()) {
+    std::shared_ptr<Directory> directory = pop_garbage();
+    if (!directory) break;
+    taken += take_parts(*directory, std::span(slots).subspan(taken));
+    if (directory->bytes != 0) push_garbage(std::move(directory));
   }
+  if (taken == 0) return false;
   count(PartEvent::BackgroundFree);
-  if (!free_parts(*directory, kFreedInOneGo, cache, out)) push_garbage(std::move(directory));
+  free_parts({slots.data(), taken}, cache, out);
   return true;
 }
 
-// No head leads to these parts, so their words need not change.
-bool PartStore::free_parts(Directory& directory, std::size_t most, SlotCache& cache,
-                           Persister& out) noexcept {
-  const std::uint64_t bytes_before = directory.bytes;
-  std::size_t freed = 0;
+std::size_t PartStore::take_parts(Directory& directory, std::span<SlotRef> slots) const noexcept {
+  std::size_t taken = 0;
   for (Chain& chain : directory.chains) {
-    for (PartPosition at = chain.last(); at && freed < most; at = chain.last(), ++freed) {
-      const SlotRef part = at->slot;
+    for (PartPosition at = chain.last(); at && taken < slots.size(); at = chain.last()) {
+      const SlotRef part = slots[taken++] = at->slot;
       chain.erase(at);
       link(part, nullptr);
       if (at.offset == 0) dispose(chain.merge(at.block));
       directory.bytes -= map_.capacity(part);
-      allocator_.give(cache, out, part, &heap_);
     }
   }
-  count_parts(-static_cast<std::int64_t>(freed));
-  garbage_bytes_ -= bytes_before - directory.bytes;
-  return directory.bytes == 0;
+  return taken;
+}
+
+// No head leads to these parts, so their words need not change. They count as garbage until their
+// room can be taken.
+void PartStore::free_parts(std::span<const SlotRef> slots, SlotCache& cache,
+                           Persister& out) noexcept {
+  std::uint64_t bytes = 0;
+  for (const SlotRef part : slots) bytes += map_.capacity(part);
+  allocator_.give_all(cache, out, slots, heap_);
+  count_parts(-static_cast<std::int64_t>(slots.size()));
+  garbage_bytes_ -= bytes;
 }
 
 bool PartStore::push_sparse(SlotRef part) noexcept {

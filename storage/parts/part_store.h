@@ -52,7 +52,9 @@ class PartStore {
 
   // Takes over the parts of a collection whose head is durably gone. It frees a few at once.
   void discard(std::shared_ptr<Directory> directory, SlotCache& cache, Persister& out) noexcept;
-  // Frees some more. False if there were none.
+  // The same, but it frees none.
+  void discard_later(std::shared_ptr<Directory> directory) noexcept;
+  // Frees some more. False if there were none, or if other threads are freeing all that is left.
   bool free_garbage(SlotCache& cache, Persister& out) noexcept;
   [[nodiscard]] std::uint64_t garbage_bytes() const {
     return garbage_bytes_.load(std::memory_order_relaxed);
@@ -75,9 +77,10 @@ class PartStore {
   void add_to(Stats& stats) const;
 
  private:
-  // True once it has no parts left.
-  bool free_parts(Directory& directory, std::size_t most, SlotCache& cache,
-                  Persister& out) noexcept;
+  // Takes parts out of a discarded directory until `slots` is full. Returns how many.
+  std::size_t take_parts(Directory& directory, std::span<SlotRef> slots) const noexcept;
+  void free_parts(std::span<const SlotRef> slots, SlotCache& cache, Persister& out) noexcept;
+  [[nodiscard]] std::shared_ptr<Directory> pop_garbage() noexcept;
   void push_garbage(std::shared_ptr<Directory> directory) noexcept;
 
   Allocator& allocator_;

@@ -195,6 +195,20 @@ void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap*
   if (emptied.first != 0) release(emptied, out);
 }
 
+void Allocator::give_all(SlotCache& cache, Persister& out, std::span<const SlotRef> slots,
+                         const Heap& heap) noexcept {
+  if (reuse_at_once_) {
+    for (const SlotRef slot : slots) give(cache, out, slot, &heap);
+    return;
+  }
+  Emptied emptied;
+  for (const SlotRef slot : slots) {
+    const std::lock_guard guard(lock_);
+    push(slot, emptied);
+  }
+  release(emptied, out);
+}
+
 // Returns the oldest slots to their chunks, so that no slot stays on a free list for ever and keeps
 // its chunk from emptying.
 void Allocator::flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep,

@@ -67,6 +67,9 @@ class Allocator {
   SlotRef take_run(Heap& heap, ChunkId chunks, Reserve reserve);
   // Naming the slot's heap saves a cache miss.
   void give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap = nullptr) noexcept;
+  // Gives back slots that are not runs. Where a persist is a sync, they share one.
+  void give_all(SlotCache& cache, Persister& out, std::span<const SlotRef> slots,
+                const Heap& heap) noexcept;
   // Empties every session's free lists. False if they were already empty.
   bool drain(Persister& out);
 

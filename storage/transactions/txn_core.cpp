@@ -109,8 +109,7 @@ void TxnCore::roll_back() {
   editor_.roll_back();
   for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
   session_.commit().abandon(session_.finished(), new_heads_, new_extents_);
-  for (auto& keyspace : abandoned_)
-    engine_.destroy(std::move(keyspace), session_.slot_cache(), session_.persister());
+  for (auto& keyspace : abandoned_) engine_.destroy(std::move(keyspace), session_.persister());
   abandoned_.clear();
   if (damaged_) best_effort([this] { drop_damaged(); });
   damaged_.reset();

@@ -1,6 +1,7 @@
 // The ways in which a store like this one is known to go wrong, each pinned by a directed test.
 #include <algorithm>
 
+#include "storage/types/list.h"
 #include "tests/crash/scenario.h"
 #include "tests/crash/scheduler.h"
 #include "tests/support/catch.h"
@@ -22,6 +23,23 @@ Contents numbered_keys(unsigned count, std::size_t bytes, char fill) {
 
 void put_each(Session& session, const Contents& contents) {
   for (const auto& pair : contents) REQUIRE(put_all(session, {pair}) == Status::Ok);
+}
+
+Status edit_list(Session& session, const std::function<void(List&)>& work) {
+  Txn txn(session, Intent::Grow);
+  const Key key = session.key("list");
+  txn.declare(0, key);
+  const Item item = txn.find(0, key);
+  work(item ? txn.edit<List>(item) : txn.create<List>(0, key));
+  return txn.commit();
+}
+
+void fill_with_a_list(Scenario& pool) {
+  pool.options.limits.policy = Policy::NoEviction;
+  pool.start();
+  const auto push = [](List& list) { list.push_back(std::string(180, 'e')); };
+  while (edit_list(*pool.session, push) == Status::Ok) {
+  }
 }
 
 }  // namespace
@@ -61,6 +79,38 @@ TEST_CASE("a key that another session has seen gone stays gone", "[traps][thread
       CHECK(!once_seen_gone.contains("k"));
     }
   }
+}
+
+TEST_CASE("a write waits for the room that another session is freeing", "[traps][threads]") {
+  Scenario pool(Disk::Kind::File);
+  fill_with_a_list(pool);
+  erase(*pool.session, "list");
+  REQUIRE(pool.store->stats().pending_frees == 1);
+  Session other(*pool.store);
+  Status status = Status::NoRoom;
+  Scheduler scheduler;
+  pool.at_barrier = [&](Barrier why) {
+    if (why == Barrier::ChunkFree && scheduler.running() == 0) Scheduler::yield();
+  };
+  scheduler.run({[&] { pool.session->maintain(); },
+                 [&] { status = put_all(other, numbered_keys(10, 900, 'v')); }});
+  pool.at_barrier = {};
+  CHECK(status == Status::Ok);
+}
+
+TEST_CASE("the chunks that many parts leave empty are freed with one sync", "[traps]") {
+  Scenario pool(Disk::Kind::File);
+  fill_with_a_list(pool);
+  pool.barriers.clear();
+  SECTION("a trim") {
+    edit_list(*pool.session, [](List& list) { list.erase(1, list.size() - 1); });
+  }
+  SECTION("a delete") {
+    erase(*pool.session, "list");
+    pool.barriers.clear();
+    pool.session->maintain();
+  }
+  CHECK(std::ranges::count(pool.barriers, Barrier::ChunkFree) == 1);
 }
 
 TEST_CASE("a write takes three barriers, and four with a lane", "[traps]") {

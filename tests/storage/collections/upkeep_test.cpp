@@ -81,4 +81,24 @@ TEST_CASE_METHOD(SparseList, "a sparse part that a rollback brings back is still
   CHECK((elements() == model));
 }
 
+TEST_CASE("a flush leaves the parts of its collections to the background") {
+  constexpr unsigned kLists = 500;
+  test::StoreFixture pool(4 * kMinPoolBytes);
+  Session& session = pool.open().session;
+  const std::string element = text_of(3000, 1);
+  REQUIRE(Status::Ok == transact(session, [&](Txn& txn) {
+            for (unsigned i = 0; i < 2 * kLists; ++i) {
+              const std::string name = std::to_string(i / 2);
+              add_to<List>(txn, session.key(name), [&](List& list) { list.push_back(element); });
+              txn.end_command();
+            }
+          }));
+  REQUIRE(transact(session, [](Txn& txn) { txn.flush_all(); }) == Status::Ok);
+  CHECK(pool.store->stats().pending_frees == kLists);
+  CHECK(pool.store->stats().pool_used == 0);
+  pool.maintain(1);
+  CHECK(pool.store->stats().pending_frees == 0);
+  CHECK(pool.store->stats().pool_used == 0);
+}
+
 }  // namespace dewar::storage::sample
