@@ -13,12 +13,16 @@ PartEntry random_entry(Collection& entries) {
   return entries.at(entries.seek(id, random_below(std::max<std::uint64_t>(entries.size(id), 1))));
 }
 
+void hash_if_large(Collection& entries) {
+  if (entries.member_chain() == ChainId::Ordered && entries.hash_if_over(kMostOrderedMembers))
+    entries.chains().erase(ChainId::Ordered, 0, entries.size(ChainId::Ordered));
+}
+
 // `rank` counts only while the collection is ordered.
 void add_entry(Collection& entries, Cursor miss, std::uint64_t rank, PartEntry entry) {
   if (entries.member_chain() == ChainId::Hashed) return entries.insert_hashed(miss, entry);
   entries.insert(ChainId::Ordered, rank, entry);
-  if (entries.hash_if_over(kMostOrderedMembers))
-    entries.chains().erase(ChainId::Ordered, 0, entries.size(ChainId::Ordered));
+  hash_if_large(entries);
 }
 
 bool erase_entry(Collection& entries, Cursor found) {
@@ -67,6 +71,7 @@ bool PartedHash::set(std::string_view field, std::string_view value) {
     return false;
   entries_.release(old);
   entries_.chains().replace(found, entries_.encode({field, value}, tag));
+  hash_if_large(entries_);
   return false;
 }
 

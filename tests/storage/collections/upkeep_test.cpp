@@ -101,4 +101,20 @@ TEST_CASE("a flush leaves the parts of its collections to the background") {
   CHECK(pool.store->stats().pool_used == 0);
 }
 
+TEST_CASE("a hash that grows large by overwrites is no longer searched from end to end") {
+  test::StoreFixture pool(kMinPoolBytes);
+  Session& session = pool.open().session;
+  for (const std::size_t bytes : {1, 3000}) {
+    REQUIRE(Status::Ok == transact(session, [&](Txn& txn) {
+              add_to<Hash>(txn, session.key("hash"), [&](Hash& hash) {
+                for (int i = 0; i < 100; ++i) hash.set(std::to_string(i), text_of(bytes, i));
+                // Only the hashed form can be scanned a little at a time.
+                const std::uint64_t cursor = hash.scan(0, 1, [](auto /*field*/, auto /*value*/) {});
+                CHECK((cursor != 0) == (bytes > 1));
+                CHECK(hash.size() == 100);
+              });
+            }));
+  }
+}
+
 }  // namespace dewar::storage::sample
