@@ -60,6 +60,7 @@ class PartEditor {
   // throwing.
   void reserve();
   [[nodiscard]] bool in_use() const { return !directories_.empty(); }
+  [[nodiscard]] std::size_t changed_parts() const { return changes_.size(); }
   // Hands the changed words to the commit. They must land together unless the entries are the same.
   enum class Effect : bool { ChangesEntries, KeepsEntries };
   void flush(Effect effect);

@@ -7,6 +7,7 @@ namespace {
 
 constexpr ChunkId kMostHeadroom = 64;
 constexpr std::size_t kCompactedPerTxn = 8;
+constexpr std::size_t kChangesPerSyncedUpkeep = 64;
 
 }  // namespace
 
@@ -126,12 +127,18 @@ bool Reclaimer::compact_parts(std::size_t most) {
   return any;
 }
 
-void Reclaimer::keep_headroom() {
+void Reclaimer::keep_headroom(std::size_t changed_parts) {
   Allocator& allocator = engine_.allocator();
   const ChunkId headroom = std::clamp<ChunkId>(allocator.limit() / 16, 4, kMostHeadroom);
   if (allocator.room(Reserve::Keep) >= headroom) return;
+  // Upkeep would commit the group, so it is saved up.
+  if (session_.in_group()) {
+    changes_since_upkeep_ += changed_parts;
+    if (changes_since_upkeep_ < kChangesPerSyncedUpkeep) return;
+    changes_since_upkeep_ = 0;
+  }
   engine_.parts().free_garbage(session_.slot_cache(), session_.persister());
-  compact_parts(kCompactedPerTxn);
+  compact_parts(session_.in_group() ? kChangesPerSyncedUpkeep : kCompactedPerTxn);
   if (!allocator.can_compact()) return;
   session_.commit_finished();
   Attempt attempt;

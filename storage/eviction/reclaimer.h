@@ -45,7 +45,7 @@ class Reclaimer {
   bool compact_parts(std::size_t most);
   // When free chunks are few, frees some without evicting. A transaction that has changed a large
   // collection calls this as it ends, since it can move no part of a key that it is using.
-  void keep_headroom();
+  void keep_headroom(std::size_t changed_parts);
 
   // Removes the expired keys of the next chunk that may have any. Nothing if none is due.
   std::optional<Sweep> expire_some();
@@ -153,6 +153,7 @@ class Reclaimer {
   std::vector<Removed> removed_;
   bool contended_ = false;
   std::uint64_t evictions_before_sweep_ = 0;
+  std::size_t changes_since_upkeep_ = 0;
 
   std::vector<KeyRef> joining_;
   std::vector<KeyRef> leaving_;

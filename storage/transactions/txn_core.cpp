@@ -66,8 +66,8 @@ void TxnCore::prepare() {
 }
 
 Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
-  const bool changed_parts = editor_.in_use();
-  if (ok() && changed_parts) editor_.clear();
+  const std::size_t changed_parts = editor_.changed_parts();
+  if (ok() && editor_.in_use()) editor_.clear();
   if (!ok()) {
     roll_back();
   } else if (!session_.commit().empty()) {
@@ -87,7 +87,7 @@ Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
 void TxnCore::abort() noexcept {
   fail(Status::NoRoom);
   if (collections_.in_use()) collections_.store_edits();  // which now only forgets the edits
-  const bool changed_parts = editor_.in_use();
+  const std::size_t changed_parts = editor_.changed_parts();
   roll_back();
   end(changed_parts);
 }
@@ -164,7 +164,7 @@ void TxnCore::undo(const Undo& step) {
   }
 }
 
-void TxnCore::end(bool changed_parts) {
+void TxnCore::end(std::size_t changed_parts) {
   if (locked_) {
     for (Shard* shard : shards_) shard->lock.unlock();
   }
@@ -184,7 +184,7 @@ void TxnCore::end(bool changed_parts) {
     keys_.free_discarded();
   }
   if (!buffers_.empty()) buffers_.clear();
-  if (changed_parts) best_effort([this] { reclaimer_.keep_headroom(); });
+  if (changed_parts != 0) best_effort([&] { reclaimer_.keep_headroom(changed_parts); });
   if (session_.has_dram_to_charge()) trim_hot_tier(false);
   session_.unlock_unless_batching();
 }

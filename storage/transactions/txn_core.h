@@ -140,7 +140,7 @@ class TxnCore final : public PartHost {
     reserve_more(undo_);
     session_.commit().reserve(words);
   }
-  void end(bool changed_parts);
+  void end(std::size_t changed_parts);
   void trim_hot_tier(bool objects_only);
 
   void remove(const Place& at, Entry& entry);

@@ -117,4 +117,23 @@ TEST_CASE("a hash that grows large by overwrites is no longer searched from end 
   }
 }
 
+TEST_CASE("pops from a list in a full pool still share their syncs") {
+  constexpr unsigned kPops = 1000;
+  test::StoreFixture pool(kMinPoolBytes);
+  pool.options.limits.policy = Policy::NoEviction;
+  Session* session = &pool.open().session;
+  const auto edit = [&](const std::function<void(List&)>& work) {
+    return transact(*session, [&](Txn& txn) { add_to<List>(txn, session->key("list"), work); });
+  };
+  while (edit([](List& list) { list.push_back(std::string(900, 'v')); }) == Status::Ok) {
+  }
+  pool.options.sync_always = true;
+  session = &pool.open().session;
+  session->begin_batch();
+  for (unsigned i = 0; i < kPops; ++i)
+    REQUIRE(edit([](List& list) { list.erase(0, 1); }) == Status::Ok);
+  REQUIRE(session->end_batch() == Status::Ok);
+  CHECK(pool.store->stats().syncs <= kPops / 32);
+}
+
 }  // namespace dewar::storage::sample
