@@ -33,6 +33,17 @@ void apply_start_of_write(LongString& string, std::string& changes) {
   changes = rest.bytes();
 }
 
+// The highest offset at which one of a string's changes writes.
+std::uint64_t furthest_write(std::string_view changes) {
+  std::uint64_t furthest = 0;
+  for (ChangeReader in(changes); in.ok() && !in.done(); static_cast<void>(in.text())) {
+    static_cast<void>(in.opcode());
+    const std::uint64_t offset = in.number();
+    if (in.ok() && offset <= kMaxStringBytes) furthest = std::max(furthest, offset);
+  }
+  return furthest;
+}
+
 // Leaves in `changes` only a last one that is cut short. False if one makes no sense.
 bool apply_changes(Object& value, std::string& changes) {
   ChangeReader in(changes);
@@ -91,7 +102,7 @@ bool Converter::take_job() {
 // A small value is cheap in either form, and is simply tried again when it is next loaded.
 void Converter::wait_for_room(const Job& job) {
   const auto same = [&](const Waiting& other) { return other.key == job.key; };
-  if (job.length <= engine_.parts().part_bytes() || waiting_.size() == kMostWaiting ||
+  if (job.size() <= engine_.parts().part_bytes() || waiting_.size() == kMostWaiting ||
       std::any_of(waiting_.begin(), waiting_.end(), same)) {
     return;
   }
@@ -99,18 +110,23 @@ void Converter::wait_for_room(const Job& job) {
     engine_.log(Severity::Notice,
                 fmt::format("a value of {} bytes keeps the first release's slower form until the "
                             "pool has room for a second copy of it",
-                            job.length));
+                            job.size()));
   }
   const Millis pause = std::clamp(2 * job.pause, kFirstPause, kLongestPause);
   waiting_.push_back({engine_.clock().now() + pause, job.key, pause});
   std::push_heap(waiting_.begin(), waiting_.end(), kLater);
 }
 
+std::uint64_t Converter::slice_bytes() const {
+  return std::uint64_t{kSliceParts} * engine_.parts().part_bytes();
+}
+
 // The last tenth of the pool is left to the clients.
 bool Converter::has_room(const Job& job) const {
   const std::uint64_t room =
       std::uint64_t{engine_.allocator().room(Reserve::Keep)} * engine_.geometry().chunk_bytes();
-  return !engine_.allocator().nearly_full() && room >= (job.length - job.cursor.position) / 2;
+  return !engine_.allocator().nearly_full() &&
+         room >= (job.length - job.cursor.position) / 2 + job.zeros_owed();
 }
 
 // A pool that is only read must stay whole, so this evicts only in a cache that is evicting anyway,
@@ -118,7 +134,7 @@ bool Converter::has_room(const Job& job) const {
 bool Converter::may_evict(const Job& job) const {
   const std::uint64_t capacity =
       std::uint64_t{engine_.allocator().limit()} * engine_.geometry().chunk_bytes();
-  return engine_.sessions().evicted() != 0 && std::max(job.length, job.staged_bytes) < capacity / 3;
+  return engine_.sessions().evicted() != 0 && std::max(job.size(), job.staged_bytes) < capacity / 3;
 }
 
 // Unlike Txn::find(), this removes nothing and leaves no trace.
@@ -147,9 +163,13 @@ void Converter::read_slice(TxnCore& core, const Place& at, SlotRef head, Job& jo
     engine_.conversions().watch(engine_.hasher()(job.name));
   }
   const std::uint64_t added = length - std::exchange(job.length, length);
+  if (job.padded_bytes != 0) return;  // the last slice is yet to be applied
   Body(engine_.map(), head, record.body_offset(), at.shard.extents_of(head))
-      .read_changes(engine_.base(), length, kSliceParts * (engine_.parts().part_bytes() + added),
-                    job.cursor, job.changes);
+      .read_changes(engine_.base(), length, slice_bytes() + kSliceParts * added, job.cursor,
+                    job.changes);
+  if (job.type != Type::String) return;
+  const std::uint64_t furthest = furthest_write(job.changes);
+  if (furthest > job.string_bytes + job.changes.size() + slice_bytes()) job.padded_bytes = furthest;
 }
 
 Converter::Progress Converter::advance(Session& session, Job& job) {
@@ -166,7 +186,8 @@ Converter::Progress Converter::advance(Session& session, Job& job) {
   if (head == SlotRef::None) return Progress::Done;
   if (job.type != Type::None && engine_.conversions().rewritten()) return Progress::Again;
   read_slice(core, at, head, job);
-  const bool last = job.cursor.position == job.length;
+  const bool pads = job.zeros_owed() != 0;
+  const bool last = !pads && job.cursor.position == job.length;
   const Millis expiry = expiry_of(core.session().commit().load(engine_.map().offset(head)));
   const bool evicts = may_evict(job);
   if (!last) {
@@ -182,8 +203,12 @@ Converter::Progress Converter::advance(Session& session, Job& job) {
   job.staged |= !last;
   Object& value = job.staged ? edit_hidden(*txn, core.collections(), hidden, job.type)
                              : core.collections().create(*db, key, job.type, expiry);
-  const bool sensible =
-      apply_changes(value, job.changes) && (!last || (job.changes.empty() && !value.empty()));
+  auto* const string = job.type == Type::String ? static_cast<LongString*>(&value) : nullptr;
+  if (pads) string->write_at(job.string_bytes + std::min(job.zeros_owed(), slice_bytes()), {});
+  const bool sensible = pads || (apply_changes(value, job.changes) &&
+                                 (!last || (job.changes.empty() && !value.empty())));
+  if (string != nullptr) job.string_bytes = string->size();
+  if (!pads) job.padded_bytes = 0;
   if (!core.ok()) return Progress::NoRoom;
   if (!sensible) return Progress::Done;  // the key is dropped as damaged when it is next used
   txn->end_command();

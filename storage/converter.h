@@ -36,6 +36,15 @@ class Converter {
     std::string changes{};  // read, and not yet applied
     bool staged = false;    // the hidden key has been written
     std::uint64_t staged_bytes = 0;
+    // A string's log leaves out the zeros that a write skips, so it may be far shorter than its
+    // value.
+    std::uint64_t string_bytes = 0;  // built so far
+    std::uint64_t padded_bytes = 0;  // what it must be padded to before `changes` are applied
+
+    [[nodiscard]] std::uint64_t size() const { return std::max(length, padded_bytes); }
+    [[nodiscard]] std::uint64_t zeros_owed() const {
+      return padded_bytes - std::min(padded_bytes, string_bytes);
+    }
   };
   struct Waiting {
     Millis until;
@@ -47,6 +56,7 @@ class Converter {
   Progress advance(Session& session, Job& job);
   SlotRef find_log(TxnCore& core, const Place& at, const Job& job) const;
   void read_slice(TxnCore& core, const Place& at, SlotRef head, Job& job);
+  [[nodiscard]] std::uint64_t slice_bytes() const;
   [[nodiscard]] bool has_room(const Job& job) const;
   [[nodiscard]] bool may_evict(const Job& job) const;
   void wait_for_room(const Job& job);

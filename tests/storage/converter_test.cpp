@@ -1,5 +1,6 @@
 // Values that the first release logged are written again in parts, in the background.
 #include "storage/admin.h"
+#include "storage/types/long_string.h"
 #include "tests/storage/fixture.h"
 #include "tests/storage/sample_pool.h"
 #include "tests/support/catch.h"
@@ -143,6 +144,33 @@ TEST_CASE("a long logged string is converted a slice at a time") {
   pool.maintain(30);
   CHECK((pool.open().get("text") == text));
   CHECK(pool.store->stats().dram_used == 0);
+}
+
+TEST_CASE("the zeros that a logged string leaves out count towards its conversion") {
+  const bool fits = GENERATE(true, false);
+  test::StoreFixture pool(kMinPoolBytes);
+  pool.options.logged_collections = true;
+  pool.options.limits.policy = Policy::Volatile;
+  std::string text = text_of(1000, 1);
+  Session* session = &pool.open().session;
+  transact(*session, [&](Txn& txn) { txn.write_at(0, session->key("bits"), 0, text); });
+  text.resize(fits ? kMinPoolBytes / 8 : 2 * kMinPoolBytes);
+  REQUIRE(Status::Ok == transact(*session, [&](Txn& txn) {
+            txn.edit<LongString>(txn.find(0, session->key("bits"))).write_at(text.size(), "end");
+          }));
+  text += "end";
+  pool.options.logged_collections = false;
+  test::Client& client = pool.open();
+  for (int i = 0; pool.store->stats().evicted == 0; ++i)
+    client.put(std::to_string(i), text_of(900, 1), kDeadline);
+  const std::uint64_t keys = pool.keys();
+  CHECK((client.get("bits") == text));
+  pool.maintain(1);
+  CHECK(pool.keys() > keys - keys / 8);
+  pool.maintain(100);
+  CHECK(pool.keys() > keys - keys / 4);
+  CHECK(pool.store->stats().count_of(PartEvent::StagedConversion) == (fits ? 1 : 0));
+  CHECK((pool.open().get("bits") == text));
 }
 
 }  // namespace dewar::storage::sample
