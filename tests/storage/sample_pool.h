@@ -124,7 +124,10 @@ inline std::string render(Txn& txn, Db db, const Item& item) {
   } else if (item.type == Type::List) {
     txn.view<List>(item).for_each(add);
   } else if (item.type == Type::Set) {
-    txn.view<Set>(item).for_each(add);
+    // A logged set's order depends on a hash seed that each process draws anew.
+    std::multiset<std::string> members;
+    txn.view<Set>(item).for_each([&](std::string_view member) { members.emplace(member); });
+    for (const std::string& member : members) add(member);
   } else if (item.type == Type::Hash) {
     txn.view<Hash>(item).for_each([&](std::string_view field, std::string_view value) {
       add(field);
