@@ -23,9 +23,7 @@ void Accounting::begin_command(const Context& c) noexcept {
 void Accounting::end_command(const Context& c, std::string_view reply,
                              std::int64_t ticks) noexcept {
   const std::optional<BlockRequest>& block = c.execution().block;
-  if (block && block->hand_over == nullptr) [[unlikely]] {
-    stats_.commands[c.command.id].add_call(shared_.ticks.nanos(ticks));
-  } else {
+  if (!block || block->hand_over != nullptr) [[likely]] {
     count_call(c.client(), c.command, c.args, ticks);
   }
   if (c.error_counted()) [[unlikely]] {
@@ -40,9 +38,8 @@ void Accounting::end_command(const Context& c, std::string_view reply,
 }
 
 void Accounting::end_wait(const Waiter& waiter, std::int64_t ticks) noexcept {
-  const std::uint64_t nanos = shared_.ticks.nanos(waiter.ticks_run + ticks);
-  if (nanos < slow_nanos_) return;
-  record_slow_call(*waiter.client, waiter.request.command(), waiter.request.args(), nanos / 1000);
+  count_call(*waiter.client, waiter.request.command(), waiter.request.args(),
+             waiter.ticks_run + ticks);
 }
 
 void Accounting::record_slow_call(const Client& client, const Command& command, Args args,

@@ -53,8 +53,8 @@ class Accounting {
   // anything else, EXEC included, after it has run.
   void begin_command(const Context& c) noexcept;
   void end_command(const Context& c, std::string_view reply, std::int64_t ticks) noexcept;
-  // A command that blocks is counted at once, but the slow log and the latency monitor see it only
-  // here, when its wait ends. Its time is what it ran for before the wait, and `ticks` after it.
+  // A command that blocks is counted only here, when its wait ends. Its time is what it ran for
+  // before the wait, and `ticks` after it.
   void end_wait(const Waiter& waiter, std::int64_t ticks = 0) noexcept;
 
  private:

@@ -62,11 +62,11 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
     if (!claimed) return;
     if (execution.block) return waiters_.put_back(waiter);
     if (verdict == Verdict::Run) {
+      services_.accounting.end_wait(waiter, TickClock::now() - began);
       services_.accounting.count_if_error(command, encoded.view());
     } else {
       services_.accounting.count_rejection(&command, encoded.view().substr(1));
     }
-    services_.accounting.end_wait(waiter, TickClock::now() - began);
     services_.effects.commit_point().hold_mail();
     waiters_.finish(waiter, encoded);
   };

@@ -108,7 +108,8 @@ TEST_CASE_METHOD(WithUser, "a blocked command is checked again before it is serv
   admin("RPUSH own element");
   CHECK(c.read() == kKeyRefusal);
   CHECK(admin("LLEN own") == ":1");
-  CHECK_THAT(admin.info("cmdstat_blmove"), Has("rejected_calls=1,failed_calls=0"));
+  CHECK_THAT(admin.info("cmdstat_blmove"),
+             StartsWith("calls=0,") && Has("rejected_calls=1,failed_calls=0"));
 }
 
 TEST_CASE_METHOD(WithUser, "deleting a user closes its clients, and serves them nothing more") {
