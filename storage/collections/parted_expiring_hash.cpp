@@ -129,7 +129,7 @@ std::size_t PartedExpiringHash::bytes_for(Millis deadline) const {
   return kDeadlineBytes + part_bytes - std::min(part_bytes, kUnmarkableKeyBytes);
 }
 
-// This may move every entry.
+// If any field is hidden, this may move every entry.
 void PartedExpiringHash::prepare_to_write(Millis deadline) {
   visible_ranks_.clear();
   PartHost& host = entries_.chains().host();
@@ -200,9 +200,11 @@ bool PartedExpiringHash::set_with_deadline(std::string_view field, std::string_v
 
 // Spilled texts stay where they are.
 bool PartedExpiringHash::set_deadline(std::string_view field, Millis deadline) {
-  if (!find_visible(field)) return false;
+  Cursor found = find_visible(field);
+  if (!found) return false;
+  const bool moves_entries = hidden_ != 0;
   prepare_to_write(deadline);
-  const Cursor found = find_visible(field);
+  if (moves_entries) found = find_visible(field);
   const PartEntry old = entries_.at(found);
   const Millis before = deadline_of(old);
   if (!found || before == deadline) return true;

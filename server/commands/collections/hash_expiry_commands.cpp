@@ -1,5 +1,5 @@
 // TTLs on hash fields. The HEXPIRE family is Redis 7.4's, and HGETEX, HSETEX and HGETDEL are Redis
-// 8's, whose options may also follow the fields.
+// 8's. Options may also follow the fields, as they may in Redis 8.
 #include <fmt/core.h>
 
 #include "server/commands/collections/collections.h"
@@ -25,8 +25,6 @@ enum FieldReply : std::int8_t {
   kDeleted = 2
 };
 
-constexpr std::string_view kCountNotPositive = "ERR Number of fields must be a positive integer";
-
 // The deadline may be in the past.
 std::optional<Millis> parse_field_deadline(Context& c, std::size_t i, TimeUnit unit) {
   const auto amount = c.integer(i);
@@ -42,19 +40,26 @@ std::optional<Millis> parse_field_deadline(Context& c, std::size_t i, TimeUnit u
   return std::nullopt;
 }
 
-// "FIELDS numfields field [field ...]", from `position` to the end.
-std::optional<Args> parse_last_fields(Context& c, std::size_t position,
-                                      std::string_view bad_count = kCountNotPositive) {
-  if (!c.is(position, "fields")) {
+// "FIELDS numfields field [field ...]" at `position`. After the fields there may be only arguments
+// that `take_option` accepts.
+std::optional<Args> parse_fields(Context& c, std::size_t position, std::string_view bad_count,
+                                 storage::Visitor<bool(std::size_t)> take_option) {
+  if (position + 1 >= c.args.size() || !c.is(position, "fields")) {
     c.reply.error("ERR Mandatory argument FIELDS is missing or not at the right position");
     return std::nullopt;
   }
   const auto count = c.integer_in(position + 1, 1, INT64_MAX, bad_count);
   if (!count) return std::nullopt;
-  const Args fields = c.args.subspan(position + 2);
-  if (static_cast<std::size_t>(*count) == fields.size()) return fields;
+  std::size_t next = position + 2 + *count;
+  while (next < c.args.size() && take_option(next)) ++next;
+  if (next == c.args.size()) return c.args.subspan(position + 2, *count);
   c.reply.error("ERR The `numfields` parameter must match the number of arguments");
   return std::nullopt;
+}
+
+std::optional<Args> parse_fields_after_key(Context& c) {
+  return parse_fields(c, 2, "ERR Number of fields must be a positive integer",
+                      [](std::size_t /*position*/) { return false; });
 }
 
 // Reports a command that gave fields a deadline, or deleted them because that had passed.
@@ -67,25 +72,33 @@ FieldReply expire_field(Context& c, ExpiringHash& hash, std::string_view field, 
   return hash.set_deadline(field, deadline) ? kDone : kNoField;
 }
 
-enum class Condition : std::uint8_t { None, NoTtl, HasTtl, Later, Sooner };
-
-Condition parse_condition(const Context& c, std::size_t i) {
-  if (c.is(i, "nx")) return Condition::NoTtl;
-  if (c.is(i, "xx")) return Condition::HasTtl;
-  if (c.is(i, "gt")) return Condition::Later;
-  return c.is(i, "lt") ? Condition::Sooner : Condition::None;
-}
-
-// A field with no TTL counts as one that expires last of all.
-bool holds(Condition condition, Millis old, Millis wanted) {
-  switch (condition) {
-    case Condition::NoTtl: return old == kNoExpiry;
-    case Condition::HasTtl: return old != kNoExpiry;
-    case Condition::Later: return old != kNoExpiry && wanted > old;
-    case Condition::Sooner: return old == kNoExpiry || wanted < old;
-    default: return true;
+// NX, XX, GT or LT. Valkey also allows XX together with GT or LT.
+class Condition {
+ public:
+  // False if the argument is none of them, or does not go with those before it.
+  bool take(const Context& c, std::size_t i) {
+    if (c.is(i, "nx") && !any()) return no_ttl_ = true;
+    if (c.is(i, "xx") && !no_ttl_ && !has_ttl_) return has_ttl_ = true;
+    if (no_ttl_ || later_ || sooner_) return false;
+    later_ = c.is(i, "gt");
+    sooner_ = c.is(i, "lt");
+    return later_ || sooner_;
   }
-}
+
+  [[nodiscard]] bool any() const { return no_ttl_ || has_ttl_ || later_ || sooner_; }
+
+  // A field with no TTL counts as one that expires last of all.
+  [[nodiscard]] bool holds(Millis old, Millis wanted) const {
+    if (old == kNoExpiry) return !has_ttl_ && !later_;
+    return !no_ttl_ && (!later_ || wanted > old) && (!sooner_ || wanted < old);
+  }
+
+ private:
+  bool no_ttl_ = false;
+  bool has_ttl_ = false;
+  bool later_ = false;
+  bool sooner_ = false;
+};
 
 template <const TimeUnit& Unit>
 void hexpire(Context& c) {
@@ -94,16 +107,19 @@ void hexpire(Context& c) {
   if (c.wrong_type(item, Hash::kType)) return;
   const auto deadline = parse_field_deadline(c, 2, Unit);
   if (!deadline) return;
-  const Condition condition = parse_condition(c, 3);
-  const auto fields = parse_last_fields(c, condition == Condition::None ? 3 : 4,
-                                        "ERR Parameter `numFields` should be greater than 0");
+  Condition condition;
+  std::size_t position = 3;
+  while (condition.take(c, position)) ++position;  // at most twice, which the arity allows for
+  const auto fields =
+      parse_fields(c, position, "ERR Parameter `numFields` should be greater than 0",
+                   [&](std::size_t option) { return condition.take(c, option); });
   if (!fields) return;
 
   ExpiringHash* const hash = item ? &c.txn().edit<ExpiringHash>(item) : nullptr;
   const auto apply = [&](std::string_view field) {
     if (hash == nullptr) return kNoField;
-    const auto old = condition != Condition::None ? hash->deadline(field) : std::nullopt;
-    if (old && !holds(condition, *old, *deadline)) return kConditionFailed;
+    const auto old = condition.any() ? hash->deadline(field) : std::nullopt;
+    if (old && !condition.holds(*old, *deadline)) return kConditionFailed;
     return expire_field(c, *hash, field, *deadline);
   };
   bool changed = false;
@@ -121,7 +137,7 @@ template <const TimeUnit& Unit>
 void httl(Context& c) {
   const auto hash = c.view<Hash>(c.key(1));
   if (hash.refused) return;
-  const auto fields = parse_last_fields(c, 2);
+  const auto fields = parse_fields_after_key(c);
   if (!fields) return;
   const Millis base = Unit.relative ? c.txn().now() : 0;
   c.reply.array(fields->size());
@@ -139,7 +155,7 @@ void hpersist(Context& c) {
   const Key key = c.key(1);
   const auto hash = c.edit<Hash>(key);
   if (hash.refused) return;
-  const auto fields = parse_last_fields(c, 2);
+  const auto fields = parse_fields_after_key(c);
   if (!fields) return;
   bool changed = false;
   c.reply.array(fields->size());
@@ -165,7 +181,7 @@ void hgetdel(Context& c) {
   const Key key = c.key(1);
   const auto hash = c.edit<Hash>(key);
   if (hash.refused) return;
-  const auto fields = parse_last_fields(c, 2);
+  const auto fields = parse_fields_after_key(c);
   if (!fields) return;
   bool changed = false;
   c.reply.array(fields->size());
@@ -328,34 +344,36 @@ constexpr std::string_view kFieldsSyntax = "key FIELDS numfields field [field ..
 
 constexpr CommandSpec kCommands[] = {
     {"hexpire", hexpire<kInSeconds>, -6, kFastGrow, kUpdatedKey, Group::Hash, "7.4.0",
-     "key seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+     "key seconds [NX | XX | GT | LT] FIELDS numfields field [field ...]",
      "Gives fields a TTL in seconds."},
     {"hexpireat", hexpire<kAtSecond>, -6, kFastGrow, kUpdatedKey, Group::Hash, "7.4.0",
-     "key unix-time-seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+     "key unix-time-seconds [NX | XX | GT | LT] FIELDS numfields field [field ...]",
      "Gives fields a deadline in Unix seconds."},
     {"hexpiretime", httl<kAtSecond>, -5, kFastRead, kOneKey, Group::Hash, "7.4.0", kFieldsSyntax,
      "Reads fields' deadlines in Unix seconds."},
     {"hgetdel", hgetdel, -5, kFastWrite, kOneKey.with(kPops), Group::Hash, "8.0.0", kFieldsSyntax,
      "Reads fields and removes them."},
     {"hgetex", hgetex, -5, kFastWrite, kOneKey.with(kReadsAndUpdates), Group::Hash, "8.0.0",
-     "key [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|PERSIST] "
+     "key [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | "
+     "PERSIST] "
      "FIELDS numfields field [field ...]",
      "Reads fields, and may set or remove their TTLs."},
     {"hpersist", hpersist, -5, kFastWrite, kUpdatedKey, Group::Hash, "7.4.0", kFieldsSyntax,
      "Removes fields' TTLs."},
     {"hpexpire", hexpire<kInMillis>, -6, kFastGrow, kUpdatedKey, Group::Hash, "7.4.0",
-     "key milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+     "key milliseconds [NX | XX | GT | LT] FIELDS numfields field [field ...]",
      "Gives fields a TTL in milliseconds."},
     {"hpexpireat", hexpire<kAtMilli>, -6, kFastGrow, kUpdatedKey, Group::Hash, "7.4.0",
-     "key unix-time-milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+     "key unix-time-milliseconds [NX | XX | GT | LT] FIELDS numfields field [field ...]",
      "Gives fields a deadline in Unix milliseconds."},
     {"hpexpiretime", httl<kAtMilli>, -5, kFastRead, kOneKey, Group::Hash, "7.4.0", kFieldsSyntax,
      "Reads fields' deadlines in Unix milliseconds."},
     {"hpttl", httl<kInMillis>, -5, kFastRead, kOneKey, Group::Hash, "7.4.0", kFieldsSyntax,
      "Reads fields' TTLs in milliseconds."},
     {"hsetex", hsetex, -6, kFastGrow, kUpdatedKey, Group::Hash, "8.0.0",
-     "key [FNX|FXX] "
-     "[EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL] "
+     "key [FNX | FXX] "
+     "[EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | "
+     "KEEPTTL] "
      "FIELDS numfields field value [field value ...]",
      "Writes fields with a TTL, perhaps only if none or all of them exist."},
     {"httl", httl<kInSeconds>, -5, kFastRead, kOneKey, Group::Hash, "7.4.0", kFieldsSyntax,

@@ -51,6 +51,18 @@ TEST_CASE("The HEXPIRE family sets, reads and removes the TTL of each field") {
         "");
 }
 
+TEST_CASE("HPEXPIREAT takes its conditions as Redis 8 and Valkey 9 pass them on to replicas") {
+  EmbeddedServer server;
+  EmbeddedClient c(server);
+  c("HSET h a 1 nx 2");
+  CHECK(mismatches(c, {{"HPEXPIREAT h 9000000000000 FIELDS 1 nx NX", "[:1]"},
+                       {"HPEXPIREAT h 8000000000000 XX LT FIELDS 2 a nx", "[:0, :1]"},
+                       {"HPEXPIREAT h 8000000000000 FIELDS 2 a nx GT", "[:0, :0]"},
+                       {"HPEXPIREAT h 1 GT FIELDS 1 a LT", "-ERR The `numfields` parameter..."},
+                       {"HPEXPIREAT h 1 XX GT FIELDS", "-ERR Mandatory argument FIELDS..."}}) ==
+        "");
+}
+
 TEST_CASE("HSETEX, HGETEX and HGETDEL work on values and TTLs together") {
   EmbeddedServer server;
   EmbeddedClient c(server);
