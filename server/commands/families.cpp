@@ -41,6 +41,7 @@ CommandFamily admin_commands();
 CommandFamily acl_commands();
 CommandFamily config_commands();
 CommandFamily latency_commands();
+CommandFamily memory_commands();
 CommandFamily introspection_commands();
 CommandFamily unsupported_commands();
 
@@ -84,6 +85,7 @@ std::vector<CommandFamily> command_families() {
   families.push_back(acl_commands());
   families.push_back(config_commands());
   families.push_back(latency_commands());
+  families.push_back(memory_commands());
   families.push_back(introspection_commands());
   families.push_back(unsupported_commands());
 

@@ -118,12 +118,20 @@ struct KeyPositions {
   KeyFlags other_flags = 0;
   KeyFlags (*flags_of)(Args args) = nullptr;  // if set, it decides for each request
 
+  // For COMMAND: where "numkeys" is, if `find` goes by one, and how far apart the keys after it
+  // are.
+  int count_position = 0;
+  int counted_step = 0;
+
+  [[nodiscard]] constexpr KeyPositions counted_at(int position, int apart = 1) const {
+    return {first, last, step, find, first_flags, other_flags, flags_of, position, apart};
+  }
   [[nodiscard]] constexpr KeyPositions with(KeyFlags all) const { return with(all, all); }
   [[nodiscard]] constexpr KeyPositions with(KeyFlags of_first, KeyFlags of_others) const {
-    return {first, last, step, find, of_first, of_others};
+    return {first, last, step, find, of_first, of_others, nullptr, count_position, counted_step};
   }
   [[nodiscard]] constexpr KeyPositions with(KeyFlags (*by_request)(Args args)) const {
-    return {first, last, step, find, 0, 0, by_request};
+    return {first, last, step, find, 0, 0, by_request, count_position, counted_step};
   }
 };
 inline constexpr KeyPositions kNoKeys{};

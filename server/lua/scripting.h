@@ -23,7 +23,9 @@ struct Scripting final : Extension {
 // The handler of SCRIPT KILL and FUNCTION KILL.
 void kill_script(Context& c, Language language);
 
-inline constexpr KeyPositions kScriptKeys{
-    0, 0, 0, [](Args args, KeyList& keys) { keys.add_counted(args, kFirstKeyArg - 1); }};
+inline constexpr KeyPositions kScriptKeys = KeyPositions{
+    0, 0, 0, [](Args args, KeyList& keys) {
+      keys.add_counted(args, kFirstKeyArg - 1);
+    }}.counted_at(kFirstKeyArg - 1);
 
 }  // namespace dewar::server::lua

@@ -91,6 +91,7 @@ FIELD_TTLS = """
     (HEXPIRE hash seconds|HPEXPIRE hash millis) [NX|XX|GT|LT] fields
     (HEXPIRE hash seconds|HPEXPIRE hash millis) many_fields
     (HEXPIREAT hash at|HPEXPIREAT hash at_millis) [NX|XX|GT|LT] fields
+    HEXPIRE hash seconds fields (NX|XX|GT|LT)
     (HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME) hash fields
     (HPERSIST|HGETDEL) hash fields
     HGETEX hash [field_ttl|PERSIST] fields
@@ -148,8 +149,8 @@ SORTED_SETS = """
     (ZPOPMIN|ZPOPMAX) zset [count]
     (BZPOPMIN|BZPOPMAX) {zset} timeout
     (ZMPOP|BZMPOP timeout) zsets (MIN|MAX) [COUNT count]
-    (ZUNION|ZINTER) weighted [AGGREGATE (SUM|MIN|MAX)] [WITHSCORES]
-    (ZUNIONSTORE|ZINTERSTORE) zset weighted [AGGREGATE (SUM|MIN|MAX)]
+    (ZUNION|ZINTER) weighted [AGGREGATE (SUM|MIN|MAX|COUNT)] [WITHSCORES]
+    (ZUNIONSTORE|ZINTERSTORE) zset weighted [AGGREGATE (SUM|MIN|MAX|COUNT)]
     (ZDIFF zsets [WITHSCORES]|ZDIFFSTORE zset zsets)
     ZINTERCARD zsets [LIMIT count]
     ZADD lex {0 member}

@@ -12,6 +12,7 @@ BLOCKING = {"BLPOP", "BRPOP", "BRPOPLPUSH", "BLMOVE", "BLMPOP", "BZPOPMIN", "BZP
 CLOCK_SLACK = {"TTL": 600, "EXPIRETIME": 600, "PTTL": 600_000, "PEXPIRETIME": 600_000}
 CLOCK_SLACK |= {"H" + name: slack for name, slack in CLOCK_SLACK.items()}
 
+CONDITIONS = {b"NX", b"XX", b"GT", b"LT"}
 SETS_FIELD_TTL = {"HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT"}
 FIELD_TTLS = SETS_FIELD_TTL | {"HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME", "HPERSIST"}
 
@@ -24,6 +25,10 @@ NEWER = [
     ((8, 4), b"DELEX", None),
     ((8, 4), b"DIGEST", None),
     ((8, 4), b"MSETEX", None),
+    *(
+        ((8, 8), name, {b"COUNT"})
+        for name in (b"ZUNION", b"ZUNIONSTORE", b"ZINTER", b"ZINTERSTORE")
+    ),
 ]
 
 
@@ -97,6 +102,8 @@ class Rules:
                 return False
         if words[0] == b"SET" and b"GET" in words and has_malformed_digest(words):
             return False  # Redis 8.8 sends both the value and an error
+        if words[0] == b"HEXPIRE" and words[-1] in CONDITIONS and not self.from_8:
+            return False  # it has to come before the fields
         if words[0] == b"SORT" and words[2:4] == [b"BY", b"BOGUS"]:
             return False  # it leaves a set in the server's own order
         if self.from_8 and words[0] in (b"SORT", b"SORT_RO") and b"ALPHA" not in words:

@@ -62,6 +62,12 @@ void write_key_spec(Writer& reply, KeyFlags flags, const KeyPositions& at) {
   reply.map(3);
   reply.bulk("flags");
   write_status_set(reply, key_flag_names(flags));
+  if (at.count_position != 0) {
+    write_key_search(reply, "begin_search", "index", {{"index", at.count_position}});
+    write_key_search(reply, "find_keys", "keynum",
+                     {{"keynumidx", 0}, {"firstkey", 1}, {"keystep", at.counted_step}});
+    return;
+  }
   if (at.find != nullptr) {
     write_key_search(reply, "begin_search", "unknown", {});
     write_key_search(reply, "find_keys", "unknown", {});

@@ -12,6 +12,8 @@ void refuse_unsupported(Context& c) {
   if (c.command.group == Group::Cluster) {
     return c.reply.error("ERR This instance has cluster support disabled");
   }
+  // Libraries ask this to learn what they may use.
+  if (c.command.name == "module" && c.args.size() == 2 && c.is(1, "list")) return c.reply.array(0);
   c.reply.error(fmt::format("ERR {} is not supported: Dewar has no {}", to_upper(c.command.name),
                             c.command.summary));
 }

@@ -17,8 +17,10 @@ inline constexpr std::uint32_t kFastGrow = kGrow | kFast;
 
 // "numkeys key [key ...]" with numkeys at `Position`.
 template <std::size_t Position>
-inline constexpr KeyPositions kCountedKeys{
-    0, 0, 0, [](Args args, KeyList& keys) { keys.add_counted(args, Position); }};
+inline constexpr KeyPositions kCountedKeys = KeyPositions{
+    0, 0, 0, [](Args args, KeyList& keys) {
+      keys.add_counted(args, Position);
+    }}.counted_at(Position);
 inline constexpr KeyPositions kKeysThenTimeout{1, -2, 1};
 
 constexpr Event event_class(storage::Type type) {

@@ -116,11 +116,12 @@ class Combination {
       }
     } else if (weighs && values >= 1 && c_.is(option, "aggregate")) {
       const std::size_t how = next_++;
-      if (!c_.is(how, "sum") && !c_.is(how, "min") && !c_.is(how, "max"))
+      counts_ = c_.is(how, "count");
+      if (!c_.is(how, "sum") && !c_.is(how, "min") && !c_.is(how, "max") && !counts_)
         return refuse(errors::kSyntax);
-      aggregate_ = c_.is(how, "sum")   ? Aggregate::Sum
-                   : c_.is(how, "min") ? Aggregate::Min
-                                       : Aggregate::Max;
+      aggregate_ = c_.is(how, "min")   ? Aggregate::Min
+                   : c_.is(how, "max") ? Aggregate::Max
+                                       : Aggregate::Sum;
     } else if (output_ == AlgebraOutput::Reply && c_.is(option, "withscores")) {
       with_scores_ = true;
     } else if (output_ == AlgebraOutput::Count && values >= 1 && c_.is(option, "limit")) {
@@ -133,6 +134,10 @@ class Combination {
     return true;
   }
 
+  [[nodiscard]] double weighted(double score, const ScoredOperand& operand) const {
+    return counts_ ? operand.weight : score * operand.weight;
+  }
+
   [[nodiscard]] double aggregated(double so_far, double score) const {
     if (aggregate_ == Aggregate::Sum) return zero_if_nan(so_far + score);
     return aggregate_ == Aggregate::Min ? std::min(so_far, score) : std::max(so_far, score);
@@ -143,7 +148,7 @@ class Combination {
         operands_.back().size());
     for (const ScoredOperand& operand : operands_) {
       operand.for_each([&](std::string_view member, double score) {
-        score = zero_if_nan(score * operand.weight);
+        score = zero_if_nan(weighted(score, operand));
         const std::size_t place = places.try_emplace(member, result_.size()).first->second;
         if (place == result_.size()) return result_.push_back({member, score});
         result_[place].score = aggregated(result_[place].score, score);
@@ -154,11 +159,11 @@ class Combination {
   void intersect() {
     constexpr std::size_t kBatch = 256;
     const auto keep_if_common = [&](std::string_view member, double score) {
-      score = zero_if_nan(score * operands_[0].weight);
+      score = zero_if_nan(weighted(score, operands_[0]));
       for (std::size_t i = 1; i < operands_.size(); ++i) {
         const auto other = operands_[i].score(member);
         if (!other) return;
-        score = aggregated(score, *other * operands_[i].weight);
+        score = aggregated(score, weighted(*other, operands_[i]));
       }
       result_.push_back({member, score});
     };
@@ -198,6 +203,7 @@ class Combination {
   std::size_t next_ = 0;  // the argument to parse
   std::vector<ScoredOperand> operands_;
   Aggregate aggregate_ = Aggregate::Sum;
+  bool counts_ = false;  // AGGREGATE COUNT: every score is taken for 1
   bool with_scores_ = false;
   std::size_t limit_ = kEveryMember;
   std::vector<Scored> result_;
@@ -212,7 +218,8 @@ void find_target_and_counted(Args args, KeyList& keys) {
   keys.add(1);
   keys.add_counted(args, 2);
 }
-constexpr KeyPositions kTargetAndCountedKeys{1, 1, 1, find_target_and_counted};
+constexpr KeyPositions kTargetAndCountedKeys =
+    KeyPositions{1, 1, 1, find_target_and_counted}.counted_at(2);
 
 constexpr CommandSpec kSortedSetAlgebraCommands[] = {
     {"zdiff", zcombine<Algebra::Difference>, -3, kReadOnly, kCountedKeys<1>, Group::SortedSet,
@@ -223,7 +230,7 @@ constexpr CommandSpec kSortedSetAlgebraCommands[] = {
      "destination numkeys key [key ...]", "Saves what ZDIFF would list."},
     {"zinter", zcombine<Algebra::Intersection>, -3, kReadOnly, kCountedKeys<1>, Group::SortedSet,
      "6.2.0",
-     "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX>] "
+     "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>] "
      "[WITHSCORES]",
      "Lists the members that every sorted set has, combining their scores."},
     {"zintercard", zcombine<Algebra::Intersection, AlgebraOutput::Count>, -3, kReadOnly,
@@ -232,16 +239,16 @@ constexpr CommandSpec kSortedSetAlgebraCommands[] = {
     {"zinterstore", zcombine<Algebra::Intersection, AlgebraOutput::Store>, -4, kGrow,
      kTargetAndCountedKeys.with(kOverwrites, kReads), Group::SortedSet, "2.0.0",
      "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | "
-     "MAX>]",
+     "MAX | COUNT>]",
      "Saves what ZINTER would list."},
     {"zunion", zcombine<Algebra::Union>, -3, kReadOnly, kCountedKeys<1>, Group::SortedSet, "6.2.0",
-     "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX>] "
+     "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>] "
      "[WITHSCORES]",
      "Lists the members that any of the sorted sets has, combining their scores."},
     {"zunionstore", zcombine<Algebra::Union, AlgebraOutput::Store>, -4, kGrow,
      kTargetAndCountedKeys.with(kOverwrites, kReads), Group::SortedSet, "2.0.0",
      "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | "
-     "MAX>]",
+     "MAX | COUNT>]",
      "Saves what ZUNION would list."},
 };
 

@@ -1,12 +1,10 @@
-// OBJECT and MEMORY. None of these counts as a use of the key.
+// OBJECT. None of its subcommands counts as a use of the key.
 #include <algorithm>
 #include <string>
 #include <utility>
 
 #include "proto/numbers.h"
 #include "server/dispatch/context.h"
-#include "server/dispatch/server.h"
-#include "storage/store.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"
@@ -108,63 +106,6 @@ void refcount(Context& c) {
   if (subject(c)) c.reply.integer(1);
 }
 
-// The size is exact, so SAMPLES is checked and then ignored.
-void usage(Context& c) {
-  for (std::size_t i = 3; i < c.args.size(); i += 2) {
-    if (!c.is(i, "samples") || i + 1 == c.args.size()) return c.syntax_error();
-    const auto samples = c.integer(i + 1);
-    if (!samples) return;
-    if (*samples < 0) return c.syntax_error();
-  }
-  if (const Item item = subject(c)) c.reply.integer(c.txn().footprint(item));
-}
-
-void stats(Context& c) {
-  const storage::Stats stats = c.server().store().stats();
-  std::uint64_t keys = 0;
-  for (const auto& database : stats.databases) keys += database.keys;
-  const std::pair<std::string_view, std::uint64_t> fields[] = {
-      {"keys.count", keys},
-      {"keys.bytes-per-key", keys == 0 ? 0 : (stats.pool_used + stats.index_bytes) / keys},
-      {"dataset.bytes", stats.pool_used},
-      {"pool.size", stats.pool_size},
-      {"index.bytes", stats.index_bytes},
-      {"dram.bytes", stats.dram_used},
-      {"dram.keys", stats.dram_keys},
-  };
-  c.reply.map(std::size(fields) + 1);
-  for (const auto& [name, value] : fields) {
-    c.reply.bulk(name);
-    c.reply.integer(value);
-  }
-  const std::uint64_t total = stats.pool_used + stats.index_bytes + stats.dram_used;
-  c.reply.bulk("dataset.percentage");
-  c.reply.real(100 * static_cast<double>(stats.pool_used) /
-               static_cast<double>(std::max<std::uint64_t>(total, 1)));
-}
-
-void doctor(Context& c) {
-  const storage::Store& store = c.server().store();
-  const storage::Stats stats = store.stats();
-  std::string report;
-  const auto note = [&](std::uint64_t count, std::string_view what) {
-    if (count != 0) report.append(std::to_string(count)).append(what);
-  };
-  if (store.over_limit()) report += "Nothing more can be evicted: writes that add data fail.\n";
-  note(stats.evicted, " keys were evicted. More pool-size, maxmemory or index-size keeps more.\n");
-  note(stats.corrupt_records, " damaged records were dropped. Check the pool's medium.\n");
-  note(stats.quarantined_bytes, " bytes of the pool are out of use after media errors.\n");
-  c.reply.verbatim(report.empty() ? "No evictions and no damage since the server started.\n"
-                                  : std::string_view(report));
-}
-
-void malloc_stats(Context& c) { c.reply.verbatim("Stats not supported for the current allocator"); }
-
-void purge(Context& c) {
-  storage::dram::trim();
-  c.reply.ok();
-}
-
 constexpr KeyPositions kKeyAfterSubcommand{2, 2, 1};
 
 constexpr CommandSpec kObjectSubcommands[] = {
@@ -180,26 +121,9 @@ constexpr CommandSpec kObjectSubcommands[] = {
      "Lists the subcommands."},
 };
 
-constexpr CommandSpec kMemorySubcommands[] = {
-    {"memory|usage", usage, -3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Server, "4.0.0",
-     "key [SAMPLES count]", "Counts the bytes that a key takes in the pool."},
-    {"memory|stats", stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
-     "Gives the sizes of the pool, the index and the hot tier."},
-    {"memory|doctor", doctor, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
-     "Tells of evictions, damage and lack of room."},
-    {"memory|malloc-stats", malloc_stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
-     "Says that the allocator's statistics are not available."},
-    {"memory|purge", purge, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
-     "Hands freed DRAM back to the system."},
-    {"memory|help", subcommand_help, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
-     "Lists the subcommands."},
-};
-
 constexpr CommandSpec kCommands[] = {
     {"object", nullptr, -2, 0, kNoKeys, Group::Generic, "2.2.3", "", "Looks at how a key is kept.",
      kObjectSubcommands},
-    {"memory", nullptr, -2, 0, kNoKeys, Group::Server, "4.0.0", "", "Looks at where the bytes go.",
-     kMemorySubcommands},
 };
 
 }  // namespace

@@ -371,7 +371,7 @@ KeyFlags flags_of_set(Args args) {
 
 constexpr std::uint32_t kGrows = kWrite | kDenyOom;
 constexpr KeyPositions kEveryOtherKey{1, -1, 2};
-constexpr KeyPositions kCountedPairs{0, 0, 0, find_msetex_keys};
+constexpr KeyPositions kCountedPairs = KeyPositions{0, 0, 0, find_msetex_keys}.counted_at(1, 2);
 
 constexpr CommandSpec kCommands[] = {
     {"get",

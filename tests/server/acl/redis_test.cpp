@@ -11,6 +11,7 @@ namespace {
 // The fields of COMMAND INFO.
 constexpr std::size_t kArityField = 1;
 constexpr std::size_t kCategoriesField = 6;
+constexpr std::size_t kKeySpecsField = 8;
 constexpr std::size_t kSubcommandsField = 9;
 
 std::map<std::string, Reply> commands_of(Connection& server) {
@@ -117,6 +118,25 @@ TEST_CASE("each key of each command has Redis's flags", "[peer]") {
     compared += expected.starts_with('[') ? 1 : 0;
   }
   CHECK(compared > 300);
+}
+
+TEST_CASE("keys that follow a count are specified as in Redis", "[peer]") {
+  if (!have_tool("redis-server")) return;
+  BothServers servers(GENERATE(from_range(other_server_programs())));
+  int compared = 0;
+  for (const auto& [name, info] : servers.shared_commands()) {
+    const std::vector<Reply>& ours = info.items[kKeySpecsField].items;
+    const std::vector<Reply>& theirs = servers.theirs[name].items[kKeySpecsField].items;
+    if (theirs.empty() || theirs.back().render().find("keynum") == std::string::npos) continue;
+    CAPTURE(name);
+    REQUIRE(ours.size() == theirs.size());
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+      const std::string expected = theirs[i].render();
+      CHECK_THAT(ours[i].render(), EndsWith(expected.substr(expected.find("begin_search"))));
+    }
+    ++compared;
+  }
+  CHECK(compared >= 18);
 }
 
 TEST_CASE("random rules allow the same requests as in Redis", "[peer]") {

@@ -159,9 +159,9 @@ TEST_CASE("CLIENT KILL MAXAGE closes only the connections of that age or more") 
 TEST_CASE("the dataset's percentage rises with the data, and the fragmentation ratio falls") {
   TestServer server;
   Connection c(server.port());
-  const auto percentage = [&c] {
+  const auto percentage = [&c](const std::string& of = "dataset") {
     const Words stats = c.call("MEMORY STATS").texts();
-    const auto name = std::find(stats.begin(), stats.end(), "dataset.percentage");
+    const auto name = std::find(stats.begin(), stats.end(), of + ".percentage");
     REQUIRE(name != stats.end());
     return std::stod(name[1]);
   };
@@ -172,6 +172,9 @@ TEST_CASE("the dataset's percentage rises with the data, and the fragmentation r
   CHECK(percentage() > percentage_before);
   CHECK(percentage() <= 100);
   CHECK(std::stod(c.info("mem_fragmentation_ratio")) < ratio_before);
+  CHECK(percentage("peak") == 100);
+  c("DEL large");
+  CHECK(percentage("peak") < 1);
 }
 
 TEST_CASE("SLOWLOG and LATENCY remember what was slow") {
@@ -234,6 +237,8 @@ TEST_CASE("COMMAND describes the table, and what is missing says so") {
                  {"COMMAND GETKEYS GET", "-ERR Invalid number of arguments specified for command"},
                  {"COMMAND GETKEYSANDFLAGS GET k", "[[k, [RO, access]]]"},
                  {"XADD s * a 1", "-ERR XADD is not supported: Dewar has no streams"},
+                 {"MODULE LIST", "[]"},
+                 {"MODULE UNLOAD m", "-ERR MODULE is not supported: Dewar has no modules"},
                  {"CLUSTER SLOTS", "-ERR This instance has cluster support disabled"},
                  {"ROLE", "[master, :0, []]"},
                  {"WAIT 0 0", ":0"},
