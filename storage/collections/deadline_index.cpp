@@ -37,7 +37,9 @@ Millis DeadlineIndex::earliest() const {
 }
 
 void DeadlineIndex::assign(std::vector<Row> rows) {
-  std::sort(rows.begin(), rows.end());
+  std::sort(rows.begin(), rows.end(), [](Row a, Row b) {
+    return std::pair(a.deadline, a.tag) < std::pair(b.deadline, b.tag);
+  });
   const std::vector<EncodedRow> encoded(rows.begin(), rows.end());
   std::vector<PartEntry> all;
   all.reserve(encoded.size());

@@ -12,8 +12,6 @@ class DeadlineIndex {
   struct Row {
     Millis deadline;
     std::uint32_t tag;
-
-    auto operator<=>(const Row&) const = default;
   };
 
   explicit DeadlineIndex(Collection& entries) : entries_(entries) {}
