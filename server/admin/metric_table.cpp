@@ -103,7 +103,6 @@ Metrics memory_metrics(Server& server, const Reading& now) {
       {"maxmemory_human", human_bytes(limit)},
       {"maxmemory_policy", config::name(now.settings->maxmemory_policy)},
       {"mem_fragmentation_ratio", fmt::format("{:.2f}", static_cast<double>(resident) / static_cast<double>(std::max<std::uint64_t>(in_use, 1)))},
-      {"mem_not_counted_for_evict", 0},  // maxmemory applies to all of used_memory
       {"mem_clients_normal", now.stats.client_buffer_bytes, "client_buffer_bytes", "Clients' buffers."},
       {"mem_allocator", storage::dram::allocator_name()},
       {"lazyfree_pending_objects", now.store.pending_frees},
