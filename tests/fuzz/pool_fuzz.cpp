@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "storage/admin.h"
+#include "storage/parts/part.h"
 #include "storage/pool/log_ring.h"
 #include "storage/space/lanes.h"
 #include "tests/storage/sample_pool.h"
@@ -50,6 +51,7 @@ struct Original {
     transact(session,
              [&](Txn& txn) { txn.create<Hash>(0, session.key("small hash")).set("a", "b"); });
     contents = contents_of(store);
+    require(add_expiring_hashes(store, SetClock().now()), "the sample does not fit");
     atlas.emplace(bytes);
     for (const auto& entry : atlas->slots) {
       names.push_back(entry.first);
@@ -287,6 +289,11 @@ void use(Store& store, std::uint64_t seed) {
   };
   edit(
       "large hash", +[](Hash& hash, const std::string& field) { hash.set(field, field); });
+  edit(
+      "large expiring hash", +[](ExpiringHash& hash, const std::string& field) {
+        if (!hash.set_deadline(field, kDeadline)) hash.set_with_deadline(field, field, kDeadline);
+        hash.erase(hash.empty() ? field : hash.random().key);
+      });
   edit(
       "spilled set", +[](Set& set, const std::string& added) { set.add(added); });
   edit(

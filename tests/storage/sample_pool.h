@@ -116,6 +116,21 @@ inline const std::array<std::string, 4> kLargeCollections{"large hash", "large l
   return stored;
 }
 
+// The fields of each have no deadline, a distant one, or one that passed just before `now`.
+[[nodiscard]] inline bool add_expiring_hashes(Store& store, Millis now) {
+  Session session(store);
+  return Status::Ok == transact(session, [&](Txn& txn) {
+           for (const unsigned count : {4U, 80U}) {
+             auto& hash = txn.create<ExpiringHash>(
+                 0, session.key(count == 4 ? "small expiring hash" : "large expiring hash"));
+             for (unsigned i = 0; i < count; ++i) {
+               const std::array deadlines{kNoExpiry, kDeadline + i, now - 1, now - 2};
+               hash.set_with_deadline(text_of(12, 100 + i), "value", deadlines[i % 4]);
+             }
+           }
+         });
+}
+
 inline std::string render(Txn& txn, Db db, const Item& item) {
   std::string text = fmt::format("{} {} {} ", db, static_cast<int>(item.type), item.expiry);
   const auto add = [&](std::string_view part) { text.append(part).push_back(','); };
