@@ -16,6 +16,11 @@ endforeach()
 add_dependencies(find_bench cached-find dewar-server)
 add_dependencies(journal_bench dewar-server)
 
+find_package(CLI11 REQUIRED)
+add_executable(load load/main.cpp load/requests.cpp)
+target_include_directories(load PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(load PRIVATE fmt::fmt CLI11::CLI11)
+
 # Each baseline is built in if it is installed.
 file(GLOB sources CONFIGURE_DEPENDS storage/*.cpp)
 add_executable(storage_bench ${sources})

@@ -128,6 +128,7 @@ class Server:
     flags: Sequence[str] = ()
     environment: dict[str, str] = field(default_factory=dict)
     pinned: bool = True
+    cgroup: Path | None = None
 
     def __enter__(self) -> "Server":
         self.dir = Path(tempfile.mkdtemp(prefix="dewar-bench-", dir=self.parent))
@@ -148,18 +149,26 @@ class Server:
     def command(self) -> list[str]:
         if self.kind == "memcached":
             user = ["-u", "root"] if os.geteuid() == 0 else []
-            return [self.program, "-l", HOST, "-p", str(self.port), "-t", "1", "-m", "4096", *user]
+            listen = ["-l", HOST, "-p", str(self.port)]
+            return [self.program, *listen, "-t", "1", "-m", "4096", *user, *self.flags]
         own = {"dewar": ["--threads", "1"], "kvrocks": ["--workers", "1"]}
         common = ["--bind", HOST, "--port", str(self.port), "--dir", str(self.dir)]
         return [self.program, *common, *own.get(self.kind, ["--save", ""]), *self.flags]
 
     def start(self) -> float:
         """Returns the seconds from exec to the first answered GET."""
+        self.program = os.path.abspath(shutil.which(self.program) or self.program)
         pin = ["taskset", "-c", str(cpus()[0])] if self.pinned else []
+        if self.cgroup:
+            pin = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', f"{self.cgroup}/cgroup.procs", *pin]
         began = time.perf_counter()
         with (self.dir / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                pin + self.command(), stdout=log, stderr=log, env=os.environ | self.environment
+                pin + self.command(),
+                stdout=log,
+                stderr=log,
+                cwd=self.dir,
+                env=os.environ | self.environment,
             )
         while self.process.poll() is None and time.perf_counter() - began < 300:
             try:

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(
   g++ cmake ninja-build pkgconf
-  libpmem-dev libxxhash-dev libevent-dev libssl-dev libhiredis-dev liblzf-dev
+  libpmem-dev liburing-dev libxxhash-dev libevent-dev libssl-dev libhiredis-dev liblzf-dev
   libfmt-dev libspdlog-dev libcli11-dev liblua5.1-0-dev lua-cjson-dev lua-bitop-dev
 )
 test_packages=(

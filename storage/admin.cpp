@@ -40,7 +40,7 @@ struct PoolView {
     medium->copy_on_write();
     std::atomic<bool> never_failed{false};
     Persister out(*medium, Durability::Ordered, never_failed);
-    header.log->redo(*medium, out, geometry, quarantined);
+    header.log->redo(*medium, out, header.log_condition.end, geometry, quarantined);
     return base;
   }
 

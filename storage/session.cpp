@@ -31,6 +31,22 @@ void Session::prefetch(std::span<const Lookup> lookups) {
   parts_->state.unlock_unless_batching();
 }
 
+bool Session::avoid_disk_waits(bool on) noexcept {
+  parts_->state.pages().turn(on);
+  return parts_->state.pages().active();
+}
+
+bool Session::missed_pages() const { return parts_->state.pages().missed(); }
+
+std::vector<PageRange>& Session::wanted_pages() { return parts_->state.pages().wanted(); }
+
+std::size_t Session::want_records(std::span<const Lookup> lookups) {
+  parts_->state.lock_shared();
+  const std::size_t ready = storage::want_records(parts_->state, lookups);
+  parts_->state.unlock_unless_batching();
+  return ready;
+}
+
 std::chrono::milliseconds Session::maintain() noexcept {
   const std::chrono::milliseconds rest = parts_->maintenance.step();
   const bool more_fields = parts_->field_expirer.step();

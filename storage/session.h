@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "storage/base/listener.h"
 #include "storage/base/visitor.h"
@@ -34,6 +35,17 @@ class Session {
   // a batch and outside a transaction; 16 or more keys at a time work best.
   static constexpr std::size_t kMostPrefetched = kMostLookups;
   void prefetch(std::span<const Lookup> lookups);
+
+  // While this is on, nothing waits for a disk. What needs a page that is not in memory fails
+  // instead: a shortcut declines, and a transaction ends as NotInMemory. Try it again once a
+  // DiskReader has read wanted_pages(). Turning it on says whether any page may be missing.
+  bool avoid_disk_waits(bool on) noexcept;
+  // Whether a page has been missed since it was turned on.
+  [[nodiscard]] bool missed_pages() const;
+  // The caller empties this. It may also list pages that will soon be needed.
+  [[nodiscard]] std::vector<PageRange>& wanted_pages();
+  // Like prefetch(), from the disk. Returns how many keys come before the first that it missed.
+  std::size_t want_records(std::span<const Lookup> lookups);
 
   // Shortcuts for the commonest case: one plain string that fits in one slot, and nothing to
   // expire, verify or evict. Each has the effect of a Txn; or it returns false, has changed

@@ -18,10 +18,15 @@ struct Match {
 
 // No word is pending, so the expiry can be read where it lies.
 template <bool kReadsValue>
-[[gnu::always_inline]] inline Match look_for(Engine& engine, const Place& at,
+[[gnu::always_inline]] inline Match look_for(SessionState& session, const Place& at,
                                              std::string_view key) {
+  Engine& engine = session.engine();
   for (Entry* entry = at.shard.index.seek(at.tag); entry->matches(at.tag); ++entry) {
     if (entry->has(Entry::kUnverified)) return {false};
+    if (session.pages().active() && (!kReadsValue || !entry->has(Entry::kHot)) &&
+        !session.slot_ready(engine.hot().slot_of(*entry), !kReadsValue)) [[unlikely]] {
+      return {false};
+    }
     const char* bytes = nullptr;
     if (entry->has(Entry::kHot)) {
       bytes = engine.hot().record(*entry);
@@ -70,7 +75,7 @@ bool Session::try_get(Db db, const Key& key, TextVisitor found) {
   const Place at = engine.databases().place(db, key.hash);
   at.shard.lock.lock(session.holder());
   const std::lock_guard guard(at.shard.lock, std::adopt_lock);
-  const Match seen = look_for<true>(engine, at, key.name);
+  const Match seen = look_for<true>(session, at, key.name);
   if (!seen.simple) return false;
   if (seen.entry == nullptr) {
     session.counters().misses += 1;
@@ -112,7 +117,7 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     engine.allocator().give(session.slot_cache(), session.persister(), head);
     return false;
   };
-  const Match seen = look_for<false>(engine, at, key.name);
+  const Match seen = look_for<false>(session, at, key.name);
   if (!seen.simple) return decline();
   SlotRef old = SlotRef::None;
   if (seen.entry != nullptr) {

@@ -35,11 +35,14 @@ void describe_medium(const Pool& pool, StartReport& report) {
   const bool forced = traits.is_pmem && traits.name != "devdax" && traits.name != "fsdax";
   report.medium = traits.name;
   report.is_pmem = traits.is_pmem;
+  report.on_disk = traits.on_disk;
   report.survives_kill = !traits.is_volatile;
   report.survives_power_loss =
       pool.durability() != Durability::Ordered && !traits.in_memory && !forced;
   if (traits.is_volatile) {
     report.survives = "nothing, not even a restart";
+  } else if (pool.durability() == Durability::Deferred) {
+    report.survives = "a restart or kill -9, and a power cut but for the last two seconds";
   } else if (report.survives_power_loss) {
     report.survives = "a restart, kill -9 or a power cut";
   } else {
@@ -108,6 +111,22 @@ void Store::set_limits(const Limits& limits) { engine_->set_limits(limits); }
 const StartReport& Store::report() const { return report_; }
 Stats Store::stats() const { return engine_->stats(); }
 bool Store::over_limit() const { return engine_->over_limit(); }
+bool Store::syncs_in_background() const { return engine_->pool().write_behind() != nullptr; }
+bool Store::failed() const { return engine_->pool().failed(); }
+
+bool Store::disk_is_behind() const {
+  const WriteBehind* behind = engine_->pool().write_behind();
+  return behind != nullptr && behind->is_behind();
+}
+
+std::chrono::milliseconds Store::sync_log() {
+  return engine_->pool().write_behind()->sync_if_due();
+}
+
+std::chrono::milliseconds Store::checkpoint() {
+  return engine_->pool().write_behind()->checkpoint_if_due();
+}
+
 bool Store::commits_in_groups() const { return engine_->commits_in_groups(); }
 
 }  // namespace dewar::storage

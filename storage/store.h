@@ -1,6 +1,7 @@
 // An open pool and the databases in it. Threads work on it through a Session each.
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "storage/base/options.h"
@@ -41,8 +42,19 @@ class Store {
   [[nodiscard]] bool over_limit() const;
   // Replies must wait for Session::end_batch(), and batches should be as large as possible.
   [[nodiscard]] bool commits_in_groups() const;
+  // A sync has failed, and nothing more may be acknowledged.
+  [[nodiscard]] bool failed() const;
+
+  // With `pool-sync everysec` on a disk, each of the next two needs a thread of its own, which
+  // rests for as long as it says between calls.
+  [[nodiscard]] bool syncs_in_background() const;
+  std::chrono::milliseconds sync_log();
+  std::chrono::milliseconds checkpoint();
+  // Writes should wait, so that a power cut loses no more than two seconds of them.
+  [[nodiscard]] bool disk_is_behind() const;
 
  private:
+  friend class DiskReader;
   friend class Session;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<Converter> converter_;

@@ -43,7 +43,7 @@ Item Txn::find(Db db, const Key& key, Touch touch) {
   Entry* entry = core_.locate_and_expire_fields(db, key, at);
   Item item;
   if (entry == nullptr) {
-    if (touch == Touch::Read) session.counters().misses += 1;
+    if (touch == Touch::Read) session.read_counters().misses += 1;
     return item;
   }
   const Record record(core_.keys().record_of(*entry));
@@ -137,7 +137,16 @@ void Txn::read(const Item& item, std::size_t offset, std::span<char> out) {
   const SlotRef head{item.slot_};
   const Extents* extents = core_.place(item.db_, item.key_.hash).shard.extents_of(head);
   const Body body(core_.engine().map(), head, record.body_offset(), extents);
-  body.read_ahead(core_.engine().pool().medium(), offset, out.size());
+  if (PageWatch& pages = core_.session().pages(); pages.active()) {
+    bool ready = true;
+    body.for_each(offset, out.size(),
+                  [&](Offset at, std::uint64_t size) { ready &= pages.ready(at, size); });
+    if (pages.missed()) return core_.fail(Status::NotInMemory);
+    const Heap& heap = core_.engine().databases().keyspace(item.db_).heap;
+    if (!ready) return core_.fail_as_damaged(KeyRef(item.key_.hash, heap.number), head);
+  } else {
+    body.read_ahead(core_.engine().pool().medium(), offset, out.size());
+  }
   body.read(core_.engine().base(), offset, out);
 }
 

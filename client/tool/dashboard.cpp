@@ -91,6 +91,11 @@ class Dashboard {
       tier("dram", info_.number("dram_used"), info_.number("dram_size"), info_.number("dram_keys"),
            "dram_hits");
       tier("pool", info_.number("pool_used"), info_.number("pool_size"), keys, "pool_hits");
+      if (text("pool_medium") == "file") {
+        lines_.push_back(fmt::format(
+            "{:<60}{:>9}{:>10}", "  of which from the disk", rate("pool_disk_hits"),
+            percent(change("pool_disk_hits"), change("dram_hits") + change("pool_hits"))));
+      }
       lines_.push_back(
           fmt::format("{:<28}{:>11}", "index", human_bytes(info_.number("index_bytes"))));
     }

@@ -94,7 +94,7 @@ Reading Admin::read() {
   now.uptime_seconds = (Clock::now() - started_) / std::chrono::seconds(1);
   now.peak_pool_used = peak_pool_used_ = std::max(peak_pool_used_, now.store.pool_used);
   // The count of damaged records is never reset, so that nobody misses it.
-  for (const auto counter : {&S::dram_hits, &S::pool_hits, &S::misses, &S::expired,
+  for (const auto counter : {&S::dram_hits, &S::pool_hits, &S::disk_hits, &S::misses, &S::expired,
                              &S::expired_fields, &S::evicted, &S::relocated}) {
     now.store.*counter -= at_reset_.*counter;
   }

@@ -107,7 +107,9 @@ struct Client : std::enable_shared_from_this<Client> {
   Relaxed<std::int64_t> last_active;  // by steady_millis()
   Relaxed<bool> closing;              // run nothing more, and close once the replies are out
   Relaxed<bool> blocked;
-  Relaxed<bool> postponed;  // by CLIENT PAUSE
+  Relaxed<bool> postponed;   // by CLIENT PAUSE
+  bool awaits_disk = false;  // its next request has been put off until the disk has done something
+  std::uint64_t nanos_undone = 0;  // spent on earlier tries of that request
   Relaxed<bool> no_evict;
   storage::Millis block_timeout = 0;  // of the command that has just blocked
   Relaxed<std::size_t> input_bytes;

@@ -10,6 +10,7 @@ namespace dewar::server::config {
 namespace {
 
 constexpr std::string_view kNoReplication = "Dewar has no replication";
+constexpr std::string_view kFollowsPoolSync = "it follows pool-sync, which changes only at a start";
 constexpr std::string_view kNoClusterMode = "Dewar has no cluster mode";
 
 constexpr InertSetting kInertSettings[] = {
@@ -46,7 +47,7 @@ constexpr InertSetting kInertSettings[] = {
     {"appendfsync", "everysec"},
     {"replica-read-only", "yes", "slave-read-only"},
     {"replica-serve-stale-data", "yes", "slave-serve-stale-data"},
-    {"appendonly", "no", "", "Dewar has no append-only file; see pool-sync"},
+    {"appendonly", "no", "", kFollowsPoolSync},
     {"databases", "16", "", "Dewar has 16 databases"},
     {"cluster-enabled", "no", "", kNoClusterMode},
     {"min-replicas-to-write", "0", "min-slaves-to-write", kNoReplication},
@@ -138,6 +139,11 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string InertSetting::get(const Settings& settings) const {
+  if (settings.pool_sync != PoolSync::No) {
+    if (name == "appendonly") return "yes";
+    if (name == "appendfsync")
+      return settings.pool_sync == PoolSync::Always ? "always" : "everysec";
+  }
   const auto found = settings.inert.find(name);
   return found == settings.inert.end() ? std::string(initial) : found->second;
 }
@@ -145,7 +151,11 @@ std::string InertSetting::get(const Settings& settings) const {
 void InertSetting::set(Settings& settings, std::string_view value) const {
   std::string text = to_lower(parse_text(value));
   if (!fixed_because.empty()) {
-    if (text != initial) throw Error(std::string(fixed_because));
+    if (text != get(settings)) throw Error(std::string(fixed_because));
+  } else if (name == "appendfsync") {
+    // With appendonly off it means nothing, but nobody may be left thinking that writes are synced.
+    const bool harmless = settings.pool_sync == PoolSync::No && (text == "no" || text == initial);
+    if (!harmless && text != get(settings)) throw Error(std::string(kFollowsPoolSync));
   } else if (initial == "yes" || initial == "no") {
     text = parse_bool(value) ? "yes" : "no";
   } else if (initial.find_first_of("0123456789") != std::string_view::npos) {

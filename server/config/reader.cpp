@@ -171,16 +171,34 @@ void Reader::add_renaming(const Words& values, const std::string& origin) {
 
 void Reader::set(const std::string& name, const Words& values) {
   if (const Setting* setting = find_setting(name)) {
-    return set_from_words(*setting, settings_, values);
+    set_from_words(*setting, settings_, values);
+    pool_sync_given_ |= name == "pool-sync";
+    return choose_pool_sync();
   }
   const std::string value = join(values);
+  if (name == "appendonly") {
+    append_only_ = blaming("bad appendonly", [&] { return parse_bool(value); });
+    return choose_pool_sync();
+  }
+  if (name == "appendfsync") {
+    const std::string when = to_lower(value);
+    if (when != "always" && when != "everysec" && when != "no")
+      throw Error("bad appendfsync: it is always, everysec or no");
+    append_always_ = when == "always";
+    return choose_pool_sync();
+  }
   if (!blaming(name, [&] { return may_ignore(name, value); })) throw Error(describe_unknown(name));
-  if (name == "appendonly") wants_append_only_ = equals_ignoring_case(value, "yes");
   const InertSetting* inert = find_inert_setting(name);
   if (inert != nullptr && inert->fixed_because.empty()) {
     blaming("bad " + name, [&] { inert->set(settings_, value); });
   }
   if (std::find(ignored_.begin(), ignored_.end(), name) == ignored_.end()) ignored_.push_back(name);
+}
+
+void Reader::choose_pool_sync() {
+  if (pool_sync_given_) return;
+  const PoolSync wanted = append_always_ ? PoolSync::Always : PoolSync::Everysec;
+  settings_.pool_sync = append_only_ && !settings_.pool_path.empty() ? wanted : PoolSync::No;
 }
 
 void Reader::include(const Words& values, const std::string& origin, const std::string& folder) {
@@ -203,13 +221,10 @@ void Reader::include(const Words& values, const std::string& origin, const std::
 }
 
 std::string Reader::warning() const {
-  if (ignored_.empty()) return {};
-  const bool needs_sync = wants_append_only_ && settings_.pool_sync == PoolSync::No;
-  return fmt::format(
-      "These Redis directives have no effect in Dewar: {}.{}", join(ignored_, ", "),
-      needs_sync
-          ? " In place of appendonly, pool-sync always makes a pool file survive a power cut."
-          : "");
+  Words ignored = ignored_;
+  if (append_only_ && settings_.pool_sync == PoolSync::No) ignored.emplace_back("appendonly");
+  if (ignored.empty()) return {};
+  return fmt::format("These Redis directives have no effect in Dewar: {}.", join(ignored, ", "));
 }
 
 }  // namespace dewar::server::config

@@ -50,6 +50,8 @@ class Reader {
  private:
   void apply(const Words& words, const std::string& origin, const std::string& folder);
   void set(const std::string& name, const Words& values);
+  // Unless pool-sync is given, it follows appendonly and appendfsync.
+  void choose_pool_sync();
   void add_user(Words values, const std::string& origin);
   void add_renaming(const Words& values, const std::string& origin);
   void include(const Words& values, const std::string& origin, const std::string& folder);
@@ -57,7 +59,9 @@ class Reader {
   const Files& files_;
   Settings settings_;
   Words ignored_;
-  bool wants_append_only_ = false;
+  bool pool_sync_given_ = false;
+  bool append_only_ = false;
+  bool append_always_ = false;
   unsigned depth_ = 0;
   unsigned files_included_ = 0;
 };

@@ -31,7 +31,8 @@ enum class MaxmemoryPolicy : std::uint8_t {
 
 enum class PoolMemory : std::uint8_t { Dram, Kmem };
 enum class DumpDialect : std::uint8_t { Redis, Valkey };
-enum class PoolSync : std::uint8_t { No, Always };
+enum class PoolPreload : std::uint8_t { Auto, Yes, No };
+enum class PoolSync : std::uint8_t { No, Always, Everysec };
 enum class PubSubDefault : std::uint8_t { ResetChannels, AllChannels };
 enum class TlsAuthClients : std::uint8_t { No, Yes, Optional };
 
@@ -96,6 +97,7 @@ struct Settings {
   std::uint64_t pool_size = 0;
   PoolMemory pool_memory = PoolMemory::Dram;
   PoolSync pool_sync = PoolSync::No;
+  PoolPreload pool_preload = PoolPreload::Auto;
   std::uint64_t pool_max_downtime = 0;  // seconds
 
   // See storage::Limits.

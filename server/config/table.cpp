@@ -16,7 +16,8 @@ constexpr std::string_view kPolicyNames =
     "volatile-ttl|noeviction";
 constexpr std::string_view kPoolMemoryNames = "dram|kmem";
 constexpr std::string_view kDumpDialectNames = "redis|valkey";
-constexpr std::string_view kPoolSyncNames = "no|always";
+constexpr std::string_view kPoolPreloadNames = "auto|yes|no";
+constexpr std::string_view kPoolSyncNames = "no|always|everysec";
 constexpr std::string_view kPubSubDefaultNames = "resetchannels|allchannels";
 constexpr std::string_view kTlsAuthNames = "no|yes|optional";
 constexpr std::string_view kLogLevelNames = "debug|verbose|notice|warning|nothing";
@@ -48,8 +49,11 @@ const Setting kPoolSettings[] = {
      "Where a pool with an empty pool-path lives: DRAM, or CXL or persistent memory that is online "
      "as system RAM."},
     {"pool-sync", AtStart, choice<&S::pool_sync, kPoolSyncNames>(),
-     "With always, a pool in an ordinary file is synced before each reply and survives a power cut. "
-     "Its redo log adds up to 64mb to the file. DAX needs no sync."},
+     "When a pool in an ordinary file is synced. With always, that is before each reply. With everysec, "
+     "a power cut loses two seconds at most. Either adds a redo log of up to 64mb to the file. DAX "
+     "needs no sync."},
+    {"pool-preload", AtStart, choice<&S::pool_preload, kPoolPreloadNames>(),
+     "Whether a pool on a disk is read into memory after a start. auto does so only if it fits."},
     {"pool-max-downtime", AtStart, number<&S::pool_max_downtime>("seconds"),
      "Start empty after being down for longer than this, having missed invalidations. 0 is no limit."},
 };
@@ -178,8 +182,9 @@ void check_pool(const Settings& s) {
   if (s.pool_memory == PoolMemory::Kmem && !s.pool_path.empty()) {
     throw Error("pool-memory kmem is for a pool in memory: set pool-path \"\" too");
   }
-  if (s.pool_sync == PoolSync::Always && s.pool_path.empty()) {
-    throw Error("pool-sync always needs a pool-path: a pool in memory survives nothing");
+  if (s.pool_sync != PoolSync::No && s.pool_path.empty()) {
+    throw Error(fmt::format("pool-sync {} needs a pool-path: a pool in memory survives nothing",
+                            s.pool_sync == PoolSync::Always ? "always" : "everysec"));
   }
 }
 

@@ -22,6 +22,7 @@ void Accounting::begin_command(const Context& c) noexcept {
 
 void Accounting::end_command(const Context& c, std::string_view reply,
                              std::int64_t ticks) noexcept {
+  if (c.execution().tentative && hold(c, reply, ticks)) return;
   const std::optional<BlockRequest>& block = c.execution().block;
   if (!block || block->hand_over != nullptr) [[likely]] {
     count_call(c.client(), c.command, c.args, ticks);
@@ -35,6 +36,27 @@ void Accounting::end_command(const Context& c, std::string_view reply,
       [[unlikely]] {
     shared_.monitors.show(c.client(), c.in_script(), c.db, c.command.name, c.args);
   }
+}
+
+// False if it is to be counted at once. A slow one is, since it has been slow whatever follows.
+bool Accounting::hold(const Context& c, std::string_view reply, std::int64_t ticks) noexcept {
+  constexpr std::size_t kMostHeld = 4096;
+  const std::uint64_t nanos = shared_.ticks.nanos(ticks);
+  if ((!c.in_exec() && !c.in_script()) || c.error_counted() || nanos >= slow_nanos_ ||
+      held_.size() == kMostHeld)
+    return false;
+  return best_effort([&] {
+    held_.push_back({c.command.id, nanos, std::string(reply.starts_with('-') ? reply : "")});
+  });
+}
+
+void Accounting::end_try(bool undone) noexcept {
+  for (const HeldCall& call : std::span(held_).first(undone ? 0 : held_.size())) {
+    stats_.commands[call.command].add_call(call.nanos);
+    if (!call.error.empty())
+      stats_.add_failure(call.command, std::string_view(call.error).substr(1));
+  }
+  held_.clear();
 }
 
 void Accounting::end_wait(const Waiter& waiter, std::int64_t ticks) noexcept {

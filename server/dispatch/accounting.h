@@ -53,11 +53,20 @@ class Accounting {
   // anything else, EXEC included, after it has run.
   void begin_command(const Context& c) noexcept;
   void end_command(const Context& c, std::string_view reply, std::int64_t ticks) noexcept;
+  // The commands inside a tentative request are counted only here, unless it has been undone.
+  void end_try(bool undone) noexcept;
   // A command that blocks is counted only here, when its wait ends. Its time is what it ran for
   // before the wait, and `ticks` after it.
   void end_wait(const Waiter& waiter, std::int64_t ticks = 0) noexcept;
 
  private:
+  struct HeldCall {
+    std::size_t command;
+    std::uint64_t nanos;
+    std::string error;
+  };
+
+  [[nodiscard]] bool hold(const Context& c, std::string_view reply, std::int64_t ticks) noexcept;
   void record_slow_call(const Client& client, const Command& command, Args args,
                         std::uint64_t micros) noexcept;
 
@@ -67,6 +76,7 @@ class Accounting {
   WorkerStats& stats_;
   std::uint64_t slow_nanos_ = 0;  // the least that the slow log or the latency monitor wants
   std::int64_t started_ = 0;
+  std::vector<HeldCall> held_;
 };
 
 }  // namespace dewar::server

@@ -46,6 +46,8 @@ struct Execution {
   std::string_view failure{};  // the error that undoes the transaction, if there is one
   std::optional<BlockRequest> block{};
   bool irreversible = false;
+  bool tentative = false;            // if it fails for want of a page, it is to leave no trace
+  bool undone = false;               // and that has happened
   std::uint64_t nested_changes = 0;  // the commands inside it that have changed a key
 };
 

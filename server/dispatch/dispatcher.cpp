@@ -45,13 +45,23 @@ bool Dispatcher::execute(Client& client, const Request& request, proto::Writer& 
   client.last_command = request.command;
   const Verdict verdict = services_.admission.check(client, request.command, request.args);
   if (verdict == Verdict::Postpone) return false;
+  if (request.awaits_disk && verdict == Verdict::Run) [[unlikely]] {
+    client.awaits_disk = true;
+    client.nanos_undone += wanted_pages().empty() ? 0 : 1;
+    return false;
+  }
 
   const proto::Writer::Mark start = reply.mark();
   const bool silent = client.has(kReplyOff | kReplySkip);
   const bool caching = client.has(kCaching);
+  const bool skips = client.has(kReplySkip);
   client.set_modes(kReplySkip, false);
   if (verdict == Verdict::Run) [[likely]] {
     run(client, request, reply, silent);
+    if (client.awaits_disk) [[unlikely]] {
+      client.set_modes(kReplySkip, skips);
+      return false;
+    }
   } else if (verdict == Verdict::Queue) {
     enqueue(client, request, reply);
   } else {
@@ -89,8 +99,14 @@ void Dispatcher::run(Client& client, const Request& request, proto::Writer& repl
   if (in_store) {
     // A blocking command lets older waiters go first, for as long as they can be served.
     bool give_way = command.has(kBlocking);
-    while (!executor_.run_in_transaction(c, give_way))
-      give_way = waiter_service_.serve_ready_keys();
+    while (!run_in_store(c, give_way)) give_way = waiter_service_.serve_ready_keys();
+    if (execution.undone) [[unlikely]] {
+      constexpr std::uint64_t kLeastNanos = 20'000;
+      client.awaits_disk = true;
+      client.nanos_undone +=
+          std::max(shared().ticks.nanos(services_.accounting.lap()), kLeastNanos);
+      return serve_waiters();
+    }
   } else if (command.has(kAdmin)) {
     static_cast<void>(end_batch());  // the command may wait, which would hold up other workers
     executor_.run_without_transaction(c);
@@ -101,6 +117,29 @@ void Dispatcher::run(Client& client, const Request& request, proto::Writer& repl
   client.db = c.db;
   services_.accounting.end_command(c, reply.since(start), services_.accounting.lap());
   if (in_store) serve_waiters();
+}
+
+bool Dispatcher::run_in_store(Context& c, bool give_way) {
+  if (!services_.store.avoids_disk_waits()) return executor_.run_in_transaction(c, give_way);
+  const DiskWatch watch(services_.store, c.client(), is_repeatable(c));
+  Execution& execution = c.execution();
+  execution.tentative = static_cast<bool>(watch);
+  const bool ran = executor_.run_in_transaction(c, give_way);
+  if (!std::exchange(execution.tentative, false)) return ran;
+  services_.accounting.end_try(execution.undone);
+  if (c.command.has(kRunsQueue))
+    execution.undone ? c.client().set_modes(kInMulti, true) : shared().end_multi(c.client());
+  return ran;
+}
+
+// Whether undoing the transaction would undo all that the request has done.
+bool Dispatcher::is_repeatable(const Context& c) const {
+  if (!c.command.has(kScript | kRunsQueue)) return true;
+  const auto changes_state = [](const StoredRequest& request) {
+    return request.command().has(kNoKeyspace) && request.command().has(kNoScript | kAdmin);
+  };
+  const std::span<const StoredRequest> queue = c.client().multi.requests();
+  return !shared().modes.has(kMonitored) && std::none_of(queue.begin(), queue.end(), changes_state);
 }
 
 void Dispatcher::serve_waiters() {

@@ -27,16 +27,23 @@ class Dispatcher {
   // the replies have reached `enough`. The next request is for execute().
   [[nodiscard]] std::size_t take_shortcuts(Client& client, std::span<const Request> requests,
                                            proto::Writer& reply, proto::Writer::Mark enough);
-  // False if CLIENT PAUSE holds the request, which must be tried again later. Afterwards the
-  // client may be `blocked` or `closing`, and then its further requests must not be run.
-  // It throws only if there is no room even for an error. Nothing has run then, and the connection
-  // must be closed.
+  // False if the request must be tried again later: the client `awaits_disk`, or else CLIENT PAUSE
+  // holds it. Afterwards the client may be `blocked` or `closing`, and then its further requests
+  // must not be run. It throws only if there is no room even for an error. Nothing has run then,
+  // and the connection must be closed.
   [[nodiscard]] bool execute(Client& client, const Request& request, proto::Writer& reply);
 
   // Leaves the store. False if a sync has failed, and nothing more may be sent.
   [[nodiscard]] bool end_batch() noexcept { return services_.store.end_batch(); }
   // Waits until the writes that other workers have sent mail about are durable. Same result.
   [[nodiscard]] bool await_other_batches() const { return services_.store.await_other_batches(); }
+
+  // From now on, a request that needs a page from the disk is put off. The caller must have those
+  // pages read, and empty the list.
+  void avoid_disk_waits() { services_.store.avoid_disk_waits(); }
+  [[nodiscard]] std::vector<storage::PageRange>& wanted_pages() {
+    return services_.store.session().wanted_pages();
+  }
 
   // Gives a blocked client the reply for a timeout.
   void time_out(const Client& client) noexcept;
@@ -54,6 +61,8 @@ class Dispatcher {
 
  private:
   void run(Client& client, const Request& request, proto::Writer& reply, bool silent);
+  [[nodiscard]] bool run_in_store(Context& c, bool give_way);
+  [[nodiscard]] bool is_repeatable(const Context& c) const;
   [[nodiscard]] bool enter_store(std::uint32_t flags);
   void serve_waiters();
   void enqueue(Client& client, const Request& request, proto::Writer& reply);

@@ -34,6 +34,7 @@ class Effects final : public storage::Listener {
   // The action must not throw.
   void add_action(std::function<void()> action);
 
+  [[nodiscard]] bool listens() const noexcept override { return commit_point_.observed(); }
   void removed(storage::Db db, std::string_view key, storage::Removal why) noexcept override;
   void removed_in_txn(storage::Db db, std::string_view key, storage::Removal why) noexcept override;
   void fields_expired(storage::Db db, std::string_view key, bool last) noexcept override;

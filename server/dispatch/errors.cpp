@@ -12,6 +12,7 @@ std::string_view errors::describe(storage::Status status) {
       return "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
     case storage::Status::Damaged:
       return "ERR the key was damaged in the pool and has been dropped";
+    case storage::Status::NotInMemory: return "TRYAGAIN the data is being read from the disk";
     case storage::Status::SyncFailed: break;
   }
   return "MISCONF the pool could not be synced to its medium";

@@ -44,6 +44,14 @@ std::string_view Executor::transact(Context& c, Step body, Step before_unlock) {
     return {};
   }
   if (status == storage::Status::SyncFailed) services_.server.stop_for_failed_sync();
+  if (execution.tentative && services_.store.session().missed_pages()) {
+    execution.undone = true;
+    execution.block.reset();
+    effects.discard();
+    c.db = selected;
+    c.reply.truncate(start);
+    return errors::describe(storage::Status::NotInMemory);
+  }
   if (execution.failure.empty()) {
     execution.failure = thrown.empty() ? errors::describe(status) : thrown;
   }
@@ -101,8 +109,15 @@ void Executor::run_queue(Context& exec) {
     exec.txn().find(db, exec.key_named(key), storage::Touch::None);
   }
   const bool dirty = client.dirty;
-  const std::vector<StoredRequest> queue = client.multi.take();
-  services_.shared.end_multi(client);
+  // If it may be tried again, the client keeps its queue and its watches until it has run.
+  std::vector<StoredRequest> taken;
+  std::span<const StoredRequest> queue = client.multi.requests();
+  if (exec.execution().tentative) {
+    client.set_modes(kInMulti, false);
+  } else {
+    queue = taken = client.multi.take();
+    services_.shared.end_multi(client);
+  }
   if (dirty) return exec.reply.null_array();
 
   exec.reply.array(queue.size());

@@ -1,6 +1,7 @@
 #include "server/dispatch/pipeline.h"
 
 #include "server/dispatch/errors.h"
+#include "storage/store.h"
 
 namespace dewar::server {
 namespace {
@@ -38,6 +39,7 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
     request.command = command;
     request.shortcut = nullptr;
     request.hashed_position = 0;
+    request.awaits_disk = false;
     if (command == nullptr || command->keys.first == 0 || command->has(kNoKeyspace)) continue;
     const auto argc = static_cast<int>(args.size());
     const KeyPositions& at = command->keys;
@@ -47,17 +49,42 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
     request.hashed_position = at.first;
     storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
     for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
+      lookers_[count] = &request;
       lookups_[count++] = {hash, client.db, command->has(kWrite)};
       i += std::max(at.step, 1);
       if (i > last) break;
     }
   }
+  if (services_.store.avoids_disk_waits()) ask_disk(client, requests, count);
   // Prefetching pays only if several loads overlap, and if the requests are about to run.
   if (count > 1 && !client.has(kInMulti) && !services_.shared.users.needs_auth(client) &&
       services_.store.enter()) {
     session.prefetch({lookups_.data(), count});
   }
   services_.accounting.restart_clock();
+}
+
+// Marks the first request that would have to wait for the disk, and asks for the records of all of
+// them, so that those reads overlap.
+void Pipeline::ask_disk(const Client& client, std::span<Request> requests, std::size_t lookups) {
+  if (services_.shared.users.needs_auth(client)) return;
+  const auto mark = [](Request& request) {
+    request.awaits_disk = true;
+    request.shortcut = nullptr;
+  };
+  if (services_.server.store().disk_is_behind()) {
+    for (Request& request : requests) {
+      if (request.command != nullptr && request.command->has(kWrite | kScript | kRunsQueue))
+        mark(request);
+    }
+  }
+  if (lookups == 0 || client.has(kInMulti)) return;
+  const DiskWatch watch(services_.store, client);
+  if (!watch || !services_.store.enter()) return;
+  const std::size_t ready = services_.store.session().want_records({lookups_.data(), lookups});
+  // One that has been put off before is left to its transaction, which bounds its tries.
+  if (ready < lookups && (lookers_[ready] != requests.data() || client.nanos_undone == 0))
+    mark(*lookers_[ready]);
 }
 
 bool Pipeline::enter_store() {
@@ -75,6 +102,7 @@ std::size_t Pipeline::take_shortcuts(Client& client, std::span<const Request> re
   // anyway, since they have all arrived.
   if ((admission.modes(client) & ~kModesWithShortcuts) != 0) return 0;
 
+  const DiskWatch watch(services_.store, client);
   const ShortcutContext context(services_, client, reply);
   std::size_t done = 0;
   proto::Writer::Mark answered = reply.mark();

@@ -13,6 +13,7 @@ struct Request {
   ShortcutHandler shortcut = nullptr;  // the command's, if the request has a key
   std::size_t hashed_position = 0;     // of its first key, or 0
   storage::KeyHash hash{};
+  bool awaits_disk = false;
 };
 
 // What a ShortcutHandler works with. It reports to the commit point as a Context would.
@@ -61,9 +62,11 @@ class Pipeline {
 
  private:
   [[nodiscard]] bool enter_store();
+  void ask_disk(const Client& client, std::span<Request> requests, std::size_t lookups);
 
   Services& services_;
   std::array<storage::Lookup, storage::Session::kMostPrefetched> lookups_;
+  std::array<Request*, storage::Session::kMostPrefetched> lookers_;  // whose each lookup is
 };
 
 }  // namespace dewar::server

@@ -23,6 +23,10 @@ class StoreAccess {
   // Hashing a key needs no batch. All else does.
   [[nodiscard]] storage::Session& session() { return session_; }
 
+  // For a worker that can put a request off while its pages are read.
+  void avoid_disk_waits() { avoids_disk_waits_ = true; }
+  [[nodiscard]] bool avoids_disk_waits() const { return avoids_disk_waits_; }
+
   // Whether a batch is open, and another command may use it.
   [[nodiscard]] bool entered() const { return in_batch_ && !serving_others_; }
   // Whether entering can take long, which is so if there are other workers to run scripts.
@@ -59,10 +63,35 @@ class StoreAccess {
   const std::function<void()> serve_others_;
   storage::Session session_;
 
+  bool avoids_disk_waits_ = false;
   bool in_batch_ = false;
   bool closed_gate_ = false;
   bool busy_ = false;
   bool serving_others_ = false;
+};
+
+// While one of these is true, the store fails what would wait for the disk, and the request can be
+// tried again. A request that has wasted too much time that way is left to wait instead.
+class DiskWatch {
+ public:
+  static constexpr std::uint64_t kMostNanosUndone = 100'000'000;
+
+  DiskWatch(StoreAccess& store, const Client& client, bool repeatable = true) {
+    if (store.avoids_disk_waits() && repeatable && client.nanos_undone < kMostNanosUndone &&
+        !store.serving_others() && store.session().avoid_disk_waits(true)) [[unlikely]] {
+      session_ = &store.session();
+    }
+  }
+  DiskWatch(const DiskWatch&) = delete;
+  DiskWatch& operator=(const DiskWatch&) = delete;
+  ~DiskWatch() {
+    if (session_ != nullptr) session_->avoid_disk_waits(false);
+  }
+
+  explicit operator bool() const { return session_ != nullptr; }
+
+ private:
+  storage::Session* session_ = nullptr;
 };
 
 }  // namespace dewar::server

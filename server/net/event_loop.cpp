@@ -63,7 +63,20 @@ void EventSource::detach() noexcept {
   unlink();
 }
 
-void EventSource::stop_reading() noexcept { event_del(on_readable_.get()); }
+void EventSource::stop_reading() noexcept {
+  event_del(on_readable_.get());
+  paused_ = false;
+}
+
+void EventSource::pause_reading() noexcept {
+  if (event_pending(on_readable_.get(), EV_READ, nullptr) == 0) return;
+  event_del(on_readable_.get());
+  paused_ = true;
+}
+
+void EventSource::resume_reading() {
+  if (std::exchange(paused_, false)) add_event(on_readable_);
+}
 
 void EventSource::await_writable() {
   if (awaiting_writable_) return;

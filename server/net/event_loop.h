@@ -42,6 +42,9 @@ class EventSource : public ListHook<EventSource> {
   void detach() noexcept;
 
   void stop_reading() noexcept;
+  // Stops kSocketReadable only until resume_reading().
+  void pause_reading() noexcept;
+  void resume_reading();
   // Asks for one kSocketWritable.
   void await_writable();
   [[nodiscard]] bool awaiting_writable() const { return awaiting_writable_; }
@@ -67,6 +70,7 @@ class EventSource : public ListHook<EventSource> {
   int fd_ = -1;
   ReadyEvents events_ = 0;
   bool awaiting_writable_ = false;
+  bool paused_ = false;
   OwnedEvent on_readable_;
   OwnedEvent on_writable_;  // Most sockets never need this one or the next, so they are made late.
   OwnedEvent on_timer_;

@@ -20,7 +20,8 @@ class ReplySender {
   // Whether the connection's next request may run. One that has too much unsent output must wait,
   // which bounds the memory that a client can take by not reading.
   [[nodiscard]] bool may_execute(const Connection& connection) const {
-    if (connection.closing || connection.blocked || connection.postponed) return false;
+    if (connection.closing || connection.blocked || connection.postponed || connection.awaits_disk)
+      return false;
     if (connection.output().empty()) return true;
     if (dispatcher_.needs_auth(connection)) return false;
     const std::uint64_t backlog = dispatcher_.settings().client_reply_backlog;

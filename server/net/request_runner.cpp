@@ -106,10 +106,13 @@ std::size_t RequestRunner::execute_window(Connection& connection, proto::Writer&
   constexpr proto::Writer::Mark kEnough{kTurnBytes};
   std::span<const Request> left = window_.requests();
   while (!left.empty()) {
-    left = left.subspan(dispatcher_.take_shortcuts(connection, left, reply, kEnough));
+    const std::size_t taken = dispatcher_.take_shortcuts(connection, left, reply, kEnough);
+    left = left.subspan(taken);
+    if (taken != 0) connection.nanos_undone = 0;
     if (!left.empty() && reply.mark() < kEnough) {
       if (!execute_one(connection, left.front(), reply)) break;
       left = left.subspan(1);
+      connection.nanos_undone = 0;
     }
     mail_.deliver(connection, replies_);
     if (connection.closing || connection.blocked || reply.mark() >= kEnough) break;
@@ -121,7 +124,7 @@ std::size_t RequestRunner::execute_window(Connection& connection, proto::Writer&
 bool RequestRunner::execute_one(Connection& connection, const Request& request,
                                 proto::Writer& reply) {
   if (!dispatcher_.execute(connection, request, reply)) [[unlikely]] {
-    timeouts_.postpone(connection);
+    if (!connection.awaits_disk) timeouts_.postpone(connection);
     return false;
   }
   if (connection.blocked) [[unlikely]] {

@@ -11,6 +11,7 @@
 #include "server/net/acceptor.h"
 #include "server/net/worker.h"
 #include "storage/base/dram.h"
+#include "storage/store.h"
 
 namespace dewar::server {
 namespace {
@@ -52,6 +53,16 @@ class MaintenanceLoop {
   Effects effects_;
   storage::Session session_;
 };
+
+// For the two threads of `pool-sync everysec`.
+void keep_syncing(Server& server, std::chrono::milliseconds (storage::Store::*step)()) {
+  pollfd stop{server.stop_descriptor(), POLLIN, 0};
+  while (!server.stopping()) {
+    const std::chrono::milliseconds rest = (server.store().*step)();
+    if (server.store().failed()) return server.stop_for_failed_sync();
+    ::poll(&stop, 1, static_cast<int>(rest.count()));
+  }
+}
 
 // Stops the server and joins its threads, however serve() ends.
 class ThreadGroup {
@@ -102,6 +113,10 @@ bool serve(Server& server, const Listeners& listeners) {
       threads.start("worker-" + std::to_string(i), [&worker = *workers[i]] { worker.run(); });
     }
     threads.start("maintenance", [&maintenance] { maintenance.run(); });
+    if (server.store().syncs_in_background()) {
+      threads.start("log-sync", [&server] { keep_syncing(server, &storage::Store::sync_log); });
+      threads.start("checkpoint", [&server] { keep_syncing(server, &storage::Store::checkpoint); });
+    }
     acceptor.run();
   }
   return !shared.sync_failed;

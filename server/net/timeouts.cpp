@@ -52,7 +52,8 @@ bool Timeouts::has_expired(const Connection& connection) const {
   if (connection.socket().in_handshake() && now - connection.created > kHandshakeMillis)
     return true;
   const std::int64_t idle_limit = std::int64_t{dispatcher_.settings().timeout} * 1000;
-  const bool waits = connection.blocked || connection.postponed || connection.listens();
+  const bool waits =
+      connection.blocked || connection.postponed || connection.awaits_disk || connection.listens();
   return idle_limit != 0 && !waits && now - connection.last_active > idle_limit;
 }
 

@@ -40,10 +40,17 @@ void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
   dispatcher_.begin_turn();
   mail_.deliver();
   while (EventSource* const source = loop_.next_ready()) {
+    if (source == &disk_) {
+      static_cast<void>(disk_.take_events());
+      continue;
+    }
     auto& connection = static_cast<Connection&>(*source);
     // A connection that is executing here is the one whose script is busy.
     connection.executing() ? loop_.requeue(connection) : handle_events(runner, connection);
   }
+  disk_.submit();
+  disk_.collect();
+  disk_.submit();  // what had to wait for those to end
   mail_.deliver();
   sender_.flush_pending();
   connections_.free_closed();
@@ -52,12 +59,19 @@ void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
 void Worker::handle_events(RequestRunner& runner, Connection& connection) {
   const ReadyEvents events = connection.take_events();
   const OutputLoss loss = catch_output_loss([&] {
-    if ((events & kTimerFired) != 0) timeouts_.on_timer(connection);
+    if ((events & kTimerFired) != 0) {
+      timeouts_.on_timer(connection);
+      disk_.on_timer(connection);
+    }
     if ((events & kSocketWritable) != 0) sender_.flush_later(connection);
     // A TLS read may have been waiting to write, so any event is a reason to try it again.
     const bool readable = (events & kSocketReadable) != 0 || connection.socket().uses_tls();
     if (!readable && (events & kResumed) == 0) return;
+    // Further requests stay in the socket meanwhile, which slows the sender.
+    if (connection.awaits_disk) return connection.pause_reading();
+    connection.resume_reading();
     if (runner.run_turn(connection, readable)) last_request_nanos_ = loop_.now_nanos();
+    disk_.end_turn(connection);
   });
   if (loss != OutputLoss::None) connections_.drop(connection, loss);
 }

@@ -4,6 +4,7 @@
 // serving.
 #pragma once
 
+#include "server/net/disk_waits.h"
 #include "server/net/request_runner.h"
 
 namespace dewar::server {
@@ -32,6 +33,7 @@ class Worker {
   ReplySender sender_{dispatcher_, connections_};
   MailDelivery mail_{mailbox(), loop_, connections_, sender_};
   Timeouts timeouts_{dispatcher_, loop_, connections_, sender_};
+  DiskWaits disk_{dispatcher_, loop_};
   RequestRunner runner_{dispatcher_, mail_, timeouts_, sender_};
   // A busy script's turn is still using the first runner's buffers, so other clients get this one.
   RequestRunner nested_runner_{dispatcher_, mail_, timeouts_, sender_};

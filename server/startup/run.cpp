@@ -101,6 +101,13 @@ std::string absolute_pool_path(const Settings& settings) {
   return settings.dir + (settings.dir.ends_with('/') ? "" : "/") + path;
 }
 
+// A quarter of the memory is left for the index and the clients.
+std::uint64_t preload_bytes(const Settings& settings) {
+  if (settings.pool_preload != PoolPreload::Auto)
+    return settings.pool_preload == PoolPreload::Yes ? UINT64_MAX : 0;
+  return usable_memory(cgroup_limits()) / 4 * 3;
+}
+
 storage::Options storage_options(const Settings& settings) {
   storage::Options options;
   options.path = absolute_pool_path(settings);
@@ -112,7 +119,9 @@ storage::Options storage_options(const Settings& settings) {
   options.volatile_kind = settings.pool_memory == PoolMemory::Kmem ? storage::dram::Kind::DaxKmem
                                                                    : storage::dram::Kind::Default;
   options.sync_always = settings.pool_sync == PoolSync::Always;
+  options.sync_every_second = settings.pool_sync == PoolSync::Everysec;
   options.max_downtime = static_cast<storage::Millis>(settings.pool_max_downtime) * 1000;
+  options.preload_bytes = preload_bytes(settings);
   options.recovery_threads = settings.threads;
   options.limits = storage_limits(settings);
   options.log = [](storage::Severity severity, std::string_view message) {

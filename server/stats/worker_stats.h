@@ -54,6 +54,7 @@ class alignas(64) WorkerStats {
   Counter query_buffer_disconnections;
   Counter output_buffer_disconnections;
   Counter idle_disconnections;
+  Counter disk_waits;
   Counter postponed_clients;              // as of now
   std::vector<CommandCounters> commands;  // by Command::id
 

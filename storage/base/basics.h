@@ -39,6 +39,14 @@ struct Lookup {
 };
 inline constexpr std::size_t kMostLookups = 64;
 
+// Whole pages of a pool, in bytes.
+struct PageRange {
+  static constexpr std::uint64_t kMostBytes = std::uint64_t{128} << 10;
+
+  std::uint64_t at = 0;
+  std::uint64_t bytes = 0;
+};
+
 enum class Status : std::uint8_t {
   Ok,
   NoRoom,         // the pool is full and the policy lets nothing more go
@@ -46,6 +54,7 @@ enum class Status : std::uint8_t {
   KeyTooLong,     // over kMaxKeyBytes
   StringTooLong,  // over kMaxStringBytes
   Damaged,        // a collection went bad in the pool while it was cold; it is dropped
+  NotInMemory,    // try again once Session::wanted_pages() have been read
   SyncFailed,     // the medium refused a sync: nothing more may be acknowledged
 };
 

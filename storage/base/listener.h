@@ -10,6 +10,8 @@ namespace dewar::storage {
 class Listener {
  public:
   virtual ~Listener() = default;
+  // If not, it is not told, which saves reading the keys.
+  [[nodiscard]] virtual bool listens() const noexcept { return true; }
   // The removal is durable, whatever becomes of the open transaction.
   virtual void removed(Db db, std::string_view key, Removal why) noexcept = 0;
   // The open transaction has found the key expired or damaged, and the removal is part of it. After

@@ -39,8 +39,10 @@ struct Options {
   std::uint64_t size_if_new = kDefaultPoolBytes;  // for a new file or volatile pool, if size is 0
   dram::Kind volatile_kind = dram::Kind::Default;
   bool sync_always = false;
-  std::optional<std::uint64_t> log_bytes;  // of sync_always's redo log; by the pool's size if unset
-  Millis max_downtime = 0;                 // 0 is no limit
+  bool sync_every_second = false;
+  std::optional<std::uint64_t> log_bytes;    // of the redo log; by the pool's size if unset
+  Millis max_downtime = 0;                   // 0 is no limit
+  std::uint64_t preload_bytes = UINT64_MAX;  // a pool on a disk is read in if it uses less
   unsigned recovery_threads = 1;
   Limits limits;
   const Clock* clock = &system_clock();

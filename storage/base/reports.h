@@ -17,6 +17,7 @@ struct StartReport {
   std::string medium;    // "devdax", "fsdax", "file", "tmpfs", "dram" or "kmem"
   std::string survives;  // a phrase for the log: "a restart or kill -9, but not a power cut"
   bool is_pmem = false;
+  bool on_disk = false;
   bool survives_kill = false;
   bool survives_power_loss = false;
   Start start = Start::Fresh;
@@ -52,9 +53,14 @@ struct Stats {
   std::uint64_t pending_frees = 0;  // large values and flushed databases, left to the background
   std::uint64_t index_bytes = 0;
   std::uint64_t max_keys = 0;
+  bool all_in_memory = true;
   // Counted since the store opened.
   std::uint64_t dram_hits = 0;
   std::uint64_t pool_hits = 0;
+  std::uint64_t disk_hits = 0;  // those of pool_hits whose record had to be read
+  std::uint64_t disk_reads = 0;
+  std::uint64_t disk_read_bytes = 0;
+  std::uint64_t disk_read_errors = 0;
   std::uint64_t misses = 0;
   std::uint64_t expired = 0;
   std::uint64_t expired_fields = 0;

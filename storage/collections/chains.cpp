@@ -67,6 +67,8 @@ bool Chains::load(PartPosition at, Part& part) {
   if (!host_.usable()) return false;
   if (directory_ == nullptr) {
     part = small_part();
+  } else if (!host_.session().slot_ready(at->slot)) {
+    host_.session().pages().unreadable() ? fail_as_damaged() : host_.fail(Status::NotInMemory);
   } else if (!host_.editor().open(at, is_tagged(type_, at.block->chain->id()), part)) {
     fail_as_damaged();
   }

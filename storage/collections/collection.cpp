@@ -112,12 +112,20 @@ void Collection::walk(ChainId id, std::uint64_t first, std::uint64_t count, Orde
   const bool forward = order == Order::Forward;
   std::uint64_t index = forward ? first : first + count - 1;
   Part part;
-  for (PartPosition at = chain.seek(index); chains_.load(at, part);) {
+  PartPosition at = chain.seek(index);
+  while (chains_.load(at, part)) {
     for (; index < part.size(); forward ? ++index : --index) {
       if (!visit(part.at(static_cast<unsigned>(index))) || --count == 0) return;
     }
     at = forward ? chain.next(at) : chain.previous(at);
     index = forward ? 0 : at->state.count - 1;
+  }
+  // The rest of the walk is asked for too, or each part would take a try of its own.
+  count += forward ? index : at->state.count - 1 - index;
+  for (; at && count > 0 && host_.status() == Status::NotInMemory;
+       at = forward ? chain.next(at) : chain.previous(at)) {
+    static_cast<void>(host_.session().slot_ready(at->slot));
+    count -= std::min<std::uint64_t>(count, at->state.count);
   }
 }
 

@@ -11,7 +11,9 @@ class PartHost {
   [[nodiscard]] Status status() const { return status_; }
   [[nodiscard]] bool ok() const { return status_ == Status::Ok; }
   void fail(Status why) {
-    if (ok()) status_ = why;
+    // Room that has to be read from the disk first is still room.
+    if (ok())
+      status_ = why == Status::NoRoom && session_.pages().missed() ? Status::NotInMemory : why;
   }
   // As ok(), but it also notices a failed sync, on any thread. Nothing is written to the pool after
   // one, so a part must not be read after it was written until this has been asked.

@@ -63,6 +63,18 @@ void Commit::count_hashes_with_deadlines(SlotRef head, int change) {
   heap.hashes_with_deadlines.fetch_add(change, std::memory_order_relaxed);
 }
 
+void Commit::want_words(PageWatch& pages, const Mark& from) {
+  const auto want = [&](Offset word) { static_cast<void>(pages.ready(word, sizeof(Word))); };
+  for (const WordChange& change : std::span(changes_).subspan(from.changes)) want(change.at);
+  for (const Retired& record : std::span(retired_).subspan(from.retired)) {
+    const Extents* extents =
+        record.shard != nullptr ? record.shard->extents_of(record.slot) : nullptr;
+    if (extents == nullptr) continue;
+    for (const Extent& extent : *extents) want(engine_.map().word_offset(extent.slot));
+  }
+  if (steps_ >= 2) want(engine_.geometry().lane(session_id_ % engine_.geometry().lanes()));
+}
+
 void Commit::recycle(const Mark& end) noexcept {
   if (end.deadlines != 0) fence_.fetch_add(1);
   for (const Deadline& noted : std::span(deadlines_).first(end.deadlines)) {

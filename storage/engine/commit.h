@@ -83,6 +83,8 @@ class Commit {
 
   // Sets aside what a lane for all that is pending would need. False if there is no room.
   [[nodiscard]] bool reserve_lane() { return steps_ < 2 || borrow_overflow(); }
+  // Asks for the pages that persisting the work after `from` will store to.
+  void want_words(PageWatch& pages, const Mark& from);
   // Makes the work up to `end` durable. Its slots can still be read until recycle().
   void persist(const Mark& end) noexcept;
   void recycle(const Mark& end) noexcept;

@@ -27,6 +27,7 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       max_key_bytes_(std::min<std::size_t>(
           kMaxKeyBytes, geometry().chunk_bytes() - kWordAreaAlignment - kLoggedKeyOffset)),
       writes_parts_(!options.logged_collections),
+      preload_bytes_(options.preload_bytes),
       allocator_(pool_, map_),
       lanes_(geometry()),
       parts_(allocator_, map_),
@@ -34,7 +35,7 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       deadlines_(geometry().chunks()),
       field_deadlines_(geometry().chunks()),
       ghosts_(pool_.size() / kMinSlotBytes),
-      hot_(databases_, clock_, is_slower_than_dram(pool_.medium())) {}
+      hot_(databases_, clock_, is_slower_than_dram(pool_.medium()), pool_.paging()) {}
 
 void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
   const auto shards = keyspace->shards();
@@ -76,6 +77,10 @@ Stats Engine::stats() const {
   stats.pending_frees = hot_.pending_frees();
   stats.index_bytes = ghosts_.bytes() + probation_.size() * sizeof(KeyRef);
   stats.corrupt_records = damaged_.load();
+  stats.all_in_memory = !pool_.paging().may_miss();
+  stats.disk_reads = disk_reads_.load();
+  stats.disk_read_bytes = disk_read_bytes_.load();
+  stats.disk_read_errors = disk_read_errors_.load();
   databases_.add_to(stats);
   parts_.add_to(stats);
   sessions_.add_to(stats);
@@ -84,6 +89,16 @@ Stats Engine::stats() const {
 
 void Engine::log(Severity severity, std::string_view message) const {
   if (log_) log_(severity, message);
+}
+
+void Engine::report_read_error(PageRange range) noexcept {
+  pool_.paging().note_read_error(pool_.medium(), range);
+  if (disk_read_errors_.fetch_add(1) >= kDamageLogged) return;
+  best_effort([&] {
+    log(Severity::Warning, fmt::format("the disk cannot read {} bytes of the pool at offset {}; "
+                                       "keys there are dropped as they are used",
+                                       range.bytes, range.at));
+  });
 }
 
 void Engine::report_damage(std::string_view what) {

@@ -22,6 +22,7 @@ class Engine {
   [[nodiscard]] const Geometry& geometry() const { return map_.geometry(); }
   [[nodiscard]] const KeyHasher& hasher() const { return hasher_; }
   [[nodiscard]] std::size_t max_key_bytes() const { return max_key_bytes_; }
+  [[nodiscard]] std::uint64_t preload_bytes() const { return preload_bytes_; }
   // Whether the transactions of a batch share one commit, because each commit costs a sync.
   [[nodiscard]] bool commits_in_groups() const { return pool_.durability() == Durability::Msync; }
 
@@ -72,6 +73,11 @@ class Engine {
   void log(Severity severity, std::string_view message) const;
   // Counts a finding of damage. The first few are logged, and later ones ever more rarely.
   void report_damage(std::string_view what);
+  void report_read_error(PageRange range) noexcept;
+  void count_disk_reads(std::uint64_t reads, std::uint64_t bytes) {
+    disk_reads_.fetch_add(reads, std::memory_order_relaxed);
+    disk_read_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+  }
 
  private:
   const Clock& clock_;
@@ -82,6 +88,7 @@ class Engine {
   SlotMap map_;
   const std::size_t max_key_bytes_;
   const bool writes_parts_;
+  const std::uint64_t preload_bytes_;
   Relaxed<Policy> policy_;
   Relaxed<std::uint64_t> max_bytes_;
 
@@ -99,6 +106,9 @@ class Engine {
   alignas(kCacheLine) Probation probation_;
   std::atomic<std::uint64_t> clock_hand_{0};
   std::atomic<std::uint64_t> damaged_{0};
+  std::atomic<std::uint64_t> disk_reads_{0};
+  std::atomic<std::uint64_t> disk_read_bytes_{0};
+  std::atomic<std::uint64_t> disk_read_errors_{0};
 };
 
 // Rebuilds the allocator and the indexes from the commit words. Returns the number of keys.

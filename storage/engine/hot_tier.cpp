@@ -24,9 +24,11 @@ void store_word(Word& word, Word value) { __atomic_store_n(&word, value, __ATOMI
 
 }  // namespace
 
-HotTier::HotTier(const Databases& databases, const Clock& clock, bool pool_is_slow)
+HotTier::HotTier(const Databases& databases, const Clock& clock, bool pool_is_slow,
+                 const Paging& paging)
     : databases_(databases),
       clock_(clock),
+      paging_(paging),
       pool_is_slow_(pool_is_slow),
       cheap_bytes_(pool_is_slow ? UINT64_MAX : kCheapBytes),
       bases_(std::make_unique_for_overwrite<char*[]>(kMaxSegments)) {}
@@ -57,6 +59,7 @@ void HotTier::promote(unsigned session_id, const Place& place, KeyHash hash, Ent
   const std::lock_guard guard(writer.lock);
   if (writer.open == nullptr || writer.open->used + size > writer.open->size) {
     const Millis now = uptime_;
+    if (saves_disk_reads()) writer.paid_until = now;
     writer.rests_until = writer.paid_until - kCopyBurst;
     Segment* fresh = writer.rests_until > now ? nullptr : open_segment(session_id);
     if (fresh == nullptr) return;
@@ -83,7 +86,7 @@ void HotTier::demote(Shard& shard, Entry& entry) {
 }
 
 bool HotTier::refresh(Entry hot, SlotRef slot, const Record& record) {
-  const std::uint64_t room = (load_state(hot) >> kSlotRefBits) * 8;
+  const std::uint64_t room = room_of(load_state(hot));
   if (!record.compact() || record.compact_bytes() > room || record.compact_bytes() < room / 2)
     return false;
   std::memcpy(static_cast<void*>(copy_at(hot.target()) + 1), record.bytes(),
@@ -94,6 +97,10 @@ bool HotTier::refresh(Entry hot, SlotRef slot, const Record& record) {
 
 void HotTier::set_expiry(Entry hot, Word expiry) {
   std::memcpy(static_cast<void*>(copy_at(hot.target()) + 1), &expiry, sizeof expiry);
+}
+
+void HotTier::set_referenced(Entry hot) {
+  store_word(copy_at(hot.target())->state, load_state(hot) | kReferenced);
 }
 
 void HotTier::set_slot(Entry hot, SlotRef slot) {
@@ -129,7 +136,7 @@ HotTier::Segment* HotTier::open_segment(unsigned session_id) {
   return segments_.back().get();
 }
 
-bool HotTier::drop_oldest_segment() {
+bool HotTier::drop_oldest_segment(std::optional<unsigned> session_id) {
   std::unique_ptr<Segment> segment;
   {
     const std::lock_guard guard(lock_);
@@ -146,14 +153,18 @@ bool HotTier::drop_oldest_segment() {
     const std::uint64_t handle = std::uint64_t{segment->id} << kOffsetBits | at / 8;
     const Copy& copy = *copy_at(handle);
     const Word state = load_word(reinterpret_cast<const char*>(&copy.state));
-    at += sizeof(Copy) + (state >> kSlotRefBits) * 8;
+    at += sizeof(Copy) + room_of(state);
     const std::optional<Db> db =
         (state & low_bits(kSlotRefBits)) != 0 ? databases_.db_of(copy.key) : std::nullopt;
     if (!db) continue;
     const Place place = databases_.place(*db, copy.key.hash());
     const std::lock_guard guard(place.shard.lock);
     for (Entry* entry = place.shard.index.seek(place.tag); entry->matches(place.tag); ++entry) {
-      if (entry->has(Entry::kHot) && entry->target() == handle) demote(place.shard, *entry);
+      if (!entry->has(Entry::kHot) || entry->target() != handle) continue;
+      const char* const bytes = record(*entry);
+      demote(place.shard, *entry);
+      if (session_id && (state & kReferenced) != 0)
+        promote(*session_id, place, copy.key.hash(), *entry, Record(bytes), load_word(bytes));
     }
   }
   madvise(segment->base, segment->size, MADV_DONTNEED);
@@ -285,13 +296,16 @@ bool HotTier::maintain(std::uint32_t holder) {
         std::max<std::int64_t>(4 * objects, 0));
   }
   if (oversized_bytes_ != 0) forget_oversized(nullptr, now - kOversizedIdleMillis);
-  const bool wanted =
-      wants_room_ && budget_ >= segment_size() && spare_bytes() < 2 * segment_size();
+  // Over a disk it keeps ahead of the workers, since the copies that it makes again need room too.
+  const bool wanted = (wants_room_ || (saves_disk_reads() && segment_bytes_ != 0U)) &&
+                      budget_ >= segment_size() && spare_bytes() < 2 * segment_size();
   const bool too_many_copies = static_cast<std::int64_t>(segment_bytes_) > budget_;
   if (wanted && !too_many_copies && object_load() > budget_ / 2) {
     drop_objects(holder, nullptr, segment_size());
-  } else if (wanted || too_many_copies) {
+  } else if (too_many_copies) {
     drop_oldest_segment();
+  } else if (wanted) {
+    drop_oldest_segment(holder - 1);
   }
   charge(dram::thread_balance() - before);
   if (too_many_copies) return true;

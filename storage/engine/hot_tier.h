@@ -2,7 +2,7 @@
 // values in their native form. Both count against dram-size.
 //
 // Copies are appended to segments and dropped a segment at a time, oldest first, so they leave no
-// holes and a hit maintains nothing. A copy is alive while an index entry points at it.
+// holes and a hit maintains at most one bit. A copy is alive while an index entry points at it.
 #pragma once
 
 #include <deque>
@@ -13,7 +13,7 @@ namespace dewar::storage {
 
 class HotTier {
  public:
-  HotTier(const Databases& databases, const Clock& clock, bool pool_is_slow);
+  HotTier(const Databases& databases, const Clock& clock, bool pool_is_slow, const Paging& paging);
   ~HotTier();
 
   void set_limits(const Limits& limits) {
@@ -23,6 +23,8 @@ class HotTier {
   [[nodiscard]] std::uint64_t spill_threshold() const { return spill_threshold_; }
   // Whether reading the pool takes longer than reading DRAM.
   [[nodiscard]] bool pool_is_slow() const { return pool_is_slow_; }
+  // Whether a copy may save a read from the disk, which is worth a hundred copies.
+  [[nodiscard]] bool saves_disk_reads() const { return paging_.may_miss(); }
   [[nodiscard]] std::uint64_t bytes() const {
     return segment_bytes_ + std::max<std::int64_t>(object_bytes_.load(), 0);
   }
@@ -32,7 +34,7 @@ class HotTier {
   [[nodiscard]] bool copies_are_cheap() const { return !full_ && segment_bytes_ < cheap_bytes_; }
   // False if the tier is off, or while the session is over its rate limit for making copies.
   [[nodiscard]] bool takes_copies(unsigned session_id) const {
-    return enabled() && writers_[session_id].rests_until <= uptime_;
+    return enabled() && (writers_[session_id].rests_until <= uptime_ || saves_disk_reads());
   }
 
   // Copies. These need the shard's lock.
@@ -47,6 +49,12 @@ class HotTier {
   void promote(unsigned session_id, const Place& place, KeyHash hash, Entry& entry,
                const Record& record, Word expiry);
   void demote(Shard& shard, Entry& entry);
+  // Over a disk, a copy that has been read is made again when its segment is dropped.
+  void note_read(Entry hot) {
+    if (saves_disk_reads() && (load_state(hot) & kReferenced) == 0) [[unlikely]] {
+      set_referenced(hot);
+    }
+  }
   // Reuses a hot entry's copy for the key's next value. False if that does not suit it.
   bool refresh(Entry hot, SlotRef slot, const Record& record);
   void set_expiry(Entry hot, Word expiry);
@@ -83,7 +91,8 @@ class HotTier {
   // A record's bytes follow.
   struct Copy {
     KeyRef key;
-    Word state;  // | bytes it has room for, / 8 | its SlotRef, or zero once it is dead 36 |
+    Word state;  // | kReferenced | bytes it has room for, / 8 | its SlotRef, or zero once it is
+                 // dead 36 |
   };
   struct Segment {
     char* base;
@@ -105,6 +114,10 @@ class HotTier {
     Millis last_used = 0;
   };
 
+  static constexpr Word kReferenced = Word{1} << 63;
+  static std::uint64_t room_of(Word state) { return ((state & ~kReferenced) >> kSlotRefBits) * 8; }
+  void set_referenced(Entry hot);
+
   // A handle is a segment's number, then an offset in it in units of 8 bytes.
   static constexpr unsigned kOffsetBits = 18;
 
@@ -125,7 +138,8 @@ class HotTier {
            static_cast<std::int64_t>(segment_bytes_);
   }
   Segment* open_segment(unsigned session_id);
-  bool drop_oldest_segment();
+  // With a session, copies that have been read are made again in its segment.
+  bool drop_oldest_segment(std::optional<unsigned> session_id = {});
   bool drop_unreferenced(Shard& shard, const LoggedObject* spare);
   bool drop_objects(std::uint32_t holder, const LoggedObject* spare, std::int64_t bytes);
   bool free_pending();
@@ -134,6 +148,7 @@ class HotTier {
 
   const Databases& databases_;
   const Clock& clock_;
+  const Paging& paging_;
   const bool pool_is_slow_;
   const std::uint64_t cheap_bytes_;
   Relaxed<std::uint64_t> spill_threshold_;

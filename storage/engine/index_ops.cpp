@@ -21,10 +21,29 @@ Entry* IndexOps::entry_for(const Shard& shard, Tag tag, SlotRef head) const {
 }
 
 bool IndexOps::expires(Entry entry) {
-  if (!entry.has(Entry::kUnverified)) return expiry_word_of(entry) != 0;
-  return CommitWord(
-             session_.commit().load_pending(engine_.map().word_offset(SlotRef{entry.target()})))
-      .expires();
+  return entry.has(Entry::kUnverified) ? word_expires(entry) : expiry_word_of(entry) != 0;
+}
+
+bool IndexOps::word_expires(Entry entry) {
+  const Offset word = engine_.map().word_offset(engine_.hot().slot_of(entry));
+  return CommitWord(session_.commit().load_pending(word)).expires();
+}
+
+bool IndexOps::is_in_memory(const Shard& shard, Entry entry) {
+  const SlotRef head{entry.target()};
+  const bool unverified = entry.has(Entry::kUnverified);
+  bool ready = session_.slot_ready(head, unverified);
+  const Extents* extents = shard.extents_of(head);
+  if (extents == nullptr || !(unverified || (ready && Record(record_of(entry)).logged() &&
+                                             shard.loaded_at(head) == nullptr)))
+    return ready;
+  for (const Extent& extent : *extents) ready &= session_.slot_ready(extent.slot);
+  return ready;
+}
+
+void IndexOps::count_if_from_disk(Entry entry) {
+  if (session_.pages().take_disk_read(engine_.map().offset(SlotRef{entry.target()})))
+    session_.read_counters().disk_hits += 1;
 }
 
 bool IndexOps::verify(const Shard& shard, Entry& entry) {
@@ -61,9 +80,11 @@ void IndexOps::add_key(const Place& at, SlotRef head, bool on_probation) {
 // A value gets a copy when it is read twice within a few thousand reads, or within a few hundred if
 // it is large. While copies are cheap, a small value only has to have been used before. Hot keys
 // can keep displacing each other from recent_reads_, so a random share of reads qualifies too. That
-// share is larger where the pool is slow.
+// share is larger where the pool is slow. Where a miss may cost a read from the disk, any value
+// that has been used before gets one.
 bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record) {
   const bool small = record.header().value_bytes < engine_.hot().spill_threshold();
+  if (engine_.hot().saves_disk_reads()) return entry.frequency() > (small ? 0U : 1U);
   if (small && engine_.hot().copies_are_cheap()) return entry.frequency() > 0;
   const std::size_t places = small ? recent_reads_.size() : kRecentLargeReads;
   const auto fingerprint = static_cast<std::uint16_t>(raw(hash) >> 16);
@@ -96,7 +117,8 @@ void IndexOps::free_discarded() {
 }
 
 void IndexOps::report(Db db, std::optional<std::string_view> key, Removal why, Finality finality) {
-  if (why == Removal::Expired) session_.counters().expired += 1;
+  if (why == Removal::Expired)
+    (finality == Finality::InTxn ? session_.read_counters() : session_.counters()).expired += 1;
   if (why == Removal::Evicted) session_.counters().evicted += 1;
   if (listener_ == nullptr || !key || db == kSystemDb) return;
   finality == Finality::Durable ? listener_->removed(db, *key, why)

@@ -28,8 +28,15 @@ class IndexOps {
                ? load_word(engine_.hot().record(entry))
                : session_.commit().load(engine_.map().offset(SlotRef{entry.target()}));
   }
+  // Whether all that finding the key reads is in memory: its head, and the rest of a record that
+  // has to be verified or loaded.
+  [[nodiscard]] bool is_ready(const Shard& shard, Entry entry) {
+    return !session_.pages().active() || entry.has(Entry::kHot) || is_in_memory(shard, entry);
+  }
   // Whether the key has a deadline, and so is counted in Shard::expiring.
   [[nodiscard]] bool expires(Entry entry);
+  // The same, by its commit word, which saves reading the record.
+  [[nodiscard]] bool word_expires(Entry entry);
   // Checks a record from an earlier run, and marks it verified if it is sound.
   [[nodiscard]] bool verify(const Shard& shard, Entry& entry);
   // Whether the key is damaged or expired, and so must not be served.
@@ -58,10 +65,14 @@ class IndexOps {
                                          const Record& record, Word expiry) {
     if (entry.has(Entry::kHot) ||
         (record.logged() && at.shard.loaded_at(SlotRef{entry.target()}) != nullptr)) {
-      session_.counters().dram_hits += 1;
+      session_.read_counters().dram_hits += 1;
+      if (entry.has(Entry::kHot)) engine_.hot().note_read(entry);
       return;
     }
-    session_.counters().pool_hits += 1;
+    session_.read_counters().pool_hits += 1;
+    if (session_.pages().active()) [[unlikely]] {
+      count_if_from_disk(entry);
+    }
     if (engine_.hot().takes_copies(session_.id()) && record.compact() &&
         worth_a_copy(hash, entry, record))
       engine_.hot().promote(session_.id(), at, hash, entry, record, expiry);
@@ -71,6 +82,7 @@ class IndexOps {
   // Keeps the object until free_discarded(), so that freeing it does not delay the write.
   void discard(Loaded loaded);
   void free_discarded();
+  [[nodiscard]] bool reports_keys() const { return listener_ != nullptr && listener_->listens(); }
   enum class Finality : bool { Durable, InTxn };
   void report(Db db, std::optional<std::string_view> key, Removal why, Finality finality);
   void report_fields(Db db, std::string_view key, std::uint64_t expired, bool last,
@@ -85,6 +97,8 @@ class IndexOps {
  private:
   static constexpr std::int64_t kCountSlack = 32;
 
+  bool is_in_memory(const Shard& shard, Entry entry);
+  void count_if_from_disk(Entry entry);
   bool worth_a_copy(KeyHash hash, Entry entry, const Record& record);
 
   SessionState& session_;

@@ -77,6 +77,23 @@ void prefetch_record(const SessionState& session, const Lookup& lookup) {
   });
 }
 
+std::size_t want_records(SessionState& session, std::span<const Lookup> lookups) {
+  std::size_t ready = 0;
+  for (const Lookup& lookup : lookups) {
+    Entry found;
+    SlotLocation location{};
+    peek(session, lookup, [&](Entry entry) {
+      found = entry;
+      location = session.engine().map().locate(session.engine().hot().slot_of(entry));
+    });
+    // A write reuses the old slot before long, so it wants that even if the key has a copy.
+    if (!found.empty() && (lookup.writes || !found.has(Entry::kHot)))
+      is_ready(session.pages(), location, lookup.writes || found.has(Entry::kUnverified));
+    ready += session.pages().missed() ? 0 : 1;
+  }
+  return ready;
+}
+
 [[gnu::flatten]] void prefetch_keys(const SessionState& session, std::span<const Lookup> lookups) {
   Engine& engine = session.engine();
   lookups = lookups.first(std::min(lookups.size(), kMostLookups));

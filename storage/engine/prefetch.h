@@ -13,6 +13,9 @@ struct SlotLocation;
 
 // Prefetches the keys' index lines, and then the records or copies that those point to.
 void prefetch_keys(const SessionState& session, std::span<const Lookup> lookups);
+// Asks the session's PageWatch for the keys' records. Returns how many keys come before the first
+// that it missed.
+std::size_t want_records(SessionState& session, std::span<const Lookup> lookups);
 // Prefetches a key's index lines, and the header and commit word of its new slot. Call it before
 // copying or checksumming a long value, which hides the wait if no batch has prefetched the key.
 void prefetch_before_write(const SessionState& session, const Lookup& lookup,

@@ -28,6 +28,7 @@ void SessionRegistry::add_to(Stats& stats) const {
   for (const Counters& counters : std::span(counters_.get(), ever_used_)) {
     stats.dram_hits += counters.dram_hits;
     stats.pool_hits += counters.pool_hits;
+    stats.disk_hits += counters.disk_hits;
     stats.misses += counters.misses;
     stats.expired += counters.expired;
     stats.expired_fields += counters.expired_fields;

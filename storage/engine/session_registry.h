@@ -13,6 +13,7 @@ namespace dewar::storage {
 struct alignas(kCacheLine) Counters {
   Relaxed<std::uint64_t> dram_hits;
   Relaxed<std::uint64_t> pool_hits;
+  Relaxed<std::uint64_t> disk_hits;
   Relaxed<std::uint64_t> misses;
   Relaxed<std::uint64_t> expired;
   Relaxed<std::uint64_t> evicted;

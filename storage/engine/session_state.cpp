@@ -13,6 +13,7 @@ SessionState::SessionState(Engine& engine)
     : engine_(engine),
       id_(engine.sessions().acquire()),
       counters_(engine.sessions().counters(id_)),
+      pages_(engine.pool().medium(), engine.pool().paging()),
       persister_(engine.pool().persister()),
       random_(engine.pool().super().hash_seed +
               mix(read_state(engine.base(), State::Starts).value_or(0) << 16 | id_)),
@@ -30,6 +31,15 @@ SessionState::~SessionState() {
   unlock();
   engine_.hot().charge(uncharged_bytes_);
   engine_.sessions().release(id_);
+}
+
+void SessionState::release_counts(bool keep) {
+  using C = Counters;
+  for (const auto count : {&C::dram_hits, &C::pool_hits, &C::disk_hits, &C::misses, &C::expired}) {
+    if (keep) counters_.*count += held_counts_.*count;
+    held_counts_.*count = 0;
+  }
+  read_counters_ = &counters_;
 }
 
 void SessionState::relock_shared() {

@@ -19,6 +19,20 @@ class SessionState {
   // The value that identifies this session as the holder of a shard's lock.
   [[nodiscard]] std::uint32_t holder() const { return id_ + 1; }
   [[nodiscard]] Counters& counters() const { return counters_; }
+  // For hits, misses and keys found expired. A transaction that may be run again counts these
+  // apart, from hold_counts() until release_counts().
+  [[nodiscard]] Counters& read_counters() const { return *read_counters_; }
+  void hold_counts() { read_counters_ = &held_counts_; }
+  [[nodiscard]] bool holds_counts() const { return read_counters_ != &counters_; }
+  void release_counts(bool keep);
+  [[nodiscard]] PageWatch& pages() { return pages_; }
+  // Whether the slot is in memory, and with `writes` its word too.
+  [[nodiscard]] bool slot_ready(SlotRef slot, bool writes = false) {
+    return !pages_.active() || is_ready(pages_, engine_.map().locate(slot), writes);
+  }
+  [[nodiscard]] bool word_ready(SlotRef slot) {
+    return !pages_.active() || pages_.ready(engine_.map().word_offset(slot), sizeof(Word));
+  }
   [[nodiscard]] Persister& persister() { return persister_; }
   [[nodiscard]] SlotCache& slot_cache() { return slot_cache_; }
   [[nodiscard]] Commit& commit() { return commit_; }
@@ -74,8 +88,10 @@ class SessionState {
   Engine& engine_;
   const unsigned id_;
   Counters& counters_;
+  Counters* read_counters_ = &counters_;
+  PageWatch pages_;
   Persister persister_;
-  SlotCache slot_cache_;
+  SlotCache slot_cache_{pages_};
   Random random_;
   Commit commit_;
   Commit::Mark finished_;
@@ -85,6 +101,7 @@ class SessionState {
   Millis now_ = 0;
   std::int64_t metered_from_ = 0;
   std::int64_t uncharged_bytes_ = 0;
+  Counters held_counts_;
 };
 
 }  // namespace dewar::storage

@@ -81,12 +81,13 @@ bool Reclaimer::evict(unsigned round, std::uint64_t bytes) {
 
 // A chunk's deadline is only a lower bound until it is swept, so this may take a few tries.
 bool Reclaimer::evict_soonest(Quota quota) {
-  for (unsigned tries = 0; tries < 64; ++tries) {
+  for (unsigned tries = 0; tries < 64 && !missed(); ++tries) {
     const Millis soonest = engine_.deadlines().soonest();
     if (soonest >= Deadlines::kNone / 2) return false;
     const Millis horizon =
         soonest + std::max<Millis>(soonest - session_.now(), 0) / 64 * (1 + tries / 8);
-    const ChunkId chunk = engine_.deadlines().next_due(horizon);
+    const ChunkId chunk = awaited_sweep_ != 0 ? std::exchange(awaited_sweep_, 0)
+                                              : engine_.deadlines().next_due(horizon);
     if (chunk != 0 && sweep(chunk, horizon, quota.keys).removed > 0) return true;
   }
   return false;
@@ -102,7 +103,7 @@ bool Reclaimer::evict_by_clock(Quota quota, Policy policy) {
   std::uint64_t bytes = 0;
   std::uint64_t waiting = engine_.probation().size() + leaving_.size();
   const auto commit = finish_on_exit();
-  while (keys < quota.keys && bytes < quota.bytes) {
+  while (keys < quota.keys && bytes < quota.bytes && !missed()) {
     const bool forced = hand_debt_ > 0 && passed_over < kPatience;
     std::uint64_t freed = 0;
     if (waiting > 0 && (!probation || waiting * (forced ? 8 : 10) >= engine_.databases().keys())) {
@@ -137,9 +138,12 @@ std::uint64_t Reclaimer::judge_probationer(bool may_evict) {
   commit_.reserve(1);
   reserve_more(removed_);
   LockedKey locked(*this, ref, SlotRef::None);
+  const bool stuck = locked && locked.entry->frequency() == 0 && !may_remove(locked);
+  if (missed()) return 0;
   leaving_.pop_back();
   if (locked.busy) joining_.push_back(ref);
   if (!locked) return 0;
+  may_evict &= !stuck;
   const bool wanted = locked.entry->frequency() > 0;
   note_outcome(wanted);
   if (wanted || !may_evict) {
@@ -159,7 +163,7 @@ std::uint64_t Reclaimer::judge_under_hand(Policy policy, bool forced, std::uint6
   LockedKey locked(*this, candidate.ref, candidate.head);
   if (!locked || locked.db == kSystemDb) return 0;
   Entry& entry = *locked.entry;
-  if (is_volatile(policy) && !keys_.expires(entry)) return 0;
+  if (is_volatile(policy) && !keys_.word_expires(entry)) return 0;
   hand_debt_ = std::max<std::int64_t>(
       hand_debt_ - static_cast<std::int64_t>(engine_.footprint(*locked.shard, candidate.head)), 0);
 
@@ -180,7 +184,21 @@ std::uint64_t Reclaimer::judge_under_hand(Policy policy, bool forced, std::uint6
   } else if (policy != Policy::VolatileTtl && tolerated == 0 && session_.random().below(4) != 0) {
     return 0;
   }
-  return remove(locked, Removal::Evicted);
+  if (may_remove(locked)) return remove(locked, Removal::Evicted);
+  if (missed()) under_hand_.push_back(candidate);
+  return 0;
+}
+
+// It asks for the next chunk's words too.
+bool Reclaimer::words_ready(ChunkId chunk) {
+  if (!session_.pages().active()) return true;
+  const auto word_bytes = [this](ChunkId id) -> std::uint64_t {
+    const ClassId size_class =
+        id < engine_.geometry().chunks() ? engine_.map().class_of(id) : kNoClass;
+    return size_class < kRunClass ? engine_.map().size_class(size_class).first_slot : 0;
+  };
+  session_.pages().want(engine_.geometry().chunk(chunk + 1), word_bytes(chunk + 1));
+  return session_.pages().ready(engine_.geometry().chunk(chunk), word_bytes(chunk));
 }
 
 void Reclaimer::prefetch(KeyRef ref) const {
@@ -193,13 +211,18 @@ void Reclaimer::prefetch(KeyRef ref) const {
 // Sessions take chunks in turn from one counter, and each walks its own.
 bool Reclaimer::advance_hand(bool volatile_only, std::uint64_t& chunks_left) {
   while (under_hand_.empty()) {
-    if (hand_index_ == 0) {
+    if (hand_index_ == 0 && !std::exchange(hand_waits_, false)) {
       if (chunks_left == 0) return false;
       --chunks_left;
       const std::uint64_t count = engine_.advance_clock_hand();
       hand_chunk_ = static_cast<ChunkId>(count % engine_.geometry().chunks());
       hand_turn_ = count / engine_.geometry().chunks() + 1;
       if (volatile_only && !engine_.deadlines().may_be_due(hand_chunk_, Deadlines::kNone)) continue;
+    }
+    if (hand_index_ == 0 && !words_ready(hand_chunk_)) {
+      hand_waits_ = missed();
+      if (hand_waits_) return false;
+      continue;
     }
     hand_index_ =
         walk(hand_chunk_, hand_index_, [&](const Heap& heap, SlotRef slot, CommitWord word) {

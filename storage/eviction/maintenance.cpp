@@ -15,7 +15,9 @@ constexpr unsigned kGarbageRoundsPerSlice = 8;
 constexpr std::size_t kCompactedPerSlice = 256;
 constexpr std::uint64_t kKeysPerSlice = 4096;
 constexpr std::uint64_t kScrubBytesPerSlice = std::uint64_t{2} << 20;
-constexpr std::uint64_t kPrefaultBytesPerSlice = std::uint64_t{8} << 20;
+// A record that is still not in memory after this many reads is too large to be, and is passed
+// over.
+constexpr unsigned kMostScrubReads = 4;
 
 }  // namespace
 
@@ -38,22 +40,45 @@ std::chrono::milliseconds Maintenance::step() {
   // A job that runs out of memory goes on from the same place in a later slice.
   bool busy = false;
   bool unhurried = false;
-  best_effort([&] { busy = expire(); });
-  best_effort([&] { busy |= free_parts(); });
-  best_effort([&] { busy |= keep_to_limits(); });
-  best_effort([&] { unhurried = rested_ >= kQuietStart && scrub(); });
+  busy |= keeper_.survey();
+  busy |= run([this] { return expire(); }, &expiry_reader_);
+  busy |= run([this] { return free_parts(); });
+  busy |= run([this] { return keep_to_limits(); });
+  if (rested_ >= kQuietStart) unhurried = run([this] { return scrub(); }, &scrub_reader_);
   keys_.free_discarded();
   keys_.publish_keys();
   session_.charge_dram(true);
   session_.lock_shared();
   unhurried |= engine_.hot().maintain(session_.holder());
   session_.unlock();
-  busy |= rested_ >= kQuietStart && prefault();
+  busy |= rested_ >= kQuietStart && keeper_.preload();
   if (RedoLog* log = engine_.pool().log()) busy |= log->checkpoint_some(session_.now());
 
   const std::chrono::milliseconds rest = busy ? kBusyRest : unhurried ? kUnhurriedRest : kIdleRest;
   rested_ += rest;
   return rest;
+}
+
+bool Maintenance::run(Visitor<bool()> job, SlowReader* slowly) {
+  PageWatch& pages = session_.pages();
+  pages.turn(true);
+  bool more = false;
+  best_effort([&] { more = job(); });
+  pages.turn(false);
+  if (pages.wanted().empty()) {
+    if (slowly != nullptr && !more) slowly->release_all();
+    return more;
+  }
+  session_.unlock();
+  if (slowly == nullptr || keeper_.preloads()) {
+    read_pages(engine_, pages.wanted());
+    pages.wanted().clear();
+    more = true;
+  } else if (!slowly->read(pages.wanted(), rested_)) {
+    return more;
+  }
+  if (slowly == &scrub_reader_) ++scrub_reads_;
+  return more;
 }
 
 // Where few keys are due, every chunk gets its turn in about ten seconds. Where many are, or the
@@ -63,11 +88,13 @@ bool Maintenance::expire() {
   for (ChunkId swept = 0;
        swept < engine_.geometry().chunks() / 100 + 8 && total.removed < kKeysPerSlice; ++swept) {
     session_.lock_shared();
-    const std::optional<Reclaimer::Sweep> sweep = reclaimer_.expire_some();
+    // One chunk at a time is asked of the disk, and those in memory do not wait for it.
+    const std::optional<Reclaimer::Sweep> sweep = reclaimer_.expire_some(session_.pages().missed());
     if (!sweep) return false;
     total.examined += sweep->examined;
     total.removed += sweep->removed;
   }
+  if (session_.pages().missed() && total.removed == 0) return false;
   return total.removed * 16 >= total.examined || rested_ < kQuietStart;
 }
 
@@ -102,21 +129,15 @@ bool Maintenance::scrub() {
   for (std::uint64_t budget = kScrubBytesPerSlice;
        budget > 0 && scrub_chunk_ < engine_.geometry().chunks();) {
     session_.lock_shared();
-    if (reclaimer_.scrub(scrub_chunk_, scrub_index_, budget)) ++scrub_chunk_;
+    const std::uint32_t index = scrub_index_;
+    if (reclaimer_.scrub(scrub_chunk_, scrub_index_, budget) || scrub_reads_ > kMostScrubReads) {
+      ++scrub_chunk_;
+      scrub_index_ = scrub_reads_ = 0;
+    }
+    if (scrub_index_ != index) scrub_reads_ = 0;
+    if (session_.pages().missed()) break;
   }
   return scrub_chunk_ < engine_.geometry().chunks();
-}
-
-bool Maintenance::prefault() {
-  const Geometry& geometry = engine_.geometry();
-  for (std::uint64_t bytes = 0;
-       bytes < kPrefaultBytesPerSlice && prefault_chunk_ < geometry.chunks(); ++prefault_chunk_) {
-    if (engine_.pool().quarantined()[prefault_chunk_]) continue;
-    engine_.pool().medium().prefault(geometry.chunk(prefault_chunk_), geometry.chunk_bytes(),
-                                     engine_.map().class_of(prefault_chunk_) < kRunClass);
-    bytes += geometry.chunk_bytes();
-  }
-  return prefault_chunk_ < geometry.chunks();
 }
 
 }  // namespace dewar::storage

@@ -3,6 +3,7 @@
 
 #include <chrono>
 
+#include "storage/eviction/page_keeper.h"
 #include "storage/eviction/reclaimer.h"
 
 namespace dewar::storage {
@@ -19,7 +20,9 @@ class Maintenance {
   bool free_parts();
   bool keep_to_limits();
   bool scrub();
-  bool prefault();
+  // Runs a job, and then reads the pages that it missed, with no lock held. With `slowly`, that is
+  // done at a pace that clients do not notice.
+  bool run(Visitor<bool()> job, SlowReader* slowly = nullptr);
 
   SessionState& session_;
   Engine& engine_;
@@ -29,7 +32,10 @@ class Maintenance {
   std::chrono::milliseconds rested_{0};
   ChunkId scrub_chunk_;
   std::uint32_t scrub_index_ = 0;
-  ChunkId prefault_chunk_ = 0;
+  unsigned scrub_reads_ = 0;  // at this place
+  PageKeeper keeper_{engine_};
+  SlowReader expiry_reader_{engine_};
+  SlowReader scrub_reader_{engine_};
 };
 
 }  // namespace dewar::storage

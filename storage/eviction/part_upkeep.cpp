@@ -43,6 +43,11 @@ void Reclaimer::flush_parts() noexcept {
 bool Reclaimer::open_part(PartPosition at, LockedKey& key, Part& part) {
   if (session_.persister().failed()) return false;  // its bytes may never have been written
   const SlotRef head{key.entry->target()};
+  // Replacing it stores to the word before it.
+  const PartPosition previous = at.block->chain->previous(at);
+  const bool has_head = session_.slot_ready(head, true);
+  const bool has_link = !previous || session_.word_ready(previous->slot);
+  if (!session_.slot_ready(at->slot) || !has_head || !has_link) return false;
   const bool sound = !key.entry->has(Entry::kUnverified) || keys_.verify(*key.shard, *key.entry);
   const Type type = Record(keys_.record_of(*key.entry)).header().type;
   if (sound && editor_.open(at, is_tagged(type, at.block->chain->id()), part)) return true;
@@ -56,7 +61,7 @@ bool Reclaimer::compact_part(PartPosition at, LockedKey& key) {
   PartStore& store = engine_.parts();
   Chain& chain = *at.block->chain;
   std::array<Part, 2> parts;
-  if (!open_part(at, key, parts[0])) return true;
+  if (!open_part(at, key, parts[0])) return !missed();
   if (!store.is_sparse(parts[0].live_bytes(), parts[0].room())) {
     at->queued = false;
     return true;
@@ -67,7 +72,7 @@ bool Reclaimer::compact_part(PartPosition at, LockedKey& key) {
     if (!neighbour || count == 2 ||
         at->state.count + neighbour->state.count > kMostBaseEntries * 3 / 4)
       continue;
-    if (!open_part(neighbour, key, parts[1])) return true;
+    if (!open_part(neighbour, key, parts[1])) return !missed();
     if (parts[0].live_bytes() + parts[1].live_bytes() > store.part_bytes() * 3 / 4) continue;
     count = 2;
     if (neighbour == chain.next(at)) continue;
@@ -100,9 +105,10 @@ SlotRef Reclaimer::take_smaller_slot(ClassId size_class, std::uint32_t bytes_bef
       allocator.take(session_.slot_cache(), session_.persister(), store.heap(), size_class,
                      repaid && allocator.room(Reserve::Use) > 1 ? Reserve::Use : Reserve::Keep);
   const std::uint32_t most = std::min(bytes_before - 1, store.part_bytes());
-  for (; slot == SlotRef::None && engine_.map().size_class(size_class).slot_bytes <= most;
+  for (; slot == SlotRef::None && !missed() &&
+         engine_.map().size_class(size_class).slot_bytes <= most;
        ++size_class)
-    slot = allocator.take_spare(store.heap(), size_class);
+    slot = take_spare(store.heap(), size_class);
   return slot;
 }
 
@@ -153,7 +159,7 @@ void Reclaimer::move_parts(ChunkId chunk) {
   for (std::uint32_t index = 0; index < engine_.map().size_class(size_class).slots; ++index) {
     const SlotRef slot = engine_.geometry().slot(chunk, index);
     const Outcome outcome = with_part(slot, [&](PartPosition at, LockedKey& /*key*/) {
-      const SlotRef to = engine_.allocator().take_spare(store.heap(), size_class);
+      const SlotRef to = take_spare(store.heap(), size_class);
       if (to == SlotRef::None) return false;
       if (at->queued) store.push_sparse(to);
       editor_.move(at, to);

@@ -34,6 +34,10 @@ Reclaimer::LockedKey::LockedKey(Reclaimer& reclaimer, KeyRef ref, SlotRef head)
   }
   for (Entry* same = shard->index.seek(place.tag); entry == nullptr && same->matches(place.tag);
        ++same) {
+    if (!session.word_ready(session.engine().hot().slot_of(*same))) {
+      busy = true;
+      return;
+    }
     // A tag has fewer bits than a KeyRef's hash, so it may match another key, which may be pinned.
     const Word word = session.commit().load_pending(
         session.engine().map().word_offset(session.engine().hot().slot_of(*same)));
@@ -61,13 +65,24 @@ void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
   commit_.reserve(1);
   reserve_more(removed_);
   const SlotRef head = engine_.hot().slot_of(entry);
-  if (keys_.expires(entry)) shard.expiring -= 1;
+  if (keys_.word_expires(entry)) shard.expiring -= 1;
   keys_.drop_from_dram(shard, entry);
   shard.index.erase(&entry);
   keys_.count_keys(-1);
   engine_.databases().keyspace(db).count_committed(session_.id(), -1);
   commit_.retire(head, &shard);
   removed_.push_back({db, head, why});
+}
+
+// Whether the pages that removing the key touches are in memory.
+bool Reclaimer::may_remove(const LockedKey& locked) {
+  if (!session_.pages().active()) return true;
+  const SlotRef head = engine_.hot().slot_of(*locked.entry);
+  bool ready = keys_.reports_keys() ? session_.slot_ready(head, true) : session_.word_ready(head);
+  if (const Extents* extents = locked.shard->extents_of(head)) {
+    for (const Extent& extent : *extents) ready &= session_.word_ready(extent.slot);
+  }
+  return ready;
 }
 
 std::uint64_t Reclaimer::remove(LockedKey& locked, Removal why) {
@@ -84,9 +99,16 @@ void Reclaimer::finish() noexcept {
   if (!commit_.empty()) {
     const Commit::Mark end = commit_.mark();
     commit_.persist(end);
-    for (const Removed& removed : removed_)
-      keys_.report(removed.db, unverified_key(engine_.base(), engine_.map(), removed.head),
-                   removed.why, IndexOps::Finality::Durable);
+    for (const Removed& removed : removed_) {
+      const bool named =
+          keys_.reports_keys() && (removed.why != Removal::Damaged ||
+                                   session_.pages().resident(engine_.map().offset(removed.head),
+                                                             engine_.map().capacity(removed.head)));
+      keys_.report(
+          removed.db,
+          named ? unverified_key(engine_.base(), engine_.map(), removed.head) : std::nullopt,
+          removed.why, IndexOps::Finality::Durable);
+    }
     removed_.clear();
     commit_.recycle(end);
   }
@@ -112,20 +134,26 @@ bool Reclaimer::make_room(Attempt& attempt) {
     return true;
   }
   if (engine_.allocator().can_compact() && evacuate(attempt)) return true;
-  if (compact_parts(kPartsPerRound)) return true;
-  if (expire_before_evicting(false) || evict(attempt.rounds, attempt.bytes) ||
-      expire_before_evicting(true)) {
+  if (!missed() && compact_parts(kPartsPerRound)) return true;
+  if (missed()) return false;
+  if (expire_or_evict(attempt.rounds, attempt.bytes)) {
     // One round is usually enough. If not, a whole chunk is needed, and slots on the sessions' free
     // lists must not keep one from becoming empty.
     if (++attempt.rounds > 1) engine_.allocator().drain(session_.persister());
     return true;
   }
+  if (missed()) return false;
   if (!std::exchange(attempt.drained, true) && engine_.allocator().drain(session_.persister()))
     return true;
   if (!contended_ || ++attempt.waits > kMostWaits) return false;
   attempt.backoff.wait();
   attempt.stuck.clear();
   return true;
+}
+
+bool Reclaimer::expire_or_evict(unsigned round, std::uint64_t bytes) {
+  return expire_before_evicting(false) || evict(round, bytes) ||
+         (!missed() && expire_before_evicting(true));
 }
 
 bool Reclaimer::shed_keys() {
@@ -135,11 +163,11 @@ bool Reclaimer::shed_keys() {
     keys_.publish_keys();
     contended_ = false;
     if (!engine_.databases().full()) return true;
-    if (expire_before_evicting(false) || evict(0, 0) || expire_before_evicting(true)) {
+    if (expire_or_evict(0, 0)) {
       keys_.publish_keys();
       return true;
     }
-    if (!contended_) break;
+    if (!contended_ || missed()) break;
     backoff.wait();
     ++waits;
   }
@@ -154,6 +182,8 @@ bool Reclaimer::could_free(std::uint64_t bytes) {
   std::uint64_t found = 0;
   for (ChunkId chunk = 0; chunk < engine_.geometry().chunks() && found < bytes; ++chunk) {
     if (!engine_.deadlines().may_be_due(chunk, horizon)) continue;
+    if (!chunk_ready(chunk) && missed()) return false;
+    if (!chunk_ready(chunk)) continue;
     walk(chunk, 0, [&](const Heap& heap, SlotRef slot, CommitWord word) {
       if (!word.is_head() || !word.expires() ||
           expiry_of(peek_word(engine_.base() + raw(engine_.map().offset(slot)))) > horizon)
@@ -170,6 +200,10 @@ bool Reclaimer::could_free(std::uint64_t bytes) {
 // deadline that remains in the chunk.
 Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t most) {
   Sweep result;
+  if (!chunk_ready(chunk)) {
+    if (missed()) awaited_sweep_ = chunk;
+    return result;
+  }
   Millis next = Deadlines::kNone;
   engine_.deadlines().forget(chunk);
   ScopeExit unfinished([&] { engine_.deadlines().note(chunk, Deadlines::kUnknown); });
@@ -183,7 +217,7 @@ Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t m
     };
     if (deadline() <= horizon && result.removed < most) {
       if (LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot);
-          locked && deadline() <= horizon) {
+          locked && deadline() <= horizon && may_remove(locked)) {
         remove(locked, deadline() < session_.now() ? Removal::Expired : Removal::Evicted);
         ++result.removed;
         finish_if_large();
@@ -198,19 +232,24 @@ Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t m
   return result;
 }
 
-std::optional<Reclaimer::Sweep> Reclaimer::expire_some() {
+std::optional<Reclaimer::Sweep> Reclaimer::expire_some(bool only_in_memory) {
   const Millis horizon = session_.now() - 1;
-  const ChunkId chunk = engine_.deadlines().next_due(horizon);
+  const ChunkId chunk = awaited_sweep_ != 0 && !only_in_memory
+                            ? std::exchange(awaited_sweep_, 0)
+                            : engine_.deadlines().next_due(horizon);
   if (chunk == 0) return std::nullopt;
+  if (only_in_memory &&
+      !session_.pages().resident(engine_.geometry().chunk(chunk), engine_.geometry().chunk_bytes()))
+    return Sweep{};
   return sweep(chunk, horizon, ~std::uint64_t{0});
 }
 
 bool Reclaimer::expire_before_evicting(bool insist) {
   if (evictions_before_sweep_ > 0 && !insist) return false;
   // After a restart every chunk with a deadline is due until it has been looked at.
-  const ChunkId tries = insist ? engine_.geometry().chunks() : 64;
-  for (ChunkId i = 0; i < tries; ++i) {
-    const std::optional<Sweep> swept = expire_some();
+  const ChunkId tries = insist ? engine_.geometry().chunks() : session_.pages().active() ? 2 : 64;
+  for (ChunkId i = 0; i < tries && !missed(); ++i) {
+    const std::optional<Sweep> swept = expire_some(!insist);
     if (!swept) return false;
     if (swept->removed == 0) continue;
     if (swept->removed * kPoorYield < swept->examined)
@@ -222,12 +261,21 @@ bool Reclaimer::expire_before_evicting(bool insist) {
 }
 
 bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget) {
+  if (engine_.map().class_of(chunk) < kRunClass && !chunk_ready(chunk)) return !missed();
   const auto commit = finish_on_exit();
-  if (scrub_parts(chunk, index, budget)) return index == 0;
+  if (const std::uint32_t from = index; scrub_parts(chunk, index, budget)) {
+    if (missed()) index = from;
+    return index == 0 && !missed();
+  }
+  std::optional<std::uint32_t> awaited;
   index = walk(chunk, index, [&](const Heap& heap, SlotRef slot, CommitWord word) {
     if (!word.is_head()) return true;
     LockedKey locked(*this, KeyRef(word.hash(), heap.number), slot);
     std::uint64_t cost = 256;
+    if (locked && !keys_.is_ready(*locked.shard, *locked.entry)) {
+      if (missed()) awaited = engine_.geometry().index_of(slot);
+      return !missed();
+    }
     if (locked && locked.entry->has(Entry::kUnverified)) {
       if (locked.shard->directory_of(slot) == nullptr)
         cost += engine_.footprint(*locked.shard, slot);
@@ -243,7 +291,8 @@ bool Reclaimer::scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget
     budget -= std::min(budget, cost);
     return budget > 0;
   });
-  return index == 0;
+  if (awaited) index = *awaited;
+  return index == 0 && !awaited;
 }
 
 }  // namespace dewar::storage

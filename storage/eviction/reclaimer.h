@@ -4,7 +4,8 @@
 // does not touch that transaction's keys. It commits separately, because a removal must be durable
 // before its slot is reused, even if the transaction rolls back. Every call needs the store lock.
 //
-// A call that runs out of memory first commits what it has done, and unlocks.
+// A call that runs out of memory first commits what it has done, and unlocks. One that misses a
+// page ends early, and goes on from there when it is next made.
 #pragma once
 
 #include "storage/engine/index_ops.h"
@@ -48,7 +49,8 @@ class Reclaimer {
   void keep_headroom(std::size_t changed_parts);
 
   // Removes the expired keys of the next chunk that may have any. Nothing if none is due.
-  std::optional<Sweep> expire_some();
+  // With `only_in_memory`, one that would have to be read is passed over.
+  std::optional<Sweep> expire_some(bool only_in_memory = false);
   // Verifies a chunk's records from `index` until about `budget` bytes are read. True at its end.
   bool scrub(ChunkId chunk, std::uint32_t& index, std::uint64_t& budget);
 
@@ -105,17 +107,25 @@ class Reclaimer {
 
   // reclaimer.cpp
   std::uint64_t remove(LockedKey& locked, Removal why);
+  [[nodiscard]] bool chunk_ready(ChunkId chunk) {
+    return session_.pages().ready(engine_.geometry().chunk(chunk),
+                                  engine_.geometry().chunk_bytes());
+  }
+  [[nodiscard]] bool may_remove(const LockedKey& locked);
+  [[nodiscard]] bool missed() const { return session_.pages().missed(); }
   [[nodiscard]] auto finish_on_exit() {
     return ScopeExit([this] { finish(); });
   }
   void finish_if_large();
   Sweep sweep(ChunkId chunk, Millis horizon, std::uint64_t most);
   bool expire_before_evicting(bool insist);
+  bool expire_or_evict(unsigned round, std::uint64_t bytes);
 
   // relocation.cpp
   bool evacuate(Attempt& attempt);
   bool move_head(Heap& heap, SlotRef from, CommitWord word);
   bool move_extent(Heap& heap, SlotRef from, CommitWord word);
+  SlotRef take_spare(Heap& heap, ClassId size_class);
   SlotRef copy_slot(Heap& heap, SlotRef from);
 
   // part_upkeep.cpp
@@ -139,6 +149,7 @@ class Reclaimer {
   bool evict_by_clock(Quota quota, Policy policy);
   std::uint64_t judge_probationer(bool may_evict);
   std::uint64_t judge_under_hand(Policy policy, bool forced, std::uint64_t passed_over);
+  bool words_ready(ChunkId chunk);
   bool advance_hand(bool volatile_only, std::uint64_t& chunks_left);
   void prefetch(KeyRef ref) const;
   void note_outcome(bool was_wanted);
@@ -154,12 +165,14 @@ class Reclaimer {
   bool contended_ = false;
   std::uint64_t evictions_before_sweep_ = 0;
   std::size_t changes_since_upkeep_ = 0;
+  ChunkId awaited_sweep_ = 0;  // it is being read
 
   std::vector<KeyRef> joining_;
   std::vector<KeyRef> leaving_;
   std::vector<Candidate> under_hand_;  // the next is at the back
   ChunkId hand_chunk_ = 0;
   std::uint32_t hand_index_ = 0;
+  bool hand_waits_ = false;  // for its chunk's words to be read
   std::uint64_t hand_turn_ = 0;
   std::int64_t hand_debt_ = 0;  // bytes
   double wanted_share_ = 0.25;  // of recent probationers

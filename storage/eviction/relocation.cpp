@@ -19,9 +19,14 @@ void rekey(Map& map, SlotRef from, SlotRef to) {
 
 bool Reclaimer::evacuate(Attempt& attempt) {
   Allocator& allocator = engine_.allocator();
-  while (attempt.stuck.size() < kMostStuckChunks) {
+  while (attempt.stuck.size() < kMostStuckChunks && !missed()) {
     const ChunkId chunk = allocator.pin_to_evacuate(attempt.stuck);
     if (chunk == 0) return false;
+    if (!chunk_ready(chunk)) {
+      allocator.unpin(chunk, session_.persister());
+      attempt.stuck.push_back(chunk);
+      continue;
+    }
     ScopeExit on_failure([&] {
       finish();
       allocator.unpin(chunk, session_.persister());
@@ -44,9 +49,20 @@ bool Reclaimer::evacuate(Attempt& attempt) {
   return false;
 }
 
+// The slots after it are in the same chunk, so a miss asks for all of that.
+SlotRef Reclaimer::take_spare(Heap& heap, ClassId size_class) {
+  const SlotRef slot = engine_.allocator().take_spare(heap, size_class);
+  if (slot == SlotRef::None || session_.slot_ready(slot, true)) return slot;
+  if (missed()) {
+    static_cast<void>(chunk_ready(engine_.geometry().chunk_of(slot)));
+    engine_.allocator().give_spare(session_.persister(), slot);
+  }
+  return SlotRef::None;
+}
+
 SlotRef Reclaimer::copy_slot(Heap& heap, SlotRef from) {
   const SlotMap& map = engine_.map();
-  const SlotRef to = engine_.allocator().take_spare(heap, map.class_of(from));
+  const SlotRef to = take_spare(heap, map.class_of(from));
   if (to == SlotRef::None) return to;
   session_.persister().write(map.offset(to), engine_.base() + raw(map.offset(from)),
                              map.capacity(from));
@@ -68,7 +84,7 @@ bool Reclaimer::move_head(Heap& heap, SlotRef from, CommitWord word) {
   if (!locked) return !locked.busy;
   Shard& shard = *locked.shard;
   const Extents* extents = shard.extents_of(from);
-  if ((extents != nullptr) != spread) return false;
+  if ((extents != nullptr) != spread || !may_remove(locked)) return false;
   editor_.reserve();
   commit_.reserve(2 + (spread ? extents->size() : 0));
   const SlotRef to = copy_slot(heap, from);
@@ -115,6 +131,7 @@ bool Reclaimer::move_extent(Heap& heap, SlotRef from, CommitWord word) {
   const Geometry& geometry = engine_.geometry();
   const Offset owner_word =
       geometry.chunk(geometry.chunk_of(owner)) + geometry.index_of(owner) * sizeof(Word);
+  if (!session_.pages().ready(owner_word, sizeof(Word))) return false;
   const CommitWord head(peek_word(engine_.base() + raw(owner_word)));
   if (!head.is_head()) return false;
   LockedKey locked(*this, KeyRef(head.hash(), heap.number), owner);

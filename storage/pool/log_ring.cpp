@@ -26,22 +26,13 @@ bool is_whole(const LogRing& ring, const char* bytes, std::uint64_t position, Lo
          ring.checksum(position, entry.what, {bytes + sizeof entry, entry.bytes()});
 }
 
-// Calls visit(Offset, std::string_view) for each store of each entry that counts, in order. Returns
-// the position after them.
-template <class Visit>
-std::uint64_t for_each_store(const LogRing& ring, const char* base, Visit visit) {
+// The position after the last entry that counts.
+std::uint64_t find_end(const LogRing& ring, const char* base) {
   std::uint64_t position = ring.start;
   while (position < ring.start + ring.bytes) {
     const char* bytes = base + raw(ring.offset(position));
     const std::optional<LogEntry> entry = header_at(ring, bytes, position);
     if (!entry || !is_whole(ring, bytes, position, *entry)) break;
-
-    std::string_view payload(bytes + sizeof(LogEntry), entry->bytes());
-    if (entry->kind() == LogEntry::Kind::Bytes) visit(entry->target(), payload);
-    for (; entry->kind() == LogEntry::Kind::Words && payload.size() >= sizeof(WordChange);
-         payload.remove_prefix(sizeof(WordChange))) {
-      visit(Offset{load_word(payload.data())}, payload.substr(sizeof(Offset), sizeof(Word)));
-    }
     position = ring.next(position, *entry);
   }
   return position;
@@ -91,11 +82,45 @@ Word LogRing::checksum(std::uint64_t position, Word what, std::string_view paylo
   return (header & ~low_bits(32)) | (mix(header + xxh3(payload)) & low_bits(32));
 }
 
+// The checksum goes last, so that kill -9 leaves no part of an entry for a later one to complete.
+std::uint64_t LogRing::write_entry(Persister& out, std::uint64_t position, LogEntry::Kind kind,
+                                   std::uint64_t place,
+                                   std::span<const std::string_view> payload) const {
+  const Offset entry = offset(position);
+  std::size_t size = 0;
+  for (const std::string_view part : payload) {
+    out.write(entry + sizeof(LogEntry) + size, part);
+    size += part.size();
+  }
+  const Word what = LogEntry::describe(kind, place, size);
+  out.store(entry + offsetof(LogEntry, what), what);
+  out.store(entry, checksum(position, what, {out.at(entry + sizeof(LogEntry)), size}));
+  return LogEntry::room_for(size);
+}
+
+void LogRing::for_each_store(const Medium& medium, std::uint64_t from, std::uint64_t to,
+                             StoreVisitor visit) const {
+  const char* const base = medium.bytes().data();
+  for (std::uint64_t position = from; position < to;) {
+    const char* const first = base + raw(offset(position));
+    LogEntry entry{};
+    std::memcpy(&entry, first, sizeof entry);
+    std::string_view payload(first + sizeof entry, entry.bytes());
+    if (entry.kind() == LogEntry::Kind::Bytes) visit(entry.target(), payload, position);
+    for (; entry.kind() == LogEntry::Kind::Words && payload.size() >= sizeof(WordChange);
+         payload.remove_prefix(sizeof(WordChange))) {
+      visit(Offset{load_word(payload.data())}, payload.substr(sizeof(Offset), sizeof(Word)),
+            position);
+    }
+    position = next(position, entry);
+  }
+}
+
 LogRing::Condition LogRing::examine(const Medium& medium) const {
   if (!medium.can_read(at, bytes)) return {.damaged = true};
   const char* base = medium.bytes().data();
   Condition found;
-  found.end = for_each_store(*this, base, [](Offset /*at*/, std::string_view /*bytes*/) {});
+  found.end = find_end(*this, base);
   found.damaged = found.end < done;
   for (std::uint64_t position = found.end; position < start + bytes && !found.damaged;
        position += kLogUnit) {
@@ -111,12 +136,13 @@ LogRing::Condition LogRing::examine(const Medium& medium) const {
   return found;
 }
 
-void LogRing::redo(const Medium& medium, Persister& out, const Geometry& geometry,
-                   const std::vector<bool>& quarantined) const {
+void LogRing::redo(const Medium& medium, Persister& out, std::uint64_t end,
+                   const Geometry& geometry, const std::vector<bool>& quarantined) const {
   const auto for_each_allowed = [&](auto visit) {
-    for_each_store(*this, medium.bytes().data(), [&](Offset to, std::string_view stored) {
-      if (may_redo(to, stored.size(), geometry, quarantined)) visit(to, stored);
-    });
+    for_each_store(medium, start, end,
+                   [&](Offset to, std::string_view stored, std::uint64_t /*position*/) {
+                     if (may_redo(to, stored.size(), geometry, quarantined)) visit(to, stored);
+                   });
   };
   // After a reboot, each page would otherwise be waited for in turn.
   std::vector<std::uint64_t> pages;
@@ -127,6 +153,14 @@ void LogRing::redo(const Medium& medium, Persister& out, const Geometry& geometr
   });
   read_ahead(medium, pages);
   for_each_allowed([&](Offset to, std::string_view stored) { out.write(to, stored); });
+}
+
+void move_log_start(Persister& header, std::uint64_t position) {
+  // Of two syncs that overlap, only one is told of a failed write. This barrier always is.
+  header.include(state_offset(State::LogStart, 0), sizeof(Word));
+  header.barrier(Barrier::LogStart);
+  write_state(header, State::LogStart, position / kLogUnit);
+  header.barrier(Barrier::LogStart);
 }
 
 }  // namespace dewar::storage

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "storage/base/visitor.h"
 #include "storage/pool/persister.h"
 
 namespace dewar::storage {
@@ -34,15 +35,26 @@ struct LogRing {
   }
   [[nodiscard]] Word checksum(std::uint64_t position, Word what, std::string_view payload) const;
 
+  // Returns the room that the entry takes. `place` is its target, or its count of unsynced bytes.
+  std::uint64_t write_entry(Persister& out, std::uint64_t position, LogEntry::Kind kind,
+                            std::uint64_t place, std::span<const std::string_view> payload) const;
+  // Visits the stores of the entries between two positions, which must be known to be whole.
+  using StoreVisitor = Visitor<void(Offset at, std::string_view bytes, std::uint64_t position)>;
+  void for_each_store(const Medium& medium, std::uint64_t from, std::uint64_t to,
+                      StoreVisitor visit) const;
+
   struct Condition {
     std::uint64_t end = 0;  // the position after the last entry that counts
     bool damaged = false;   // it once went on from there, durably, or it cannot be read
     bool ragged = false;    // parts of later entries remain, and might count again if it went on
   };
   [[nodiscard]] Condition examine(const Medium& medium) const;
-  // Makes the changes of its entries, less any to a quarantined chunk.
-  void redo(const Medium& medium, Persister& out, const Geometry& geometry,
+  // Makes the changes of its entries up to `end`, less any to a quarantined chunk.
+  void redo(const Medium& medium, Persister& out, std::uint64_t end, const Geometry& geometry,
             const std::vector<bool>& quarantined) const;
 };
+
+// Durably moves the log's start, once the pool has been synced with all the entries before it.
+void move_log_start(Persister& header, std::uint64_t position);
 
 }  // namespace dewar::storage

@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
@@ -170,6 +171,20 @@ class MappedMedium final : public Medium {
     madvise(base_, size_, MADV_DONTDUMP);
   }
 
+  char* open_view(std::uint64_t size) override {
+    void* address =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file_.get(), 0);
+    if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
+    view_ = {static_cast<char*>(address), size};
+    madvise(address, size, MADV_DONTDUMP);
+    madvise(address, size, MADV_RANDOM);
+    return view_.data();
+  }
+
+  void refresh_view(Offset at, std::size_t size) override {
+    madvise(view_.data() + raw(at), size, MADV_DONTNEED);
+  }
+
   void make_private() override {
     if (!traits_.is_device) fchmod(file_.get(), S_IRUSR | S_IWUSR);
   }
@@ -193,15 +208,14 @@ class MappedMedium final : public Medium {
     }
   }
 
-  void prefault(Offset at, std::size_t size, bool used) override {
-    // Populating a disk's pages for writing would have them all written back.
-    if (on_disk() && !used) return;
+  void prefault(Offset at, std::size_t size) override {
     read_ahead(at, size);
     const std::size_t unit = traits_.is_device ? kHugePageBytes : kPageBytes;
     const std::uint64_t begin = raw(at) / unit * unit;
     const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
     const bool dax = traits_.is_pmem && !traits_.in_memory;
-    madvise(base_ + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    // Populating a disk's pages for writing would have them all written back.
+    madvise(used_mapping() + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
     // The file may be a copy, or from a time when the kernel had no huge pages to spare.
     const std::uint64_t huge_end = end / kHugePageBytes * kHugePageBytes;
     if (traits_.in_memory && huge_end > begin)
@@ -227,6 +241,28 @@ class MappedMedium final : public Medium {
     return true;
   }
 
+  void find_resident(Offset at, std::span<std::uint8_t> pages) const override {
+    char* const mapping = raw(at) < view_.size() ? view_.data() : base_;
+    if (mincore(mapping + raw(at), pages.size() * kPageBytes, pages.data()) != 0)
+      Medium::find_resident(at, pages);
+  }
+
+  // The kernel keeps pages that are mapped. Only MADV_PAGEOUT spares the view's private ones.
+  void drop_pages(Offset at, std::size_t size) override {
+    madvise(base_ + raw(at), size, MADV_DONTNEED);
+    if (!view_.empty()) madvise(view_.data() + raw(at), size, MADV_PAGEOUT);
+    posix_fadvise(file_.get(), static_cast<off_t>(raw(at)), static_cast<off_t>(size),
+                  POSIX_FADV_DONTNEED);
+  }
+
+  [[nodiscard]] std::uint64_t disk_waits() const override {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_majflt;
+  }
+
+  [[nodiscard]] int descriptor() const override { return file_.get(); }
+
   [[nodiscard]] bool truncated() const override {
     struct stat about {};
     return !traits_.is_device && fstat(file_.get(), &about) == 0 &&
@@ -239,6 +275,8 @@ class MappedMedium final : public Medium {
   }
 
   [[nodiscard]] bool on_disk() const { return !traits_.is_pmem && !traits_.in_memory; }
+
+  [[nodiscard]] char* used_mapping() const { return view_.empty() ? base_ : view_.data(); }
 
   // For a sync that may overlap a commit's. The kernel reports a failed write once to each open of
   // a file, so this one must not use libpmem's, or the commit might be told that all went well.
@@ -275,6 +313,8 @@ class MappedMedium final : public Medium {
     if (access != Access::Inspect) lock(writable_ ? LOCK_EX : LOCK_SH);
     if (!traits_.is_device) adopt_file(access, new_size);
     map();
+    traits_.on_disk = on_disk();
+    if (on_disk()) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
     traits_.boot_id = current_boot_id();
     if (!traits_.is_device)
       traits_.name = traits_.in_memory ? "tmpfs" : really_dax() ? "fsdax" : "file";
@@ -436,6 +476,7 @@ class MappedMedium final : public Medium {
   }
 
   void abandon() {
+    if (!view_.empty()) munmap(view_.data(), view_.size());
     unmap();
     remove_temporary();
   }
@@ -446,6 +487,7 @@ class MappedMedium final : public Medium {
   std::string temporary_;
   char* base_ = nullptr;
   std::size_t size_ = 0;
+  std::span<char> view_;
 };
 
 }  // namespace

@@ -1,18 +1,20 @@
 // What a pool lives on. Tests put a simulated one under the real storage code.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 
-#include "storage/base/dram.h"
+#include "storage/base/options.h"
 #include "storage/pool/layout.h"
 
 namespace dewar::storage {
 
 enum class Durability : std::uint8_t {
-  Ordered,  // stores reach memory in order, which is enough for kill -9
+  Ordered,   // stores reach memory in order, which is enough for kill -9
+  Deferred,  // see write_behind.h
   Msync,
   Flush,  // cache-line flush and fence
 };
@@ -31,6 +33,8 @@ enum class Barrier : std::uint8_t {
   LogCommit,
   Checkpoint,
   LogStart,
+  // write_behind.cpp
+  LogSync,
   // allocator.cpp
   ChunkFree,
   ChunkZero,
@@ -66,6 +70,7 @@ class Medium {
     bool is_device = false;     // locks do not exclude other containers, and its size is fixed
     bool is_volatile = false;   // gone with the process
     bool in_memory = false;     // gone with the host
+    bool on_disk = false;       // its pages may leave memory, and are then slow to touch
     bool is_new = false;        // made just now, so blank
     bool observed = false;      // told of stores and barriers under Durability::Ordered too
     std::uint64_t boot_id = 0;  // zero if unreadable
@@ -100,16 +105,32 @@ class Medium {
   [[nodiscard]] bool failed_to_sync() const { return failed_to_sync_; }
   // Lets a file that is open read-only take stores, which only this process sees. Throws OpenError.
   virtual void copy_on_write() {}
+  // A second mapping of the first `size` bytes. A page of it shows the medium until it is stored
+  // to, and is private from then until refresh_view(). Throws OpenError.
+  [[nodiscard]] virtual char* open_view(std::uint64_t /*size*/) {
+    throw OpenError("this medium cannot have pool-sync everysec");
+  }
+  virtual void refresh_view(Offset /*at*/, std::size_t /*size*/) {}
   // Keeps other users from reading it.
   virtual void make_private() {}
   // Gives a new file its name, once it is formatted. Throws OpenError.
   virtual void publish() {}
-  // Maps pages ahead of their use. `used` says that they hold records.
-  virtual void prefault(Offset /*at*/, std::size_t /*size*/, bool /*used*/) {}
+  // Maps pages ahead of their use.
+  virtual void prefault(Offset /*at*/, std::size_t /*size*/) {}
   // Starts reading a range that is about to be touched. A disk's file has no other read-ahead.
   virtual void read_ahead(Offset /*at*/, std::size_t /*size*/) const {}
   // Whether touching the range is safe from SIGBUS, as far as can be told. It reads all of it.
   [[nodiscard]] virtual bool can_read(Offset /*at*/, std::size_t /*size*/) const { return true; }
+  // These four are for a disk. The first sets the lowest bit for each page that is in memory.
+  virtual void find_resident(Offset /*at*/, std::span<std::uint8_t> pages) const {
+    std::fill(pages.begin(), pages.end(), 1);
+  }
+  // Takes clean pages out of memory.
+  virtual void drop_pages(Offset /*at*/, std::size_t /*size*/) {}
+  // A count that grows whenever a thread has had to wait for a page.
+  [[nodiscard]] virtual std::uint64_t disk_waits() const { return 0; }
+  // Reading from it brings pages into memory.
+  [[nodiscard]] virtual int descriptor() const { return -1; }
   // Whether someone has cut the file short since it was mapped. Safe in a signal handler.
   [[nodiscard]] virtual bool truncated() const { return false; }
 

@@ -3,10 +3,38 @@
 
 #include "storage/pool/header.h"
 #include "storage/pool/redo_log.h"
+#include "storage/pool/write_behind.h"
 
 namespace dewar::storage {
 
+Persister::Persister(Medium& medium, std::atomic<bool>& failed, WriteBehind& behind)
+    : Persister(medium, Durability::Deferred, failed) {
+  behind_ = &behind;
+  base_ = behind.view();
+}
+
+void Persister::fill_and_report(Offset at, std::span<const std::string_view> parts,
+                                std::size_t room) {
+  if (behind_ != nullptr) return behind_->write(at, parts);
+  medium_.copy(*this, at, parts, room);
+  std::size_t size = 0;
+  for (const std::string_view part : parts) size += part.size();
+  if (reports_) await_barrier(at, size);
+}
+
+void Persister::zero(Offset at, std::size_t size) {
+  if (stopped()) return;
+  if (behind_ == nullptr) {
+    std::memset(base_ + raw(at), 0, size);
+    return include(at, size);
+  }
+  static constexpr std::array<char, kPageBytes> kZeros{};
+  for (std::size_t done = 0; done < size; done += kZeros.size())
+    write(at + done, kZeros.data(), std::min(kZeros.size(), size - done));
+}
+
 void Persister::store_and_report(Offset at, Word word) {
+  if (behind_ != nullptr) return behind_->store(at, word);
   if (stopped()) return;
   widen(at, sizeof word);
   if (log_ != nullptr) return log_->store(at, word);
@@ -29,6 +57,7 @@ void Persister::make_durable(Barrier why) {
 }
 
 bool Persister::commit_through_log(std::span<const WordChange> changes) {
+  if (behind_ != nullptr) return behind_->commit(changes);
   if (log_ == nullptr || !log_->commit(changes)) return false;
   forget_range();
   return true;
@@ -38,7 +67,8 @@ bool Persister::commit_through_log(std::span<const WordChange> changes) {
 // that is clean or being discarded has only pages that the next start stores to anyway.
 void Persister::fail() {
   failed_.store(true);
-  const auto status = static_cast<PoolStatus>(read_state(base_, State::Status).value_or(0));
+  const auto status =
+      static_cast<PoolStatus>(read_state(medium_.bytes().data(), State::Status).value_or(0));
   if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
   std::atomic<bool> ignored{false};
   Persister out(medium_, Durability::Ordered, ignored);

@@ -21,6 +21,7 @@ inline Word load_word(const char* address) {
 inline constexpr std::size_t kUncachedFillBytes = 4096;
 
 class RedoLog;
+class WriteBehind;
 
 class Persister {
  public:
@@ -35,8 +36,11 @@ class Persister {
         failed_(failed),
         durability_(durability),
         reports_(durability != Durability::Ordered || medium.traits().observed) {}
+  // Under Durability::Deferred.
+  Persister(Medium& medium, std::atomic<bool>& failed, WriteBehind& behind);
 
   [[nodiscard]] Durability durability() const { return durability_; }
+  [[nodiscard]] const char* at(Offset offset) const { return base_ + raw(offset); }
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
 
   // Atomic, and ordered after this thread's earlier stores.
@@ -61,8 +65,7 @@ class Persister {
       char* to = base_ + raw(at);
       ((to = std::copy(parts.begin(), parts.end(), to)), ...);
     } else if (room != 0 && !stopped()) {
-      medium_.copy(*this, at, std::array{parts...}, room);
-      if (reports_) await_barrier(at, (parts.size() + ...));
+      fill_and_report(at, std::array{parts...}, room);
     }
   }
   void write(Offset at, std::string_view bytes) { fill(at, bytes.size(), bytes); }
@@ -70,15 +73,11 @@ class Persister {
     write(at, {static_cast<const char*>(from), size});
   }
 
-  void zero(Offset at, std::size_t size) {
-    if (stopped()) return;
-    std::memset(base_ + raw(at), 0, size);
-    include(at, size);
-  }
+  void zero(Offset at, std::size_t size);
 
   // Has the next barrier cover this range, whoever stored to it.
   void include(Offset at, std::size_t size) {
-    if (!reports_) return;
+    if (!reports_ || behind_ != nullptr) return;
     medium_.stored(*this, at, size);
     await_barrier(at, size);
   }
@@ -97,6 +96,7 @@ class Persister {
  private:
   [[nodiscard]] bool stopped() const { return durability_ != Durability::Ordered && failed(); }
   void store_and_report(Offset at, Word word);
+  void fill_and_report(Offset at, std::span<const std::string_view> parts, std::size_t room);
   void await_barrier(Offset at, std::size_t size);
   void make_durable(Barrier why);
   void widen(Offset at, std::size_t size) {
@@ -110,6 +110,7 @@ class Persister {
 
   Medium& medium_;
   RedoLog* log_;
+  WriteBehind* behind_ = nullptr;
   char* base_;
   std::atomic<bool>& failed_;
   Durability durability_;

@@ -53,8 +53,10 @@ Durability strongest_on(const Medium& medium) {
 Pool::Pool(std::unique_ptr<Medium> medium, const Options& options)
     : medium_(std::move(medium)), known_features_(kKnownFeatures | options.extra_features) {
   base_ = medium_->bytes().data();
-  durability_ =
-      strongest() == Durability::Msync && !options.sync_always ? Durability::Ordered : strongest();
+  // With everysec, begin_run() changes this once there is a redo log.
+  const bool syncs =
+      options.sync_always || (options.sync_every_second && !medium_->traits().in_memory);
+  durability_ = strongest() == Durability::Msync && !syncs ? Durability::Ordered : strongest();
   durable_heartbeat_ = durability_ == Durability::Flush || options.max_downtime > 0;
   try {
     if (is_blank(*medium_)) {
@@ -208,7 +210,7 @@ void Pool::redo(const LogRing& log, std::uint64_t end) {
   Persister out = durable();
   if (!medium_->barrier(out, Barrier::LogInherit, log.at, log.at + log.bytes)) out.fail();
   if (failed()) return;
-  log.redo(*medium_, in_place, geometry_, quarantined_);
+  log.redo(*medium_, in_place, end, geometry_, quarantined_);
   write_state(in_place, State::LogDone, end / kLogUnit);
 }
 
@@ -274,8 +276,8 @@ std::uint64_t Pool::make_room_for_log(const Options& options) {
   if (reserved && medium_->can_read(at, bytes)) return bytes;
   if (options.log) {
     options.log(Severity::Warning,
-                fmt::format("the pool's disk has {} redo log of {} bytes, so pool-sync always is "
-                            "several times slower",
+                fmt::format("the pool's disk has {} redo log of {} bytes, so the pool itself is "
+                            "synced before each reply, which is several times slower",
                             reserved ? "a bad page in the" : "no room for a", bytes));
   }
   return 0;
@@ -319,8 +321,13 @@ void Pool::begin_run(const Options& options, bool resumes_log) {
   write_state(out, State::LogBytes, log_bytes);
   write_status(out, dirty_status(durability_));
   out.barrier(Barrier::RunStatus);
-  if (const std::optional<LogRing> ring = LogRing::of(*medium_, super_, size_))
+  const std::optional<LogRing> ring = LogRing::of(*medium_, super_, size_);
+  if (ring && options.sync_every_second) {
+    behind_ = std::make_unique<WriteBehind>(*medium_, failed_, *ring, *options.clock);
+    durability_ = Durability::Deferred;
+  } else if (ring) {
     log_ = std::make_unique<RedoLog>(*medium_, failed_, *ring);
+  }
 }
 
 // The barrier syncs the header itself, whatever pool-sync says, because an older release judges the
@@ -339,12 +346,14 @@ bool Pool::record_features(Word features) {
 }
 
 void Pool::heartbeat(Millis now) {
-  Persister out(*medium_, durable_heartbeat_ ? durability_ : Durability::Ordered, failed_);
+  const Durability durable = behind_ ? Durability::Msync : durability_;
+  Persister out(*medium_, durable_heartbeat_ ? durable : Durability::Ordered, failed_);
   write_state(out, State::Heartbeat, static_cast<Word>(now));
   out.barrier(Barrier::Heartbeat);
 }
 
 bool Pool::sync() {
+  if (behind_) behind_->sync();
   if (!medium_->sync_all()) persister().fail();
   return !failed();
 }

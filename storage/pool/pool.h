@@ -10,7 +10,9 @@
 #include "storage/base/options.h"
 #include "storage/base/reports.h"
 #include "storage/pool/header.h"
+#include "storage/pool/page_watch.h"
 #include "storage/pool/redo_log.h"
+#include "storage/pool/write_behind.h"
 
 namespace dewar::storage {
 
@@ -49,17 +51,26 @@ class Pool {
   static void erase(Medium& medium);
 
   [[nodiscard]] Medium& medium() const { return *medium_; }
-  [[nodiscard]] const char* at(Offset offset) const { return base_ + raw(offset); }
+  [[nodiscard]] const char* at(Offset offset) const {
+    return (behind_ ? behind_->view() : base_) + raw(offset);
+  }
   [[nodiscard]] Word word(Offset offset) const { return load_word(at(offset)); }
+  [[nodiscard]] Paging& paging() { return paging_; }
+  [[nodiscard]] const Paging& paging() const { return paging_; }
   [[nodiscard]] const Superblock& super() const { return super_; }
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] const std::vector<bool>& quarantined() const { return quarantined_; }
   [[nodiscard]] std::uint64_t quarantined_bytes() const { return quarantined_bytes_; }
   [[nodiscard]] Durability durability() const { return durability_; }
-  [[nodiscard]] Persister persister() { return {*medium_, durability_, failed_, log_.get()}; }
+  [[nodiscard]] Persister persister() {
+    if (behind_) return {*medium_, failed_, *behind_};
+    return {*medium_, durability_, failed_, log_.get()};
+  }
   // Null if barriers sync the pool itself.
   [[nodiscard]] RedoLog* log() const { return log_.get(); }
+  // Null unless the durability is Deferred.
+  [[nodiscard]] WriteBehind* write_behind() const { return behind_.get(); }
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Start start() const { return start_; }
@@ -108,11 +119,13 @@ class Pool {
   [[nodiscard]] Persister durable() { return {*medium_, strongest(), failed_}; }
 
   std::unique_ptr<Medium> medium_;
+  Paging paging_{*medium_};
   const Word known_features_;
   std::atomic<Word> features_{0};  // those that are durably in the header
   SpinLock features_mutex_;
   std::unique_ptr<DeviceClaim> claim_;
   std::unique_ptr<RedoLog> log_;
+  std::unique_ptr<WriteBehind> behind_;
   const char* base_ = nullptr;
   Superblock super_{};
   Geometry geometry_;

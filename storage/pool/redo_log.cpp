@@ -76,14 +76,9 @@ void RedoLog::append(LogEntry::Kind kind, Offset target, std::string_view payloa
   tail_ += room;
 }
 
-// The checksum goes last, so that kill -9 leaves no part of an entry for a later one to complete.
 void RedoLog::write_entry(LogEntry::Kind kind, Offset target, std::string_view payload) {
-  const Word what = LogEntry::describe(
-      kind, kind == LogEntry::Kind::Bytes ? raw(target) : tail_ - ring_.done, payload.size());
-  const Offset at = ring_.offset(tail_);
-  entries_.fill(at + offsetof(LogEntry, what), sizeof what + payload.size(),
-                std::string_view(reinterpret_cast<const char*>(&what), sizeof what), payload);
-  entries_.store(at, ring_.checksum(tail_, what, payload));
+  const std::uint64_t place = kind == LogEntry::Kind::Bytes ? raw(target) : tail_ - ring_.done;
+  ring_.write_entry(entries_, tail_, kind, place, {&payload, 1});
 }
 
 // It need not be durable: it only helps to tell a damaged log from one that ends.
@@ -103,11 +98,7 @@ void RedoLog::checkpoint() {
 // entries, so they must not be overwritten, and nothing may rely on bytes that record() left out.
 void RedoLog::forget_before(std::uint64_t position) {
   if (position <= ring_.start) return;
-  // Of two checkpoints that overlap, only one is told of a failed write. This barrier always is.
-  header_.include(state_offset(State::LogStart, 0), sizeof(Word));
-  header_.barrier(Barrier::LogStart);
-  write_state(header_, State::LogStart, position / kLogUnit);
-  header_.barrier(Barrier::LogStart);
+  move_log_start(header_, position);
   ring_.start = position;
 }
 

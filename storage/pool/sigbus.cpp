@@ -17,13 +17,21 @@ void say(std::string_view message) {
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
 }
 
+// With pool-sync everysec, the pool is mapped twice.
+std::uintptr_t mapping_for(const Pool& pool, std::uintptr_t address) {
+  const auto view = reinterpret_cast<std::uintptr_t>(pool.at(Offset{0}));
+  return address - view < pool.size()
+             ? view
+             : reinterpret_cast<std::uintptr_t>(pool.medium().bytes().data());
+}
+
 void on_sigbus(int /*signal*/, siginfo_t* info, void* /*context*/) {
   static std::atomic_flag entered = ATOMIC_FLAG_INIT;
   while (entered.test_and_set()) pause();  // another thread is already ending the process
 
   Pool* pool = watched_pool.load();
   const auto address = reinterpret_cast<std::uintptr_t>(info->si_addr);
-  const auto base = pool != nullptr ? reinterpret_cast<std::uintptr_t>(pool->at(Offset{0})) : 0;
+  const std::uintptr_t base = pool != nullptr ? mapping_for(*pool, address) : 0;
   if (pool != nullptr && info->si_code > 0 && address >= base &&
       address - base < pool->medium().bytes().size()) {
     const bool poison = info->si_code == BUS_MCEERR_AR || info->si_code == BUS_MCEERR_AO;

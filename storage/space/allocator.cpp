@@ -25,7 +25,8 @@ Allocator::Allocator(Pool& pool, SlotMap& map)
       geometry_(map.geometry()),
       // A slot that was just freed is still in the cache, so it is the best one to reuse. But a
       // sync costs by the page, and then it is better to fill slots in address order.
-      reuse_at_once_(pool.durability() != Durability::Msync),
+      reuse_at_once_(pool.durability() == Durability::Ordered ||
+                     pool.durability() == Durability::Flush),
       chunks_(geometry_.chunks()),
       free_chunks_(geometry_.chunks()) {
   for (std::size_t id = 0; id < map.class_count_with_wide(); ++id) {
@@ -96,14 +97,31 @@ SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId si
     SlotCache::FreeList& free_list = cache.free_lists_[heap.first_free_list + size_class];
     if (free_list.empty() && refill(free_list, heap, size_class))
       cache.bytes_ += free_list.size() * slot_bytes;
+    if (cache.pages_.active() && !next_is_ready(cache, free_list)) [[unlikely]] {
+      return SlotRef::None;
+    }
     if (!free_list.empty()) {
       const SlotRef slot = free_list.back();
       free_list.pop_back();
       cache.bytes_ -= slot_bytes;
       return slot;
     }
-  } while (add_chunk(out, heap, size_class, reserve));
+  } while (add_chunk(cache.pages_, out, heap, size_class, reserve));
   return SlotRef::None;
+}
+
+// Storing to part of a page reads it first. A slot that cannot be read is never handed out again.
+bool Allocator::next_is_ready(SlotCache& cache, SlotCache::FreeList& free_list) {
+  while (!free_list.empty() && !is_ready(cache.pages_, map_.locate(free_list.back()), true)) {
+    if (cache.pages_.missed()) {
+      for (const SlotRef later : std::span(free_list).first(free_list.size() - 1))
+        cache.pages_.want(map_.offset(later), map_.capacity(later));
+      return false;
+    }
+    cache.bytes_ -= map_.capacity(free_list.back());
+    free_list.pop_back();
+  }
+  return true;
 }
 
 bool Allocator::refill(SlotCache::FreeList& free_list, Heap& heap, ClassId size_class) {
@@ -121,21 +139,42 @@ SlotRef Allocator::take_spare(Heap& heap, ClassId size_class) {
   return heap.bins[size_class].first != 0 ? pop(heap, size_class) : SlotRef::None;
 }
 
+void Allocator::give_spare(Persister& out, SlotRef slot) noexcept {
+  Emptied emptied;
+  {
+    const std::lock_guard guard(lock_);
+    push(slot, emptied);
+  }
+  release(emptied, out);
+}
+
 // The chunk's word area may hold bytes of old values. It is durably zeroed before the table entry
 // is stored, or recovery could read those bytes as commit words.
-bool Allocator::add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve) {
+bool Allocator::add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId size_class,
+                          Reserve reserve) {
   if (room(reserve) == 0) return false;
   const SizeClass& shape = map_.size_class(size_class);
   std::vector<std::uint64_t> bits = all_free(shape.slots);
   Owners owners = make_owners(heap, shape);
   ChunkId id = 0;
+  ChunkId next = 0;
   {
     const std::lock_guard guard(lock_);
     id = free_chunks_.find(1).value_or(0);
     if (id == 0 || room(reserve) == 0) return false;
     claim(id, 1);
+    next = free_chunks_.find(1).value_or(0);
   }
-  pool_.medium().read_ahead(geometry_.chunk(id), geometry_.chunk_bytes());
+  if (!pages.ready(geometry_.chunk(id), geometry_.chunk_bytes())) {
+    if (!pages.missed())
+      return add_chunk(pages, out, heap, size_class, reserve);  // it stays claimed
+    const std::lock_guard guard(lock_);
+    unclaim(id, 1);
+    return false;
+  }
+  for (const ChunkId chunk : {id, next}) {
+    if (chunk != 0) pool_.medium().read_ahead(geometry_.chunk(chunk), geometry_.chunk_bytes());
+  }
   out.zero(geometry_.chunk(id), shape.first_slot);
   out.barrier(Barrier::ChunkZero);
   const Offset entry = geometry_.format_word(id);

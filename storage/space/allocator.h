@@ -34,10 +34,20 @@ struct Heap {
   mutable std::atomic<std::int64_t> hashes_with_deadlines{0};  // for statistics only
 };
 
+// Both are asked about, so that both are read at once.
+inline bool is_ready(PageWatch& pages, const SlotLocation& slot, bool with_word) {
+  const bool has_bytes = pages.ready(slot.offset, slot.capacity);
+  return (!with_word || pages.ready(slot.word, sizeof(Word))) && has_bytes;
+}
+
 class SlotCache {
+ public:
+  explicit SlotCache(PageWatch& pages) : pages_(pages) {}
+
  private:
   friend class Allocator;
   using FreeList = std::vector<SlotRef>;
+  PageWatch& pages_;
   SpinLock lock_;                     // contended only while another session drains it
   std::vector<FreeList> free_lists_;  // by Heap::first_free_list, plus class
   Relaxed<std::uint64_t> bytes_;
@@ -59,10 +69,12 @@ class Allocator {
   // Frees all the heap's chunks. It needs the store lock exclusively.
   void close_heap(Heap& heap, Persister& out);
 
-  // None if there is no room without eviction.
+  // None if there is no room without eviction, or if the cache's PageWatch has missed a page.
   SlotRef take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
   // Takes a slot from the chunks that the class already has, without adding one.
   SlotRef take_spare(Heap& heap, ClassId size_class);
+  // Undoes that.
+  void give_spare(Persister& out, SlotRef slot) noexcept;
   // As much of `chunks` as lies in one run. The caller writes the run's table entry.
   SlotRef take_run(Heap& heap, ChunkId chunks, Reserve reserve);
   // Naming the slot's heap saves a cache miss.
@@ -133,7 +145,8 @@ class Allocator {
   };
 
   bool refill(SlotCache::FreeList& free_list, Heap& heap, ClassId size_class);
-  bool add_chunk(Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
+  bool next_is_ready(SlotCache& cache, SlotCache::FreeList& free_list);
+  bool add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
   void flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep, Emptied& emptied);
   bool drain(SlotCache& cache, Emptied& emptied);
   void release(Emptied emptied, Persister& out);

@@ -40,7 +40,12 @@ std::uint64_t KeyScanner::size() const {
   return session_.exclusive() ? keyspace_.size() : keyspace_.committed_size();
 }
 
+// True also if the key has to be passed over, because it is not in memory.
 bool KeyScanner::remove_if_dead(Shard& shard, Entry& entry) {
+  if (!txn_.keys().is_ready(shard, entry)) [[unlikely]] {
+    if (session_.pages().missed()) txn_.fail(Status::NotInMemory);
+    return true;
+  }
   if (session_.exclusive()) return txn_.remove_if_dead({keyspace_, shard, entry.tag(), db_}, entry);
   const std::optional<Removal> why = txn_.keys().reason_to_remove(shard, entry);
   if (why) txn_.reclaimer().remove(db_, shard, entry, *why);
@@ -94,8 +99,12 @@ Shard* KeyScanner::random_shard() const {
   return nullptr;
 }
 
+// A try that misses a page leaves the generator as it was, so that the next picks the same key.
 std::optional<std::string> KeyScanner::random_key() {
-  for (Backoff backoff; size() > 0;) {
+  const ScopeExit repeat([this, before = session_.random()] {
+    if (session_.pages().missed()) session_.random() = before;
+  });
+  for (Backoff backoff; size() > 0 && txn_.ok();) {
     Shard* shard = random_shard();
     if (shard == nullptr) {
       backoff.wait();  // another thread's transaction has removed them, and has yet to commit

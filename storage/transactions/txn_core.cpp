@@ -19,6 +19,7 @@ void TxnCore::begin(Intent intent) {
   set_intent(intent);
   session_.forget_time();
   session_.start_metering_dram();
+  if (session_.pages().active()) session_.hold_counts();
   // A batch whose writes share one commit holds the store lock exclusively, so that no other
   // session sees a write before it is synced.
   if (session_.exclusive() || (session_.in_group() && intent != Intent::Read)) declare_all();
@@ -63,6 +64,9 @@ void TxnCore::prepare() {
   if (collections_.in_use()) collections_.store_edits();
   if (ok() && editor_.in_use()) editor_.flush(PartEditor::Effect::ChangesEntries);
   if (ok() && !session_.commit().reserve_lane()) secure_lane();
+  if (!session_.pages().active()) return;
+  if (ok()) session_.commit().want_words(session_.pages(), session_.finished());
+  if (session_.pages().missed()) fail(Status::NotInMemory);
 }
 
 Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
@@ -171,6 +175,7 @@ void TxnCore::end(std::size_t changed_parts) {
   shards_.clear();
   entered_ = locked_ = false;
   session_.pins().clear();
+  if (session_.holds_counts()) session_.release_counts(ok() || !session_.pages().missed());
   if (!undo_.empty() || !new_heads_.empty() || !ok()) {
     undo_.clear();
     flushes_ = 0;

@@ -57,6 +57,9 @@ class TxnCore final : public PartHost {
   }
   // The key's entry, if it is sound and has not expired; if not, the key is removed.
   Entry* locate(Db db, const Key& key, const Place& at);
+  // For an entry that is not ready. If the disk cannot read it, the key is removed and the result
+  // is true. Otherwise the transaction fails.
+  bool remove_if_unreadable(const Place& at, Entry& entry);
   // Removes the key if it is damaged or expired. Entries after it may then have moved.
   bool remove_if_dead(const Place& at, Entry& entry);
   void erase(const Place& at, Entry& entry) {
@@ -125,6 +128,7 @@ class TxnCore final : public PartHost {
   void take_locks();
   void secure_lane();
   bool make_room(Reclaimer::Attempt& attempt) {
+    if (session_.pages().missed()) return false;
     return may_evict_ ? reclaimer_.make_room(attempt)
                       : engine_.allocator().drain(session_.persister());
   }

@@ -7,15 +7,35 @@ bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
   const std::optional<Removal> why = keys_.reason_to_remove(at.shard, entry);
   if (!why) return false;
   // Its word is zeroed before anyone is told, so a clock that steps back cannot revive it.
-  const SlotRef head = engine_.hot().slot_of(entry);
+  const std::optional<std::string_view> key =
+      entry.has(Entry::kHot)
+          ? Record(keys_.record_of(entry)).key()
+          : unverified_key(engine_.base(), engine_.map(), SlotRef{entry.target()});
   remove(at, entry);
-  keys_.report(at.db, unverified_key(engine_.base(), engine_.map(), head), *why,
-               IndexOps::Finality::InTxn);
+  keys_.report(at.db, key, *why, IndexOps::Finality::InTxn);
+  return true;
+}
+
+bool TxnCore::remove_if_unreadable(const Place& at, Entry& entry) {
+  const SlotRef head{entry.target()};
+  // Without its word, which is in another page, the key cannot be removed.
+  if (!session_.word_ready(head) || session_.pages().missed()) {
+    fail(session_.pages().missed() ? Status::NotInMemory : Status::Damaged);
+    return false;
+  }
+  keys_.report_bad_record(head);
+  remove(at, entry);
   return true;
 }
 
 Entry* TxnCore::locate(Db db, const Key& key, const Place& at) {
   for (Entry* entry = at.shard.index.seek(at.tag); entry->matches(at.tag);) {
+    if (!keys_.is_ready(at.shard, *entry)) [[unlikely]] {
+      if (!remove_if_unreadable(at, *entry)) return nullptr;
+      keys_.report(db, key.name, Removal::Damaged, IndexOps::Finality::InTxn);
+      entry = at.shard.index.seek(at.tag);
+      continue;
+    }
     const bool unverified = entry->has(Entry::kUnverified);
     const bool found =
         (unverified ? unverified_key(engine_.base(), engine_.map(), SlotRef{entry->target()})
@@ -37,7 +57,8 @@ Entry* TxnCore::locate(Db db, const Key& key, const Place& at) {
 Entry* TxnCore::locate_to_replace(Db db, const Key& key, const Place& at) {
   Entry* entry = at.shard.index.seek(at.tag);
   if (!entry->matches(at.tag)) return nullptr;
-  if (entry->has(Entry::kUnverified) && !keys_.expires(*entry) &&
+  if (entry->has(Entry::kUnverified) && session_.slot_ready(SlotRef{entry->target()}, true) &&
+      !keys_.expires(*entry) &&
       unverified_key(engine_.base(), engine_.map(), SlotRef{entry->target()}) == key.name) {
     return entry;
   }
@@ -46,7 +67,12 @@ Entry* TxnCore::locate_to_replace(Db db, const Key& key, const Place& at) {
 
 void TxnCore::remove(const Place& at, Entry& entry) {
   reserve_change(1);
-  const std::int8_t expiring = keys_.expires(entry) ? -1 : 0;
+  // A record that is not in memory is removed only because it cannot be read.
+  const bool readable =
+      entry.has(Entry::kHot) || !session_.pages().active() ||
+      session_.pages().resident(engine_.map().offset(SlotRef{entry.target()}), sizeof(Word));
+  const std::int8_t expiring =
+      (readable ? keys_.expires(entry) : keys_.word_expires(entry)) ? -1 : 0;
   keys_.drop_from_dram(at.shard, entry);
   undo_.push_back(
       {.kind = Undo::Kind::Entry, .expiring = expiring, .shard = &at.shard, .removed = entry});

@@ -189,6 +189,7 @@ SlotRef TxnCore::allocate_slot(Heap& heap, ClassId size_class) {
                           Reserve::Keep);
     if (slot != SlotRef::None) return slot;
   }
+  if (session_.pages().missed()) return slot;
   if (reserve_ == Reserve::Use)
     slot =
         allocator.take(session_.slot_cache(), session_.persister(), heap, size_class, Reserve::Use);
@@ -211,7 +212,7 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
     give_back(extents);
     extents.clear();
   });
-  for (std::uint64_t have = 0; have < bytes; have = extents.back().end) {
+  for (std::uint64_t have = 0; have < bytes; have = extents.empty() ? 0 : extents.back().end) {
     reserve_more(extents);
     SlotRef slot = SlotRef::None;
     if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
@@ -221,9 +222,13 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
       do {
         slot = engine_.allocator().take_run(heap, chunks, reserve_);
       } while (slot == SlotRef::None && make_room(attempt));
-      if (slot != SlotRef::None)
+      if (slot != SlotRef::None && !session_.pages().active()) {
         engine_.pool().medium().read_ahead(engine_.map().offset(slot),
                                            engine_.map().capacity(slot));
+      } else if (slot != SlotRef::None && !session_.slot_ready(slot, true) &&
+                 !session_.pages().missed()) {
+        continue;  // it cannot be read, so it stays taken
+      }
     } else {
       slot = allocate_slot(heap, engine_.map().class_for(std::min<std::uint64_t>(
                                      bytes - have, engine_.map().piece_bytes())));
@@ -231,6 +236,7 @@ Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& exten
     if (slot != SlotRef::None) append_extent(extents, slot, engine_.map());
     if (slot == SlotRef::None || extents.size() > CommitWord::kMaxExtents) return Status::NoRoom;
   }
+  if (session_.pages().missed()) return Status::NotInMemory;
   reserve_more(new_extents_, extents.size());  // for own_extents()
   on_failure.cancel();
   return Status::Ok;

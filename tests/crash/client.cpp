@@ -62,6 +62,7 @@ class RandomClient final : public Listener {
 
   void fields_expired(Db db, std::string_view name, bool last) noexcept override {
     const Cell cell = cell_of(db, name);
+    process_.remember_model();
     if (const ValuePtr value = model_.get(client_id_, cell))
       model_.replace(value, without_expired_fields(cell, last));
     process_.reach("fields: expiry by a sweep");
@@ -94,6 +95,7 @@ class RandomClient final : public Listener {
 
   void step() {
     process_.history.clock.time += one_in(40) ? -100 : static_cast<Millis>(random_.below(12));
+    if (store_.syncs_in_background() && one_in(3)) return sync();
     if (one_in(12)) return maintain();
     if (one_in(6)) return take_shortcut();
     if (!one_in(store_.commits_in_groups() ? 2 : 8)) return transact(false);
@@ -103,6 +105,11 @@ class RandomClient final : public Listener {
     if (session_.end_batch() == Status::Ok && grouped_ > 0) process_.acknowledge(client_id_);
     if (std::exchange(grouped_, 0) > 1) process_.reach("group commit");
     grouping_ = false;
+  }
+
+  void sync() {
+    if (one_in(8)) process_.history.clock.time += 500;
+    one_in(2) ? store_.sync_log() : store_.checkpoint();
   }
 
   void maintain() {

@@ -195,6 +195,16 @@ bool SimulatedMedium::sync_all() {
   return verdict != Fail;
 }
 
+char* SimulatedMedium::open_view(std::uint64_t size) {
+  view_.resize(size / sizeof(Word));
+  refresh_view(Offset{0}, size);
+  return reinterpret_cast<char*>(view_.data());
+}
+
+void SimulatedMedium::refresh_view(Offset at, std::size_t size) {
+  std::memcpy(&view_[raw(at) / sizeof(Word)], &bytes()[raw(at)], size);
+}
+
 // A file's new size is made durable by a sync of all of it.
 void SimulatedMedium::extend(std::uint64_t size) {
   if (size <= bytes().size()) return;

@@ -111,6 +111,9 @@ class SimulatedMedium final : public Medium {
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override;
   bool sync_all() override;
   void extend(std::uint64_t size) override;
+  // The view is a copy, so a page that is refreshed too early loses its stores.
+  [[nodiscard]] char* open_view(std::uint64_t size) override;
+  void refresh_view(Offset at, std::size_t size) override;
   [[nodiscard]] bool can_read(Offset /*at*/, std::size_t /*size*/) const override {
     return observer_ == nullptr || observer_->can_read();
   }
@@ -119,6 +122,7 @@ class SimulatedMedium final : public Medium {
   Disk& disk_;
   Observer* observer_;
   Tracking tracking_;
+  std::vector<Word> view_;
 };
 
 }  // namespace dewar::test::sim

@@ -62,9 +62,9 @@ class KillFixture {
 
   // Each run has its own durability and threads, so each kind of run recovers from every other.
   void choose_next_run() {
-    const std::uint64_t mode = random_.below(3);
+    const std::uint64_t mode = random_.below(4);
     flags_ = {"--pool-path",        pool_,
-              "--pool-sync",        mode == 1 ? "always" : "no",
+              "--pool-sync",        mode == 1 ? "always" : mode == 3 ? "everysec" : "no",
               "--threads",          std::to_string(2 + random_.below(3)),
               "--dram-size",        random_.below(4) == 0 ? "0" : "4mb",
               "--maxmemory-policy", "noeviction"};

@@ -18,6 +18,8 @@ struct Leftovers {
   bool may_be_empty = false;  // the next start has a reason to discard the pool
   bool fragile = false;       // a power cut would give it such a reason
   bool clean = false;
+  std::vector<Model> unsynced{};  // see SimulatedProcess::unsynced_
+  bool cut = false;               // the disk may already have gone back to one of those
 };
 
 // What stays the same for all of a pool's processes.
@@ -43,6 +45,8 @@ class SimulatedProcess final : private Observer {
   bool begin_step(unsigned client_id);
   void end_step(unsigned client_id);
   void acknowledge(unsigned client_id);
+  // Call it before any other change to what the model counts as acknowledged.
+  void remember_model();
   void removed(const ValuePtr& value);
   void reach(const std::string& what);
   void violate(const std::string& what);
@@ -76,14 +80,19 @@ class SimulatedProcess final : private Observer {
   [[nodiscard]] bool empties(Crash crash) const;
   Crash choose_crash();
   void check_images(const std::string& moment, unsigned count);
-  void check(Disk image, bool may_be_empty, const std::string& label);
-  void judge(const Digests& seen, bool may_be_empty, const std::string& label);
+  void check(Disk image, Crash crash, const std::string& label);
+  void judge(const Digests& seen, Crash crash, const std::string& label);
+  void leave(Disk disk, bool may_be_empty, bool fragile, bool cut);
   void end_here();
 
   Disk disk_;
   bool may_be_empty_;
   bool fragile_;
-  bool ordered_ = false;  // pool-sync no
+  bool ordered_ = false;   // pool-sync no
+  bool deferred_ = false;  // pool-sync everysec, with a log
+  // With everysec, what the model has been since the last sync. A power cut may go back to any.
+  std::vector<Model> unsynced_;
+  bool cut_;
   bool inherited_log_ = false;
   bool ends_early_ = false;
   bool sync_may_fail_ = false;

@@ -78,7 +78,9 @@ SimulatedProcess::SimulatedProcess(History& shared, Leftovers leftovers)
       model(std::move(leftovers.model)),
       disk_(std::move(leftovers.disk)),
       may_be_empty_(leftovers.may_be_empty),
-      fragile_(leftovers.fragile) {
+      fragile_(leftovers.fragile),
+      unsynced_(std::move(leftovers.unsynced)),
+      cut_(leftovers.cut) {
   if (leftovers.clean && one_in(2)) {
     disk_ = disk_.copied();
     reach("a copy of a clean pool");
@@ -105,7 +107,8 @@ void SimulatedProcess::choose_options() {
   options.size = history.pool_bytes;
   options.shape = history.shape;
   options.clock = &history.clock;
-  options.sync_always = !ordered_;
+  options.sync_every_second = file && !ordered_ && one_in(2);
+  options.sync_always = !ordered_ && !options.sync_every_second;
   if (one_in(6)) history.log_bytes = draw_log_bytes(random);
   options.log_bytes = history.log_bytes;
   options.limits.policy = one_in(2) ? Policy::AllKeys : static_cast<Policy>(random.below(6));
@@ -121,6 +124,7 @@ Leftovers SimulatedProcess::run() {
     if (!leftovers_) {
       reach(fmt::format("start: {}", name(store.report().start)));
       phase_ = Plan::Phase::Serving;
+      deferred_ = store.syncs_in_background();
       learn_what_survived(store);
       serve(store);
       constexpr std::array kEvents{
@@ -138,6 +142,7 @@ Leftovers SimulatedProcess::run() {
   if (disk_.bypassed()) violate("a store bypassed the persister");
   if (clean) {
     fragile_ = false;
+    unsynced_.clear();
     check_images("a clean stop", kImagesPerBarrier);
     return {one_in(2) ? disk_.after_kill() : disk_.after_power_cut(history.random), model, false,
             false, true};
@@ -157,13 +162,18 @@ void SimulatedProcess::learn_what_survived(Store& store) {
   Txn txn(session, Intent::Read);
   txn.declare_all();
   for (Cell cell = 0; cell < kCells && !empty; ++cell) {
-    const std::optional<Digest> known = model.certain(cell);
+    const std::optional<Digest> known = cut_ ? std::nullopt : model.certain(cell);
     seen[cell] = known ? *known : digest_of(txn, txn.find(db_of(cell), session.key(name_of(cell))));
   }
   if (txn.commit() != Status::Ok || store.stats().corrupt_records != 0)
     violate("the next process finds damage");
   history.clock.time = time;
-  judge(seen, may_be_empty_, "the next process");
+  judge(seen, Crash::Kill, "the next process");
+  for (const Model& earlier : unsynced_) {
+    if (cut_ && !earlier.explain(seen).empty()) model = earlier;
+  }
+  unsynced_.clear();
+  cut_ = false;
   model.adopt(seen);
   may_be_empty_ = false;
   fragile_ = ordered_;
@@ -201,11 +211,22 @@ void SimulatedProcess::end_step(unsigned client_id) {
 
 void SimulatedProcess::acknowledge(unsigned client_id) {
   if (sync_failed_) violate("a transaction was acknowledged after a failed sync");
+  remember_model();
   model.acknowledge(client_id);
 }
 
+void SimulatedProcess::remember_model() {
+  if (deferred_) unsynced_.push_back(model);
+}
+
 void SimulatedProcess::removed(const ValuePtr& value) {
-  if (leftovers_) leftovers_->model.excuse(value);
+  if (leftovers_) {
+    leftovers_->model.excuse(value);
+    for (Model& earlier : leftovers_->unsynced) earlier.excuse(value);
+  }
+  remember_model();
+  // A removal is reported some time after it is logged.
+  for (Model& earlier : unsynced_) earlier.excuse(value);
   model.remove(value);
   std::erase_if(losses_, [&](UnexplainedLoss& loss) {
     for (Model::Missing& way : loss.ways) {
@@ -224,6 +245,7 @@ void SimulatedProcess::violate(const std::string& what) {
   if (!history.outcome.violation.empty()) return;
   const char* medium = disk_.kind() == Disk::Kind::Pmem ? "pmem"
                        : ordered_                       ? "pool-sync no"
+                       : deferred_                      ? "pool-sync everysec"
                                                         : "pool-sync always";
   history.outcome.violation =
       fmt::format("seed {}, {}, step {}: {}", history.plan.seed, medium, steps_, what);
@@ -239,6 +261,11 @@ bool SimulatedProcess::may_end() const {
 }
 
 void SimulatedProcess::after_store() {
+  // With everysec a transaction has no barriers, so these are the moments in the middle of one.
+  if (deferred_ && one_in(32)) {
+    Scheduler::yield();
+    if (watched()) check_images("a store", 1);
+  }
   if (!may_end() || !one_in(phase_ == Plan::Phase::Opening ? 200 : 300)) return;
   reach("a death between two stores");
   end_here();
@@ -247,6 +274,7 @@ void SimulatedProcess::after_store() {
 Observer::Verdict SimulatedProcess::before_barrier(const Persister* writer,
                                                    std::optional<Barrier> why) {
   const unsigned client_bit = 1U << scheduler_.running();
+  const std::ptrdiff_t covered = std::ssize(unsynced_);
   if (serving_ != nullptr) {
     const std::uint64_t relocated = serving_->stats().relocated;
     if (std::exchange(relocated_, relocated) != relocated) moved_head_ |= client_bit;
@@ -267,11 +295,12 @@ Observer::Verdict SimulatedProcess::before_barrier(const Persister* writer,
     if (sync_may_fail_ && syncs) {
       reach(phase_ == Plan::Phase::Opening ? "a failed sync while opening" : "a failed sync");
       sync_failed_ = true;
-      leftovers_ = Leftovers{disk_, model, may_be_empty_, true};
+      leave(disk_, may_be_empty_, true, false);
       return Verdict::Fail;
     }
     end_here();
   }
+  if (why == Barrier::LogSync) unsynced_.erase(unsynced_.begin(), unsynced_.begin() + covered);
   return omitted ? Verdict::LeaveOut : Verdict::Hold;
 }
 
@@ -297,6 +326,9 @@ void SimulatedProcess::recognize(const Persister* writer, Barrier why) {
   if (why == Barrier::Release) reach("release of extents");
   if (why == Barrier::LogStart) reach("log: checkpoint");
   if (why == Barrier::LogCommit) reach("log: commit");
+  if (why == Barrier::LogSync)
+    reach(model.in_flight(scheduler_.running()) ? "everysec: a full ring" : "everysec: sync");
+  if (why == Barrier::LogStart && deferred_) reach("everysec: checkpoint");
   if (why == Barrier::LaneCommit && disk_.kind() == Disk::Kind::File && !ordered_ &&
       history.log_bytes != 0)
     reach("log: too short for a commit");
@@ -344,11 +376,11 @@ void SimulatedProcess::check_images(const std::string& moment, unsigned count) {
     const char* crash_name = kCrashNames[static_cast<unsigned>(crash)];
     reach(fmt::format("image: {} on {}", crash_name,
                       disk_.kind() == Disk::Kind::Pmem ? "pmem" : "a file"));
-    check(std::move(image), empties(crash), fmt::format("{} at {}", crash_name, moment));
+    check(std::move(image), crash, fmt::format("{} at {}", crash_name, moment));
   }
 }
 
-void SimulatedProcess::check(Disk image, bool may_be_empty, const std::string& label) {
+void SimulatedProcess::check(Disk image, Crash crash, const std::string& label) {
   // Recovery's own threads contend for locks, and the model must not move on meanwhile.
   const Scheduler::Uninterrupted uninterrupted;
   ++history.outcome.images;
@@ -370,12 +402,18 @@ void SimulatedProcess::check(Disk image, bool may_be_empty, const std::string& l
   } catch (const OpenError& error) {
     violate(fmt::format("{}: {}", label, error.what()));
   }
-  judge(seen, may_be_empty, label);
+  judge(seen, crash, label);
 }
 
-void SimulatedProcess::judge(const Digests& seen, bool may_be_empty, const std::string& label) {
-  if (may_be_empty && seen == Digests{}) return;
+void SimulatedProcess::judge(const Digests& seen, Crash crash, const std::string& label) {
+  if (empties(crash) && seen == Digests{}) return;
   std::vector<Model::Missing> ways = model.explain(seen);
+  if (crash == Crash::PowerCut || cut_) {
+    const bool is_current = !ways.empty();
+    for (const Model& earlier : unsynced_)
+      std::ranges::move(earlier.explain(seen), std::back_inserter(ways));
+    if (!is_current && !ways.empty()) reach("everysec: a power cut goes back");
+  }
   if (std::any_of(ways.begin(), ways.end(), [](const auto& way) { return way.empty(); })) return;
   std::string complaint = fmt::format("{}:{}", label, model.differences(seen));
   if (ways.empty() || stepping_ == 0) return violate(complaint);
@@ -392,11 +430,16 @@ void SimulatedProcess::end_here() {
       reach("a lost page cache, then more work");
       left = left.in_the_boot_of(disk_);
     }
-    leftovers_ = Leftovers{std::move(left), model, empties(Crash::PowerCut)};
+    leave(std::move(left), empties(Crash::PowerCut), false, true);
   } else {
     if (!disk_.pending().empty()) reach("kill -9 with stores pending, then more work");
-    leftovers_ = Leftovers{disk_.after_kill(), model, may_be_empty_, fragile_};
+    leave(disk_.after_kill(), may_be_empty_, fragile_, false);
   }
+}
+
+void SimulatedProcess::leave(Disk disk, bool may_be_empty, bool fragile, bool cut) {
+  leftovers_ =
+      Leftovers{std::move(disk), model, may_be_empty, fragile, false, unsynced_, cut || cut_};
 }
 
 void simulate(const Plan& plan, Outcome& outcome) {

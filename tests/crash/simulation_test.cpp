@@ -34,7 +34,8 @@ std::string first_unreached(const Outcome& outcome) {
       "rollback for lack of room", "rollback by the caller", "release of extents",
       // The redo log.
       "log: commit", "log: too short for a commit", "log: checkpoint", "log: resumed",
-      "log: redone and dropped",
+      "log: redone and dropped", "everysec: sync", "everysec: checkpoint", "everysec: a full ring",
+      "everysec: a power cut goes back",
       // Making room.
       "expiry by a sweep", "eviction", "relocation: head", "relocation: extent",
       "relocation: head with extents", "chunk reassignment",
@@ -102,14 +103,14 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
     Disk::Kind kind;
   };
   const std::vector<Case> cases{
-      {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
-      {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
-      {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
-      {FormatBody, Opening, Pmem},  {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
-      {RunIdentity, Opening, Pmem}, {RunStatus, Opening, File},    {Repair, Opening, Pmem},
-      {LogCommit, Serving, File},   {Checkpoint, Serving, File},   {LogStart, Serving, File},
-      {LogInherit, Opening, File},  {Clean, Closing, File},        {std::nullopt, Opening, File},
-      {std::nullopt, Closing, File}};
+      {Fill, Serving, Pmem},         {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
+      {LaneApply, Serving, Pmem},    {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
+      {ChunkZero, Serving, Pmem},    {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
+      {FormatBody, Opening, Pmem},   {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
+      {RunIdentity, Opening, Pmem},  {RunStatus, Opening, File},    {Repair, Opening, Pmem},
+      {LogCommit, Serving, File},    {Checkpoint, Serving, File},   {LogStart, Serving, File},
+      {LogSync, Serving, File},      {LogInherit, Opening, File},   {Clean, Closing, File},
+      {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
   for (const Case& omitted : cases) {
     Plan plan{0, omitted.kind, Plan::Omission{omitted.barrier, omitted.phase}};
     Outcome outcome;

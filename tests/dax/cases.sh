@@ -270,6 +270,11 @@ disk_1() {
   start_on_disk no
   fill sync-no
   freeze sync-no
+  # The file system's own writeback waits for 30 seconds, so only the server's syncs can save these.
+  start_on_disk everysec
+  fill sync-everysec
+  sleep 2
+  freeze sync-everysec
   # This server is filled last, because a later `sync` would write its pool to the disk and hide a
   # missing msync.
   start_on_disk always
@@ -286,10 +291,12 @@ disk_2() {
     "$(info sync-no pool_medium pool_start) $(ask sync-no DBSIZE)" "file discarded 0"
   expect_text "sync-no: and says why" "$(cat /tmp/sync-no.log)" \
     "The pool starts empty: the host went down while it was in use with pool-sync no"
-  start_on_disk always
-  expect "sync-always: recovers after the machine is killed" \
-    "$(info sync-always pool_medium pool_start pool_recovered_keys)" "file recovered 584"
-  expect "sync-always: every key is there" "$(keys sync-always count)" "$all_there"
+  for when in everysec always; do
+    start_on_disk "$when"
+    expect "sync-$when: recovers after the machine is killed" \
+      "$(info "sync-$when" pool_medium pool_start pool_recovered_keys)" "file recovered 584"
+    expect "sync-$when: every key is there" "$(keys "sync-$when" count)" "$all_there"
+  done
 }
 
 # ---- Persistent memory that is online as system RAM

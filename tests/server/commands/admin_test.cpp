@@ -32,7 +32,7 @@ TEST_CASE("CONFIG SET changes all of its settings or none, and no path") {
                          "[hash-max-listpack-value, 1024, save, 60 1]"},
                         {"CONFIG SET appendonly yes",
                          "-ERR CONFIG SET failed (possibly related to argument 'appendonly') - "
-                         "Dewar has no append-only file..."},
+                         "it follows pool-sync..."},
                         {"CONFIG GET appendonly databases", "[appendonly, no, databases, 16]"},
                         {"CONFIG REWRITE", "-ERR The server is running without a config file"},
                     }) == "");

@@ -102,17 +102,45 @@ TEST_CASE("no message about a mistake shows a password") {
   }
 }
 
+TEST_CASE("appendonly and appendfsync choose pool-sync, unless it is given") {
+  using server::PoolSync;
+  using server::Settings;
+  const auto [text, sync, only, fsync] =
+      GENERATE(table<const char*, PoolSync, const char*, const char*>({
+          {"appendonly yes", PoolSync::Everysec, "yes", "everysec"},
+          {"appendfsync always\nappendonly YES", PoolSync::Always, "yes", "always"},
+          {"appendonly yes\nappendfsync no", PoolSync::Everysec, "yes", "everysec"},
+          {"appendfsync always", PoolSync::No, "no", "everysec"},
+          {"pool-sync no\nappendonly yes", PoolSync::No, "no", "everysec"},
+          {"appendonly no\npool-sync always", PoolSync::Always, "yes", "always"},
+          {"appendonly yes\npool-path \"\"", PoolSync::No, "no", "everysec"},
+      }));
+  const config::Files files;
+  config::Reader reader(files);
+  reader.read_text(text, "my.conf");
+  CAPTURE(text);
+  Settings settings = reader.settings();
+  CHECK(settings.pool_sync == sync);
+  const bool overruled = sync == PoolSync::No &&
+                         std::string_view(text).find("appendonly yes") != std::string_view::npos;
+  CHECK(reader.warning().empty() != overruled);
+  for (const auto& [name, value] : {std::pair{"appendonly", only}, {"appendfsync", fsync}}) {
+    CHECK(config::find_inert_setting(name)->get(settings) == value);
+    CHECK_NOTHROW(config::find_inert_setting(name)->set(settings, value));
+  }
+  CHECK_THROWS_WITH(config::find_inert_setting("appendfsync")
+                        ->set(settings, sync == PoolSync::Always ? "no" : "always"),
+                    Has("it follows pool-sync"));
+}
+
 TEST_CASE("directives with no meaning here share one warning") {
   const config::Files files;
   config::Reader reader(files);
   reader.read_text(
-      "save 3600 1\nsave 60 9\nport 1\ncluster-enabled no\nreplicaof no one\nappendonly "
-      "yes\nlazyfree-lazy-expire yes\n",
+      "save 3600 1\nsave 60 9\nport 1\ncluster-enabled no\nreplicaof no one\n"
+      "lazyfree-lazy-expire yes\n",
       "my.conf");
-  CHECK_THAT(reader.warning(),
-             Has(": save, cluster-enabled, replicaof, appendonly, lazyfree-lazy-expire."));
-  CHECK_THAT(reader.warning(), Has("pool-sync always"));
-  CHECK(config::find_inert_setting("appendonly")->get(reader.settings()) == "no");
+  CHECK_THAT(reader.warning(), Has(": save, cluster-enabled, replicaof, lazyfree-lazy-expire."));
   for (const std::string& name : config::ignorable_directives()) {
     if (config::find_setting(name) != nullptr) FAIL(name << " is also a setting");
   }

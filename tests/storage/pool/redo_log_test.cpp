@@ -4,6 +4,8 @@
 namespace dewar::storage::sample {
 namespace {
 
+using test::Has;
+
 constexpr std::uint64_t kSampleLogBytes = 256 << 10;
 constexpr Offset kSampleLog = LogRing::after(kSmallPoolBytes);
 
