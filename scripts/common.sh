@@ -10,7 +10,7 @@ build_packages=(
 )
 test_packages=(
   catch2 openssl redis-tools libyaml-0-2
-  python3 python3-redis python3-django python3-django-redis
+  python3 python3-redis python3-django python3-django-redis python3-rq
 )
 
 say() {

@@ -69,6 +69,7 @@ Metrics client_metrics(Server& /*server*/, const Reading& now) {
       {"pubsub_clients", s.pubsub_clients, "pubsub_clients", "Clients with a subscription."},
       {"total_watched_keys", s.watched_keys},
       {"total_blocking_keys", s.blocking_keys},
+      {"total_blocking_keys_on_nokey", s.needed_blocking_keys},
   };
 }
 

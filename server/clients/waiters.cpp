@@ -10,7 +10,8 @@ void Waiters::add(const std::shared_ptr<Waiter>& waiter) {
   ScopeExit undo([&] { remove(*waiter); });
   by_client_.emplace(waiter->client->id, waiter);
   const auto join = [&waiter](Queue& queue) {
-    queue.by_position.emplace(waiter->position, waiter);
+    const bool joined = queue.by_position.emplace(waiter->position, waiter).second;
+    if (joined && waiter->needs_keys) ++queue.needing;
   };
   for (const std::string_view key : waiter->keys) {
     if (!add_under_name(queues_[waiter->db], key, join)) continue;
@@ -66,6 +67,20 @@ void Waiters::signal_all(storage::Db db, std::vector<ReadyKey>& ready) noexcept 
     queue.unserved_signal = ++sequence_;
     list_ready(db, key, ready);
   }
+}
+
+void Waiters::signal_removal(storage::Db db, std::string_view key) noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto found = queues_[db].find(key);
+  if (found == queues_[db].end() || found->second.needing == 0) return;
+  found->second.unserved_signal = ++sequence_;
+  request_retry();
+}
+
+bool Waiters::is_needed(const ReadyKey& key) const noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto found = queues_[key.db].find(key.name);
+  return found != queues_[key.db].end() && found->second.needing != 0;
 }
 
 void Waiters::begin_retry(std::vector<ReadyKey>& ready) noexcept {
@@ -140,7 +155,8 @@ void Waiters::remove(Waiter& waiter) noexcept {
   for (const std::string_view key : waiter.keys) {
     const auto found = queues.find(key);
     if (found == queues.end()) continue;  // the request names it twice, or add() did not reach it
-    found->second.by_position.erase(waiter.position);
+    const bool left = found->second.by_position.erase(waiter.position) != 0;
+    if (left && waiter.needs_keys) --found->second.needing;
     if (!found->second.by_position.empty()) continue;
     queues.erase(found);
     filter_.remove(FilterKey(key));
@@ -152,6 +168,15 @@ void Waiters::remove(Waiter& waiter) noexcept {
 std::size_t Waiters::clients() const {
   const std::lock_guard lock(mutex_);
   return active_;
+}
+
+std::size_t Waiters::needed_keys() const {
+  const std::lock_guard lock(mutex_);
+  std::size_t count = 0;
+  for (const auto& queues : queues_) {
+    for (const auto& [key, queue] : queues) count += queue.needing != 0 ? 1 : 0;
+  }
+  return count;
 }
 
 std::size_t Waiters::keys() const {

@@ -29,7 +29,8 @@ struct Waiter {
   Args keys;  // part of the request
   storage::Db db = 0;
   storage::Type type = storage::Type::None;
-  bool silent = false;  // under CLIENT REPLY OFF or SKIP
+  bool needs_keys = false;  // it is also run again when a key goes, or takes another type
+  bool silent = false;      // under CLIENT REPLY OFF or SKIP
   std::string timeout_reply;
   std::int64_t ticks_run = 0;  // by the command before it blocked
 
@@ -65,6 +66,12 @@ class Waiters {
   void signal(storage::Db db, std::string_view key, std::vector<ReadyKey>& ready) noexcept;
   void signal_all(storage::Db db, std::vector<ReadyKey>& ready) noexcept;
 
+  // For a key that has expired or been evicted, perhaps on a thread that serves no waiters. Those
+  // that need the key are left for a retry.
+  void signal_removal(storage::Db db, std::string_view key) noexcept;
+  // Whether a waiter on the key has needs_keys.
+  [[nodiscard]] bool is_needed(const ReadyKey& key) const noexcept;
+
   // The number of the key's latest signal, or 0 if that has been served.
   [[nodiscard]] std::uint64_t unserved_signal(storage::Db db, std::string_view key) const noexcept;
   void mark_served(const ReadyKey& key, std::uint64_t signal) noexcept;
@@ -87,11 +94,13 @@ class Waiters {
 
   [[nodiscard]] std::size_t clients() const;
   [[nodiscard]] std::size_t keys() const;
+  [[nodiscard]] std::size_t needed_keys() const;
 
  private:
   struct Queue {
     std::map<std::uint64_t, std::shared_ptr<Waiter>> by_position;
     std::uint64_t unserved_signal = 0;
+    std::size_t needing = 0;  // the waiters with needs_keys
   };
 
   // These need mutex_.

@@ -32,6 +32,13 @@ CommandFamily sorted_set_range_commands();
 CommandFamily geo_commands();
 CommandFamily geo_search_commands();
 
+// Streams
+CommandFamily stream_commands();
+CommandFamily stream_read_commands();
+CommandFamily stream_group_commands();
+CommandFamily stream_pending_commands();
+CommandFamily stream_info_commands();
+
 // Scripts
 CommandFamily script_commands();
 CommandFamily function_commands();
@@ -75,6 +82,13 @@ std::vector<CommandFamily> command_families() {
   families.push_back(sorted_set_range_commands());
   families.push_back(geo_commands());
   families.push_back(geo_search_commands());
+
+  // Streams
+  families.push_back(stream_commands());
+  families.push_back(stream_read_commands());
+  families.push_back(stream_group_commands());
+  families.push_back(stream_pending_commands());
+  families.push_back(stream_info_commands());
 
   // Scripts
   families.push_back(script_commands());

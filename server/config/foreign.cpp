@@ -24,8 +24,6 @@ constexpr InertSetting kInertSettings[] = {
     {"zset-max-listpack-entries", "128", "zset-max-ziplist-entries"},
     {"zset-max-listpack-value", "64", "zset-max-ziplist-value"},
     {"hll-sparse-max-bytes", "3000"},
-    {"stream-node-max-bytes", "4096"},
-    {"stream-node-max-entries", "100"},
     {"sanitize-dump-payload", "clients"},
     {"save", ""},
     {"hz", "10"},

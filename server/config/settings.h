@@ -152,6 +152,10 @@ struct Settings {
   std::uint32_t notify_keyspace_events = 0;
   std::uint64_t tracking_table_max_keys = 1000000;  // 0 is no limit
 
+  // How much trimming with ~ may leave. 0 is no limit.
+  std::uint64_t stream_node_max_entries = 100;
+  std::uint64_t stream_node_max_bytes = 4096;
+
   // Scripts.
   std::uint64_t busy_reply_threshold = 5000;  // milliseconds, also lua-time-limit; 0 is no limit
   std::uint64_t lua_memory_limit = 256 * kMiB;

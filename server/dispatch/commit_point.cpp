@@ -9,6 +9,7 @@ namespace dewar::server {
 
 static_assert(static_cast<std::uint32_t>(Event::Generic) == notify::kGeneric &&
               static_cast<std::uint32_t>(Event::Evicted) == notify::kEvicted &&
+              static_cast<std::uint32_t>(Event::Stream) == notify::kStream &&
               static_cast<std::uint32_t>(Event::New) == notify::kNewKey);
 
 CommitPoint::CommitPoint(SharedState& shared, const SettingsView& settings,
@@ -27,6 +28,10 @@ void CommitPoint::adopt_settings() noexcept {
 
 void CommitPoint::key_changed(const KeyChange& change) noexcept {
   hold_mail();
+  if (change.cause == Cause::Bookkeeping) {
+    if (!change.event.empty()) notify(change.db, change.key, change.type, change.event);
+    return;
+  }
   const bool written = change.cause == Cause::Command || change.cause == Cause::Shortcut;
   const FilterKey key(change.key);
   // Watchers hear of expired fields as soon as those are found: see Effects.
@@ -34,12 +39,16 @@ void CommitPoint::key_changed(const KeyChange& change) noexcept {
     written ? shared_.watches.touch(change.db, change.key)
             : shared_.watches.touch_removed(change.db, change.key);
   }
-  if (written && shared_.waiters.may_concern(key)) {
-    shared_.waiters.signal(change.db, change.key, ready_keys_);
+  if (shared_.waiters.may_concern(key)) {
+    written ? wake(change.db, change.key) : shared_.waiters.signal_removal(change.db, change.key);
   }
   if (shared_.tracking.may_concern(key)) shared_.tracking.invalidate(change.key, change.writer);
   if (shared_.tracking.may_broadcast(change.key)) broadcast(change);
   if (!change.event.empty()) notify(change.db, change.key, change.type, change.event);
+}
+
+void CommitPoint::wake(storage::Db db, std::string_view key) noexcept {
+  shared_.waiters.signal(db, key, ready_keys_);
 }
 
 // The keys that one commit writes share a message, if there is memory to gather them.
@@ -52,6 +61,7 @@ void CommitPoint::broadcast(const KeyChange& change) noexcept {
 void CommitPoint::database_flushed(storage::Db db) noexcept {
   hold_mail();
   shared_.watches.touch_all_removed(db);
+  shared_.waiters.signal_all(db, ready_keys_);
   invalidates_everything_ = true;
 }
 

@@ -21,11 +21,22 @@ enum class Event : std::uint16_t {
   SortedSet = 1U << 7,  // z
   Expired = 1U << 8,    // x
   Evicted = 1U << 9,    // e
+  Stream = 1U << 10,    // t
   KeyMiss = 1U << 12,   // m
   New = 1U << 13,       // n
 };
 
-enum class Cause : std::uint8_t { Command, Shortcut, Expiry, FieldExpiry, Eviction, Damage };
+enum class Cause : std::uint8_t {
+  Command,
+  Shortcut,
+  // A command has changed a stream's groups or counters, and none of its entries. As in Redis, that
+  // concerns neither WATCH nor tracking, and wakes no waiter.
+  Bookkeeping,
+  Expiry,
+  FieldExpiry,
+  Eviction,
+  Damage,
+};
 
 struct KeyChange {
   storage::Db db;
@@ -58,6 +69,8 @@ class CommitPoint {
   // Changes to whole databases. Watches on the keys of swapped ones need touching one by one.
   void database_flushed(storage::Db db) noexcept;
   void database_swapped(storage::Db db) noexcept;
+  // Has the key's waiters run again, and nothing else.
+  void wake(storage::Db db, std::string_view key) noexcept;
   // Sends a notification, and nothing else.
   void notify(storage::Db db, std::string_view key, Event type, std::string_view event) noexcept;
   // Follows the last write of a transaction or a shortcut, and sends what covers several keys.

@@ -101,12 +101,11 @@ void Context::swap(Db a, Db b) {
   changed_any_ = true;
 }
 
-bool Context::block(std::size_t first, std::size_t keys, storage::Type type,
-                    storage::Millis timeout) {
-  if (nesting_ != 0) return false;
+BlockRequest* Context::block(std::size_t first, std::size_t keys, storage::Type type,
+                             storage::Millis timeout) {
+  if (nesting_ != 0) return nullptr;
   if (has_txn()) txn().lock();  // a waiter is added while its keys are locked
-  execution_.block = BlockRequest{first, keys, type, timeout, reply.mark()};
-  return true;
+  return &execution_.block.emplace(BlockRequest{first, keys, type, timeout, reply.mark()});
 }
 
 void Context::defer(HandOver hand_over) {

@@ -34,6 +34,9 @@ struct BlockRequest {
   storage::Millis timeout = 0;
   proto::Writer::Mark reply_start{};  // the reply from here on is the one for a timeout
   HandOver hand_over = nullptr;
+  bool needs_keys = false;  // as in Waiter
+  // What to run again, if not the request as it came. Its keys must be in the same places.
+  std::shared_ptr<const StoredRequest> request{};
 };
 
 // The state of one request while it runs. The commands inside EXEC or a script share it.
@@ -185,6 +188,15 @@ class Context {
     changed_any_ = true;
     if (observed()) services_.effects.add_write(in, key.name, type, event);
   }
+  // In place of changed(), for a write that Cause::Bookkeeping describes.
+  void changed_bookkeeping(const Key& key, std::string_view event = {}) {
+    changed_any_ = true;
+    if (observed()) services_.effects.add_bookkeeping(db, key.name, event);
+  }
+  // For such a write that waiters must hear of after all.
+  void wake(const Key& key) {
+    if (observed()) services_.effects.add_wake(db, key.name);
+  }
   // The "new" notification, for a key that did not exist. It comes before changed().
   void created(const Key& key) { created(db, key); }
   void created(Db in, const Key& key) {
@@ -198,9 +210,11 @@ class Context {
 
   // Waits until one of the keys args[first, first + keys) holds a `type`, and then the command is
   // run again from the start. Whatever the handler writes after this call is the reply if the time
-  // runs out (0 is never). Inside MULTI or a script it returns false, and that reply goes at once.
-  // With no keys it only delays the reply.
-  bool block(std::size_t first, std::size_t keys, storage::Type type, storage::Millis timeout);
+  // runs out (0 is never). With no keys it only delays the reply. Inside MULTI or a script that
+  // reply goes at once, and the result is null. Otherwise the result lets the handler set
+  // BlockRequest's last two fields.
+  BlockRequest* block(std::size_t first, std::size_t keys, storage::Type type,
+                      storage::Millis timeout);
 
   // For a kNoKeyspace command, outside MULTI and scripts, that another thread will answer. It is
   // block() with no keys and no timeout.

@@ -26,6 +26,12 @@ void Effects::add_write(storage::Db db, std::string_view key, Event type, std::s
   if (db < storage::kDatabases) add({Kind::Change, db, type, event}, key);
 }
 
+void Effects::add_bookkeeping(storage::Db db, std::string_view key, std::string_view event) {
+  add({Kind::Change, db, Event::Stream, event, Cause::Bookkeeping}, key);
+}
+
+void Effects::add_wake(storage::Db db, std::string_view key) { add({Kind::Wake, db}, key); }
+
 void Effects::add_notification(storage::Db db, std::string_view key, Event type,
                                std::string_view event) {
   if (commit_point_.notifies(type)) add({Kind::Notification, db, type, event}, key);
@@ -110,6 +116,7 @@ void Effects::apply_entry(const Entry& entry, Client& client) noexcept {
     case Kind::Change:
       return commit_point_.key_changed({entry.db, key, entry.cause, entry.type, entry.event,
                                         entry.cause == Cause::Command ? &client : nullptr});
+    case Kind::Wake: return commit_point_.wake(entry.db, key);
     case Kind::Notification: return commit_point_.notify(entry.db, key, entry.type, entry.event);
     case Kind::Read:
       shared_.tracking.remember(client, key);

@@ -23,6 +23,8 @@ class Effects final : public storage::Listener {
 
   // Each `event` must be a literal.
   void add_write(storage::Db db, std::string_view key, Event type, std::string_view event);
+  void add_bookkeeping(storage::Db db, std::string_view key, std::string_view event);
+  void add_wake(storage::Db db, std::string_view key);
   void add_notification(storage::Db db, std::string_view key, Event type, std::string_view event);
   // A read that the client wants tracked.
   void add_read(std::string_view key);
@@ -48,6 +50,7 @@ class Effects final : public storage::Listener {
  private:
   enum class Kind : std::uint8_t {
     Change,
+    Wake,
     Notification,
     Read,
     StaleRead,  // a key that was evicted, perhaps after this transaction had read it

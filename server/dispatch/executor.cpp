@@ -190,10 +190,12 @@ bool Executor::list_keys_with_older_waiters(const Context& c) {
 
 std::shared_ptr<Waiter> Executor::add_waiter(Context& c) {
   const BlockRequest block = c.execution().block.value_or(BlockRequest{});
-  auto waiter = std::make_shared<Waiter>(c.client(), c.command, c.args);
+  auto waiter = std::make_shared<Waiter>(c.client(), c.command,
+                                         block.request ? block.request->args() : c.args);
   waiter->keys = waiter->request.args().subspan(block.first_key, block.key_count);
   waiter->db = c.db;
   waiter->type = block.type;
+  waiter->needs_keys = block.needs_keys;
   waiter->silent = c.execution().silent;
   waiter->ticks_run = TickClock::now() - services_.accounting.started();
   waiter->timeout_reply = c.reply.since(block.reply_start);

@@ -43,6 +43,7 @@ ServerStats Server::stats() const {
   }
   stats.blocked_clients += shared.waiters.clients();
   stats.blocking_keys = shared.waiters.keys();
+  stats.needed_blocking_keys = shared.waiters.needed_keys();
   stats.watched_keys = shared.watches.size();
   stats.pubsub_channels = shared.pubsub.topic_count(Subscription::Channel);
   stats.pubsub_patterns = shared.pubsub.topic_count(Subscription::Pattern);

@@ -25,7 +25,7 @@ bool WaiterService::serve_key(const ReadyKey& key) {
   for (auto waiter = waiters_.next(key, 0); waiter; waiter = waiters_.next(key, waiter->position)) {
     const Outcome outcome = serve_waiter(key, *waiter);
     if (outcome == Outcome::TryLater) return false;
-    if (outcome == Outcome::KeyIsGone) break;
+    if (outcome == Outcome::KeyIsGone && !waiters_.is_needed(key)) break;
   }
   waiters_.mark_served(key, signal);
   return true;
@@ -51,7 +51,7 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
   const auto body = [&] {
     const storage::Item item = c.txn().find(key.db, c.key_named(key.name), storage::Touch::None);
     exists = static_cast<bool>(item);
-    claimed = item.type == waiter.type && waiters_.claim(waiter);
+    claimed = (item.type == waiter.type || waiter.needs_keys) && waiters_.claim(waiter);
     if (!claimed) return;
     if (verdict == Verdict::Run) return command.handler(c);
     reply.error(services_.admission.refuse(verdict, client, &command, args, kCaller));

@@ -1,1 +1,1 @@
-dewar_layer(server/rdb LINKS PkgConfig::LZF)
+dewar_layer(server/rdb USES storage/types LINKS PkgConfig::LZF)

@@ -1,7 +1,5 @@
 // No count in a payload is trusted: nothing is reserved from one, and every turn of a loop
 // consumes input. Apart from what the sink keeps, decoding holds at most two decompressed strings.
-#include <lzf.h>
-
 #include <bit>
 #include <charconv>
 #include <cmath>
@@ -11,20 +9,11 @@
 #include "server/rdb/format.h"
 #include "server/rdb/packed.h"
 #include "server/rdb/payload.h"
+#include "server/rdb/stream.h"
+#include "server/rdb/value_reader.h"
 
 namespace dewar::server::rdb {
 namespace {
-
-constexpr std::uint64_t kMaxEntryBytes = std::uint64_t{512} << 20;
-// A packed node holds one entry of the largest size, or many small ones.
-constexpr std::uint64_t kMaxUnpackedBytes = kMaxEntryBytes + 4096;
-// LZF's longest match is 264 bytes and is encoded in three, which bounds how far data can expand.
-constexpr std::uint64_t kMaxLzfRatio = 88;
-
-// These first bytes mark a string that is stored as an integer, or compressed.
-constexpr unsigned kStringInt8 = 0xc0;
-constexpr unsigned kStringInt32 = 0xc2;
-constexpr unsigned kStringLzf = 0xc3;
 
 // What a node of a list of listpacks holds.
 constexpr std::uint64_t kNodeOneElement = 1;
@@ -39,10 +28,10 @@ double score_from_text(std::string_view text) {
   return parsed.ec == std::errc{} && parsed.ptr == end ? score : kNotAScore;
 }
 
-class ValueDecoder {
+class ValueDecoder : ValueReader {
  public:
   ValueDecoder(std::string_view body, std::uint64_t max_bytes, Sink& sink)
-      : in_(body), room_(max_bytes), sink_(sink) {}
+      : ValueReader(body, max_bytes), sink_(sink) {}
 
   Outcome run(std::uint64_t version) {
     const auto encoding = static_cast<Encoding>(in_.byte());
@@ -199,69 +188,21 @@ class ValueDecoder {
     if (!packed.intact()) refuse(Outcome::Malformed);
   }
 
-  std::uint64_t length() {
-    const unsigned first = in_.byte();
-    if (first < kLength14) return first;
-    if (first < kLength32) return (first - kLength14) << 8 | in_.byte();
-    if (first == kLength32) return in_.big_endian(4);
-    if (first == kLength64) return in_.big_endian(8);
-    refuse(Outcome::Malformed);
-    return 0;
-  }
-
-  // A view of the payload, or of `buffer` where the string had to be unpacked.
-  std::string_view string(std::string& buffer) {
-    const unsigned first = in_.peek();
-    if (first < kStringInt8 || first > kStringLzf) return in_.take(length());
-    in_.byte();
-    if (first <= kStringInt32) {
-      buffer = std::to_string(in_.signed_little_endian(std::size_t{1} << (first - kStringInt8)));
-      return buffer;
-    }
-    const std::uint64_t packed_size = length();
-    const std::uint64_t size = length();
-    const std::string_view packed = in_.take(packed_size);
-    if (size == 0 || size > packed.size() * kMaxLzfRatio) refuse(Outcome::Malformed);
-    if (size > kMaxUnpackedBytes || packed.size() > kMaxUnpackedBytes) refuse(Outcome::TooLarge);
-    if (!in_.ok()) return {};
-    buffer.resize(size);
-    if (lzf_decompress(packed.data(), static_cast<unsigned>(packed.size()), buffer.data(),
-                       static_cast<unsigned>(size)) != size) {
-      refuse(Outcome::Malformed);
-      return {};
-    }
-    return buffer;
-  }
-
   void begin(Kind kind) {
     kind_ = kind;
     sink_.begin(kind);
   }
 
   void emit(const Sink::Entry& entry) {
-    if (!in_.ok()) return;
-    const std::uint64_t cost = entry.text.size() + entry.value.size() + kEntryCost;
-    if (cost > room_ || entry.text.size() > kMaxEntryBytes || entry.value.size() > kMaxEntryBytes) {
-      return refuse(Outcome::TooLarge);
-    }
-    room_ -= cost;
+    if (!charge(entry.text, entry.value)) return;
     if (std::isnan(entry.score) || !sink_.add(entry)) return refuse(Outcome::Malformed);
     ++entries_;
   }
 
-  // Only the first failure is kept. Every loop ends once there is one.
-  void refuse(Outcome why) {
-    if (outcome_ == Outcome::Ok) outcome_ = in_.ok() ? why : Outcome::Malformed;
-    in_.fail();
-  }
-
-  ByteReader in_;
-  std::uint64_t room_;
   Sink& sink_;
   Kind kind_ = Kind::String;
   bool field_ttls_ = false;
   std::uint64_t entries_ = 0;
-  Outcome outcome_ = Outcome::Ok;
   std::string first_;
   std::string second_;
 };
@@ -287,6 +228,8 @@ std::optional<Unsealed> unseal(std::string_view payload) {
 Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
   const auto unsealed = unseal(payload);
   if (!unsealed) return Outcome::BadChecksum;
+  if (is_stream(unsealed->body, unsealed->version))
+    return decode_stream(unsealed->body, max_bytes, sink);
   return ValueDecoder(unsealed->body, max_bytes, sink).run(unsealed->version);
 }
 

@@ -26,17 +26,10 @@ constexpr CrcTables make_crc_tables() {
 
 constexpr CrcTables kCrcTables = make_crc_tables();
 
-void append_little_endian(std::string& out, std::uint64_t value, std::size_t width) {
-  for (std::size_t i = 0; i < width; ++i) out.push_back(static_cast<char>(value >> 8 * i));
-}
-
-void append_big_endian(std::string& out, std::uint64_t value, std::size_t width) {
-  while (width-- > 0) out.push_back(static_cast<char>(value >> 8 * width));
-}
-
 Encoding plain_encoding(Kind kind) {
   switch (kind) {
-    case Kind::String: break;
+    case Kind::String:
+    case Kind::Stream: break;
     case Kind::List: return Encoding::List;
     case Kind::Set: return Encoding::Set;
     case Kind::SortedSet: return Encoding::SortedSet;
@@ -46,6 +39,26 @@ Encoding plain_encoding(Kind kind) {
 }
 
 }  // namespace
+
+void append_little_endian(std::string& out, std::uint64_t value, std::size_t width) {
+  for (std::size_t i = 0; i < width; ++i) out.push_back(static_cast<char>(value >> 8 * i));
+}
+
+void append_big_endian(std::string& out, std::uint64_t value, std::size_t width) {
+  while (width-- > 0) out.push_back(static_cast<char>(value >> 8 * width));
+}
+
+void append_length(std::string& out, std::uint64_t value) {
+  if (value < 1U << 6) {
+    append_big_endian(out, value, 1);
+  } else if (value < 1U << 14) {
+    append_big_endian(out, kLength14 << 8 | value, 2);
+  } else {
+    const bool wide = value > std::numeric_limits<std::uint32_t>::max();
+    append_big_endian(out, wide ? kLength64 : kLength32, 1);
+    append_big_endian(out, value, wide ? 8 : 4);
+  }
+}
 
 std::uint64_t crc64(std::string_view bytes) {
   ByteReader in(bytes);
@@ -116,16 +129,6 @@ std::string Encoder::libraries(std::span<const std::string_view> sources) {
   return std::move(encoder).finish();
 }
 
-void Encoder::length(std::uint64_t value) {
-  if (value < 1U << 6) {
-    append_big_endian(out_, value, 1);
-  } else if (value < 1U << 14) {
-    append_big_endian(out_, kLength14 << 8 | value, 2);
-  } else {
-    const bool wide = value > std::numeric_limits<std::uint32_t>::max();
-    append_big_endian(out_, wide ? kLength64 : kLength32, 1);
-    append_big_endian(out_, value, wide ? 8 : 4);
-  }
-}
+void Encoder::length(std::uint64_t value) { append_length(out_, value); }
 
 }  // namespace dewar::server::rdb

@@ -3,11 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace dewar::server::rdb {
 
-// A payload's first byte. Up to SetListpack, every version of Redis and Valkey agrees on these.
+// A payload's first byte. Up to 21, every version of Redis and Valkey agrees on these.
 enum class Encoding : std::uint8_t {
   String = 0,
   List = 1,
@@ -20,13 +21,18 @@ enum class Encoding : std::uint8_t {
   SortedSetZiplist = 12,
   HashZiplist = 13,
   ListOfZiplists = 14,
+  Stream = 15,
   HashListpack = 16,
   SortedSetListpack = 17,
   ListOfListpacks = 18,
+  StreamWithCounters = 19,  // Redis 7.0
   SetListpack = 20,
+  StreamWithActiveTimes = 21,  // Redis 7.2
   ValkeyHashWithTtls = 22,
   RedisHashWithTtls = 24,
   RedisHashListpackWithTtls = 25,
+  RedisStreamWithProducers = 26,  // Redis 8.6
+  RedisStreamWithReleases = 27,   // Redis 8.8
   Library = 245,  // a FUNCTION DUMP is any number of these, each followed by its source
 };
 
@@ -41,6 +47,10 @@ inline constexpr std::size_t kChecksumBytes = 8;
 inline constexpr unsigned kLength14 = 0x40;
 inline constexpr unsigned kLength32 = 0x80;
 inline constexpr unsigned kLength64 = 0x81;
+
+void append_little_endian(std::string& out, std::uint64_t value, std::size_t width);
+void append_big_endian(std::string& out, std::uint64_t value, std::size_t width);
+void append_length(std::string& out, std::uint64_t value);
 
 // CRC-64 with the Jones polynomial, reflected, starting from zero.
 std::uint64_t crc64(std::string_view bytes);

@@ -5,6 +5,7 @@
 // The sizes beside each entry serve only to walk backwards, so they are skipped unchecked.
 #include "server/rdb/packed.h"
 
+#include <algorithm>
 #include <charconv>
 
 namespace dewar::server::rdb {
@@ -12,6 +13,7 @@ namespace {
 
 constexpr unsigned kPackedTerminator = 0xff;
 constexpr std::uint64_t kUncounted = 0xffff;
+constexpr std::size_t kListpackHeaderBytes = 6;
 
 std::string_view spell(std::int64_t value, Digits& digits) {
   const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr;
@@ -100,6 +102,63 @@ std::string_view PackedReader::listpack_entry(Digits& digits) {
   if (in_.peek() == 0) in_.take(1);
   for (; size != 0; size >>= 7) in_.take(1);
   return entry;
+}
+
+void ListpackWriter::text(std::string_view bytes) {
+  const std::size_t start = bytes_.size();
+  if (bytes.size() < 1U << 6) {
+    append_big_endian(bytes_, 0x80 | bytes.size(), 1);
+  } else if (bytes.size() < 1U << 12) {
+    append_big_endian(bytes_, 0xe000 | bytes.size(), 2);
+  } else {
+    append_little_endian(bytes_, bytes.size() << 8 | 0xf0, 5);
+  }
+  bytes_.append(bytes);
+  end_entry(start);
+}
+
+void ListpackWriter::integer(std::int64_t value) {
+  const std::size_t start = bytes_.size();
+  if (value >= 0 && value < 0x80) {
+    append_big_endian(bytes_, value, 1);
+  } else if (value >= -4096 && value < 4096) {
+    append_big_endian(bytes_, 0xc000 | (value & 0x1fff), 2);
+  } else {
+    const bool narrow = value >= INT32_MIN && value <= INT32_MAX;
+    append_big_endian(bytes_, narrow ? 0xf3 : 0xf4, 1);
+    append_little_endian(bytes_, value, narrow ? 4 : 8);
+  }
+  end_entry(start);
+}
+
+// The entry's size follows it, at seven bits a byte from the highest.
+void ListpackWriter::end_entry(std::size_t start) {
+  const std::uint64_t size = bytes_.size() - start;
+  unsigned groups = 1;
+  while (size >> 7 * groups != 0) ++groups;
+  needs_new_reader_ |= groups > 1 && (size + 1) >> 7 * groups != 0;
+  for (unsigned mark = 0; groups-- > 0; mark = 0x80)
+    append_big_endian(bytes_, mark | (size >> 7 * groups & 0x7f), 1);
+  ++entries_;
+}
+
+void ListpackWriter::append(const ListpackWriter& other) {
+  bytes_.append(other.bytes_, kListpackHeaderBytes);
+  entries_ += other.entries_;
+}
+
+std::string_view ListpackWriter::finish() {
+  bytes_.push_back(static_cast<char>(kPackedTerminator));
+  std::string header;
+  append_little_endian(header, bytes_.size(), 4);
+  append_little_endian(header, std::min(entries_, kUncounted), 2);
+  std::copy(header.begin(), header.end(), bytes_.begin());
+  return bytes_;
+}
+
+void ListpackWriter::clear() {
+  bytes_.assign(kListpackHeaderBytes, '\0');
+  entries_ = 0;
 }
 
 }  // namespace dewar::server::rdb

@@ -1,4 +1,4 @@
-// Reads the compact sequences that Redis nests in a payload as strings.
+// Reads and writes the compact sequences that Redis nests in a payload as strings.
 #pragma once
 
 #include <array>
@@ -35,6 +35,30 @@ class PackedReader {
   std::optional<std::uint64_t> promised_;
   std::uint64_t seen_ = 0;
   std::size_t integer_width_ = 0;  // of an intset
+};
+
+class ListpackWriter {
+ public:
+  ListpackWriter() { clear(); }
+
+  void text(std::string_view bytes);
+  void integer(std::int64_t value);
+  // Adds the other's entries.
+  void append(const ListpackWriter& other);
+  [[nodiscard]] std::size_t size() const { return bytes_.size(); }
+  // The result lasts until clear(), which must come next.
+  [[nodiscard]] std::string_view finish();
+  void clear();
+  // Whether it has ever written an entry whose size is 14, 21 or 28 ones. Redis 7 expects a needless
+  // byte after such an entry, and Redis 8.8 and Valkey 9 expect none.
+  [[nodiscard]] bool needs_new_reader() const { return needs_new_reader_; }
+
+ private:
+  void end_entry(std::size_t start);
+
+  std::string bytes_;
+  std::uint64_t entries_ = 0;
+  bool needs_new_reader_ = false;
 };
 
 }  // namespace dewar::server::rdb

@@ -1,5 +1,5 @@
 // The payloads of DUMP and RESTORE: one value as Redis serialises it, then a format version and a
-// CRC-64. This folder knows no storage and no RESP.
+// CRC-64. This folder knows no pool and no RESP.
 //
 //   | type, 1 byte | value | version, 2 bytes | CRC-64 of all that precedes it, 8 bytes |
 #pragma once
@@ -11,9 +11,13 @@
 
 #include "server/rdb/format.h"
 
+namespace dewar::storage {
+class Stream;
+}
+
 namespace dewar::server::rdb {
 
-enum class Kind : std::uint8_t { String, List, Set, SortedSet, Hash };
+enum class Kind : std::uint8_t { String, List, Set, SortedSet, Hash, Stream };
 
 // Redis and Valkey serialise a hash whose fields have deadlines differently, and neither reads the
 // other's form.
@@ -23,7 +27,8 @@ enum class Dialect : std::uint8_t { Redis, Valkey };
 // one.
 class Encoder {
  public:
-  // `count` is the number of elements, members or fields. A string has none.
+  // `count` is the number of elements, members or fields. A string has none. For a stream,
+  // see stream.h.
   explicit Encoder(Kind kind, std::uint64_t count = 0);
 
   // A string, an element or a member; or a field, then its value.
@@ -68,13 +73,16 @@ class Sink {
   virtual void begin(Kind kind) = 0;
   // Returning false refuses the entry as a duplicate.
   virtual bool add(const Entry& entry) = 0;
+  // After begin(Kind::Stream), an empty stream to fill. If there is none, the payload is only
+  // checked, and add() gets each field with its value.
+  virtual storage::Stream* stream() { return nullptr; }
 };
 
 enum class Outcome : std::uint8_t {
-  Ok,           // the sink got at least one entry
+  Ok,           // the sink got at least one entry, or a stream
   BadChecksum,  // or too short to have one
   Malformed,
-  UnknownType,  // a stream, a module's value, or something newer
+  UnknownType,  // a module's value, or something newer
   TooLarge,
 };
 

@@ -48,6 +48,7 @@ struct ServerStats {
   std::uint64_t connected_clients = 0;
   std::uint64_t blocked_clients = 0;
   std::uint64_t blocking_keys = 0;
+  std::uint64_t needed_blocking_keys = 0;  // those whose removal would end a wait
   std::uint64_t watched_keys = 0;
   std::uint64_t pubsub_clients = 0;
   std::uint64_t pubsub_channels = 0;

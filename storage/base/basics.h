@@ -20,8 +20,16 @@ inline constexpr std::size_t kMaxKeyBytes = std::size_t{60} << 10;
 inline constexpr std::size_t kMaxStringBytes = std::size_t{512} << 20;
 
 // Stored in records: the numbers are part of the pool format.
-enum class Type : std::uint8_t { None = 0, String = 1, List = 2, Set = 3, SortedSet = 4, Hash = 5 };
-inline constexpr Type kLastType = Type::Hash;
+enum class Type : std::uint8_t {
+  None = 0,
+  String = 1,
+  List = 2,
+  Set = 3,
+  SortedSet = 4,
+  Hash = 5,
+  Stream = 6,
+};
+inline constexpr Type kLastType = Type::Stream;
 
 enum class KeyHash : std::uint64_t {};
 

@@ -16,7 +16,8 @@ std::unique_ptr<LoggedObject> make_object(Type type) {
     case Type::Set: return std::make_unique<LoggedSet>();
     case Type::SortedSet: return std::make_unique<LoggedSortedSet>();
     case Type::Hash: return std::make_unique<LoggedHash>();
-    case Type::None: break;
+    case Type::None:
+    case Type::Stream: break;
   }
   return nullptr;
 }

@@ -21,7 +21,8 @@ static_assert(kChains <= kChainWords);
 
 // Whether the chain's parts keep a hash of each entry's key.
 constexpr bool is_tagged(Type type, ChainId chain) {
-  return chain != ChainId::Spilled && type != Type::List && type != Type::String;
+  return chain != ChainId::Spilled && type != Type::List && type != Type::String &&
+         type != Type::Stream;
 }
 
 inline constexpr unsigned kMostBaseEntries = 128;

@@ -83,8 +83,9 @@ inline constexpr std::uint32_t kHashXxh3 = 1;
 // kind of word, record, type or opcode takes the next bit, adds it here and to docs/pool-format.md,
 // and calls Pool::use_features() before it first writes one.
 inline constexpr Word kFeatureParts = 1;           // collections in parts: parts/part_layout.h
+inline constexpr Word kFeatureStreams = 2;         // collections/stream_rows.h
 inline constexpr Word kFeatureFieldDeadlines = 4;  // TTLs on hash fields: docs/field-ttls.md
-inline constexpr Word kKnownFeatures = kFeatureParts | kFeatureFieldDeadlines;
+inline constexpr Word kKnownFeatures = kFeatureParts | kFeatureStreams | kFeatureFieldDeadlines;
 
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {

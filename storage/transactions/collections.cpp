@@ -18,6 +18,7 @@ Collections::Handle& Collections::next_handle(Type type) {
     case Type::Set: handle.object = &handle.typed.emplace<PartedSet>(entries); break;
     case Type::SortedSet: handle.object = &handle.typed.emplace<PartedSortedSet>(entries); break;
     case Type::Hash: handle.object = &handle.typed.emplace<PartedHash>(entries); break;
+    case Type::Stream: handle.object = &handle.typed.emplace<PartedStream>(entries); break;
     default: handle.object = &handle.typed.emplace<PartedString>(entries); break;
   }
   return handle;
@@ -74,7 +75,8 @@ Object& Collections::edit(const Item& item) {
 Collections::Handle& Collections::start(Db db, const Key& key, Type type, Millis expiry) {
   static_cast<void>(txn_.place(db, key.hash));
   if (key.name.size() > txn_.engine().max_key_bytes()) txn_.fail(Status::KeyTooLong);
-  if (txn_.ok() && !txn_.engine().pool().use_features(kFeatureParts)) txn_.fail(Status::SyncFailed);
+  const Word features = kFeatureParts | (type == Type::Stream ? kFeatureStreams : 0);
+  if (txn_.ok() && !txn_.engine().pool().use_features(features)) txn_.fail(Status::SyncFailed);
   Handle& handle = next_handle(type);
   handle.entries.chains().create(type,
                                  static_cast<std::uint32_t>(kLoggedKeyOffset + key.name.size()));
@@ -84,6 +86,11 @@ Collections::Handle& Collections::start(Db db, const Key& key, Type type, Millis
 }
 
 Object& Collections::create(Db db, const Key& key, Type type, Millis expiry) {
+  if (type == Type::Stream) {
+    auto& stream = std::get<PartedStream>(start(db, key, type, expiry).typed);
+    stream.start();
+    return stream;
+  }
   if (!txn_.engine().writes_parts())
     return logged_.adopt(db, key, make_object(type), expiry).value();
   return *start(db, key, type, expiry).object;

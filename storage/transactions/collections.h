@@ -9,6 +9,7 @@
 #include "storage/collections/parted_expiring_hash.h"
 #include "storage/collections/parted_maps.h"
 #include "storage/collections/parted_sorted_set.h"
+#include "storage/collections/parted_stream.h"
 #include "storage/collections/parted_string.h"
 #include "storage/transactions/logged_values.h"
 
@@ -63,7 +64,7 @@ class Collections {
 
     Collection entries;
     std::variant<std::monostate, PartedString, PartedList, PartedSet, PartedSortedSet, PartedHash,
-                 PartedExpiringHash>
+                 PartedExpiringHash, PartedStream>
         typed;
     Object* object = nullptr;
     // The rest is for an edit that is yet to be stored.

@@ -111,12 +111,32 @@ TEST_CASE("import copies every type, database and deadline into Dewar and back o
   }
 }
 
+TEST_CASE("import copies a stream with its groups into Dewar and back out") {
+  const std::string program = GENERATE(from_range(other_server_programs()));
+  const OtherServer source(program);
+  const OtherServer back(program);
+  const TestServer dewar;
+  test::Connection from(source.port());
+  from("XGROUP CREATE s g 0 MKSTREAM");
+  from("EVAL \"for i = 1, 3000 do redis.call('xadd', 's', '*', 'n', i) end\" 0");
+  from("XREADGROUP GROUP g alice COUNT 1000 STREAMS s >");
+  const auto contents = [](int port) {
+    test::Connection c(port);
+    return Words{c("XRANGE s - +"), c("XPENDING s g"), c("XINFO GROUPS s")};
+  };
+  for (const auto& [here, there] :
+       {std::pair(source.port(), dewar.port()), {dewar.port(), back.port()}}) {
+    CHECK(run_import(url_of(here), url_of(there)).exit_code == 0);
+    CHECK((contents(there) == contents(source.port())));
+  }
+}
+
 TEST_CASE("import lists what it cannot copy, and copies the rest") {
   const OtherServer source(GENERATE(from_range(other_server_programs())), {"--databases", "32"});
   const TestServer dewar({"--pool-size", "4mb"});
   test::Connection from(source.port());
   from("SET fine 1");
-  from({"XADD", "events\r\n\x1b[2J", "*", "f", "v"});
+  from({"XADD", "events\r\n\x1b[2J", "*", "f", seeded_bytes(5 << 20, 2)});
   from({"SET", std::string(70'000, 'k'), "v"});
   from({"SET", "huge", seeded_bytes(5 << 20, 1)});
   from("HSET session a 1 b 2");

@@ -10,7 +10,8 @@
 namespace dewar::test::sim {
 namespace {
 
-constexpr std::array kTypeNames{"none", "string", "list", "set", "sorted set", "hash"};
+constexpr std::array kTypeNames{"none", "string", "list", "set", "sorted set", "hash", "stream"};
+constexpr Cell kTypes = kTypeNames.size() - 1;
 // A string that is edited at more than this length is kept as a log.
 constexpr std::size_t kLoggedStringBytes = 512;
 // If this many fields expire together, they are hidden at first, and erased later.
@@ -131,8 +132,8 @@ class RandomClient final : public Listener {
     const auto draw = [this] {
       return static_cast<Cell>(random_.below(one_in(4) ? kCells : kNames));
     };
-    Command command{verb, verb == Edit && !one_in(4) ? draw() % 5 : draw(), draw()};
-    if (verb == Put && command.cell < 5 && !one_in(4)) command.cell += 5;
+    Command command{verb, verb == Edit && !one_in(4) ? draw() % kTypes : draw(), draw()};
+    if (verb == Put && command.cell < kTypes && !one_in(4)) command.cell += kTypes;
     while (name_of(command.other) == name_of(command.cell)) command.other = draw();
     return command;
   }
@@ -357,7 +358,7 @@ class RandomClient final : public Listener {
     const std::optional<Value> before = current(cell, item);
     if (item && !before) return;
     Value value = before.value_or(Value());
-    if (!item) value.type = static_cast<Type>(1 + cell % 5);
+    if (!item) value.type = static_cast<Type>(1 + cell % kTypes);
     if (!item && value.type != Type::String && one_in(6)) value.expiry = draw_expiry(txn.now());
     switch (value.type) {
       case Type::List: edit_object<List>(txn, cell, item, value); break;
@@ -368,6 +369,7 @@ class RandomClient final : public Listener {
         one_in(2) ? edit_object<Hash>(txn, cell, item, value)
                   : edit_object<ExpiringHash>(txn, cell, item, value);
         break;
+      case Type::Stream: edit_stream(txn, cell, item, value); break;
       default: edit_string(txn, cell, value); break;
     }
     const ValuePtr after = finish(std::move(value));
@@ -382,6 +384,20 @@ class RandomClient final : public Listener {
     value.text.resize(std::max(value.text.size(), offset + text.size()));
     value.text.replace(offset, text.size(), text);
     value.logged |= value.text.size() > kLoggedStringBytes;
+  }
+
+  void edit_stream(Txn& txn, Cell cell, const Item& item, Value& value) {
+    Stream& stream =
+        item ? txn.edit<Stream>(item) : txn.create<Stream>(db_of(cell), key(cell), value.expiry);
+    StreamChanger changer(stream, value.stream, random_, 400);
+    const bool growing = !one_in(4);
+    for (std::uint64_t count = 1 + random_.below(one_in(4) ? 40 : 2); count > 0; --count)
+      changer.change(growing);
+    value.logged = true;
+    value.elements = test::describe(value.stream);
+    for (const auto& [name, group] : value.stream.groups) {
+      if (!group.pending.empty()) effects_.push_back("stream: pending entries");
+    }
   }
 
   // Now and then one grows past the size at which it is extended rather than moved. Members stay

@@ -66,6 +66,10 @@ Digest digest_of(Txn& txn, const Item& item) {
     case Type::List:
       txn.view<List>(item).for_each([&](std::string_view text) { digester.in_order(text); });
       break;
+    case Type::Stream:
+      for (const std::string& line : test::describe(txn.view<Stream>(item)))
+        digester.in_order(line);
+      break;
     case Type::Set:
       txn.view<Set>(item).for_each([&](std::string_view text) { digester.in_any_order(text, ""); });
       break;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "storage/txn.h"
+#include "tests/support/stream_model.h"
 
 namespace dewar::test::sim {
 
@@ -36,7 +37,8 @@ struct Value {
   Type type = Type::None;
   Millis expiry = kNoExpiry;
   std::string text;
-  std::vector<std::string> elements;
+  std::vector<std::string> elements;  // for a stream, the lines that describe it
+  StreamModel stream;
   std::map<std::string, std::string> fields;  // a set's are empty, a sorted set's are scores
   std::map<std::string, Millis> deadlines;    // of those of a hash's fields that have one
   bool logged = false;                        // kept as a base and changes

@@ -41,7 +41,7 @@ std::string first_unreached(const Outcome& outcome) {
       "relocation: head with extents", "chunk reassignment",
       // Large collections.
       "parts: split", "parts: merge", "parts: compaction", "parts: move", "parts: conversion",
-      "parts: staged conversion", "parts: freeing",
+      "parts: staged conversion", "parts: freeing", "stream: pending entries",
       // Deadlines of hash fields.
       "fields: expiry on use", "fields: expiry by a sweep", "fields: the last expire",
       "fields: many expire at once",
@@ -52,7 +52,7 @@ std::string first_unreached(const Outcome& outcome) {
       "a death while opening", "a death between two stores", "a power cut, then more work",
       "a lost page cache, then more work", "kill -9 with stores pending, then more work",
       "a failed sync", "a failed sync while opening"};
-  for (const std::string type : {"string", "list", "set", "sorted set", "hash"})
+  for (const std::string type : {"string", "list", "set", "sorted set", "hash", "stream"})
     paths.insert(paths.end(), {"append: " + type, "rewrite: " + type});
   for (const std::string crash : {"image: a power cut", "image: kill -9", "image: a copy"})
     paths.insert(paths.end(), {crash + " on pmem", crash + " on a file"});

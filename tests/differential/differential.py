@@ -19,6 +19,7 @@ from contextlib import ExitStack
 import grammar
 from rules import Rules, name_of, shape, without_negative_zero
 from servers import Connection, Reply, Server
+from stream_grammar import STREAMS
 
 SKIPPED = 77  # the exit status that ctest is told to report so
 FENCE = b"__key_fence"
@@ -36,6 +37,7 @@ READ_WHOLE = {
     b"set": ["SMEMBERS"],
     b"zset": ["ZRANGE", 0, -1, "WITHSCORES"],
     b"hash": ["HGETALL"],
+    b"stream": ["XRANGE", "-", "+"],
 }
 
 
@@ -115,6 +117,11 @@ class Round:
 
     def single(self):
         self.check(self.draw())
+
+    def streams(self):
+        """Groups are worth looking at only after many commands in a row."""
+        for _ in range(40):
+            self.check(self.draw(STREAMS))
 
     def database(self):
         self.check(self.draw(grammar.DATABASES))
@@ -246,6 +253,7 @@ class Round:
             self.lapse: 15,
             self.lapse_fields: 10,
             self.database: 4,
+            self.streams: 12,
         }
         for step in self.words.random.choices(list(weights), list(weights.values()), k=steps):
             step()
@@ -262,6 +270,8 @@ class Round:
         if kind == b"hash" and self.rules.comparable(["HPEXPIRETIME"]):
             fields = sorted(field.value for field in self.check(["HKEYS", key]).value)
             self.check(["HPEXPIRETIME", key, "FIELDS", len(fields), *fields])
+        if kind == b"stream":
+            self.check(["XINFO", "STREAM", key, "FULL", "COUNT", 0])
 
     def check_keyspace(self):
         for db in reversed(range(grammar.DATABASES_USED)):
@@ -348,11 +358,11 @@ def main():
         print(f"skipped: {options.redis} is not installed")
         return SKIPPED
 
-    events = ["--notify-keyspace-events", "EA"]
+    common = ["--notify-keyspace-events", "EA", "--stream-node-max-entries", "1"]
     # A small hot tier makes collections go cold and be loaded again.
-    dewar_flags = ["--pool-size", "64mb", "--dram-size", "256kb", "--threads", "2", *events]
+    dewar_flags = ["--pool-size", "64mb", "--dram-size", "256kb", "--threads", "2", *common]
     # Blocked clients time out on Redis's tick.
-    redis_flags = ["--save", "", "--hz", "500", *events]
+    redis_flags = ["--save", "", "--hz", "500", *common]
     with tempfile.TemporaryDirectory(prefix="dewar-differential-") as folder, ExitStack() as stack:
         dewar = Server(options.dewar, dewar_flags, f"{folder}/dewar", options.ports[0])
         redis = Server(options.redis, redis_flags, f"{folder}/redis", options.ports[1])

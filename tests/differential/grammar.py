@@ -9,6 +9,8 @@ ones are alike. Nothing here asks for a value of more than about 100 KB.
 
 import re
 
+from stream_grammar import STREAMS, StreamWords
+
 STRINGS = """
     GET str
     SET str value
@@ -191,13 +193,14 @@ RANDOM_READS = """
 """
 
 SCANS = """
-    SCAN 0 [MATCH pattern] [COUNT few] [TYPE (STRING|LIST|SET|ZSET|HASH)]
+    SCAN 0 [MATCH pattern] [COUNT few] [TYPE (STRING|LIST|SET|ZSET|HASH|STREAM)]
     (HSCAN hash|SSCAN set|ZSCAN zset) 0 [MATCH pattern] [COUNT few]
 """
 
 UNSORTED = "SORT sortable BY NOSORT [LIMIT index index] [DESC] [GET lookup] [STORE list]"
 
 KEYED = STRINGS + BITS + SKETCHES + KEYS + HASHES + FIELD_TTLS + LISTS + SETS + SORTED_SETS + GEO
+KEYED += STREAMS
 
 DATABASES_USED = 3
 INT64_MAX = 2**63 - 1
@@ -206,7 +209,7 @@ EDGE_INTEGERS = [INT64_MAX, INT64_MAX - 1, -INT64_MAX, 2**31, -(2**31) - 1, 2**3
 # None overflows: Redis's next SORT would find errno still set, and refuse sound numbers.
 NOT_REALS = ["", "x", "nan", " 1", "1 ", "1e", "--1"]
 MEMBERS = [*"abcdef", "", 0, 1, 2, 3, -1, 10, "1.5", "007", 70000, 2**40, b"\xff\0\r\n", "m" * 70]
-FAMILIES = ["str", "counter", "text", "hash", "list", "set", "zset"]
+FAMILIES = ["str", "counter", "text", "hash", "list", "set", "zset", "stream"]
 # A city, where the equator meets the prime meridian, the date line, and the far north and south.
 REGIONS = [(2.35, 48.85), (0, 0), (180, -17), (-40, 70), (100, -83)]
 METRES = {"M": 1, "KM": 1000, "FT": 0.3048, "MI": 1609.34}
@@ -231,7 +234,7 @@ def parse(tokens, closer=None):
     return choices
 
 
-class Words:
+class Words(StreamWords):
     def __init__(self, random):
         self.random = random
         self.deadlines = 0

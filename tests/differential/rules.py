@@ -1,6 +1,7 @@
 """When two replies count as the same."""
 
 import re
+import time
 from itertools import pairwise
 
 from servers import Reply, as_bytes
@@ -21,6 +22,12 @@ NEWER = [
     *(((7, 4), name.encode(), None) for name in FIELD_TTLS),
     *(((8, 0), name, None) for name in (b"HGETDEL", b"HGETEX", b"HSETEX")),
     ((8, 2), b"BITOP", {b"DIFF", b"DIFF1", b"ANDOR", b"ONE"}),
+    ((7, 4), b"XREAD", {b"+"}),
+    ((7, 4), b"XREADGROUP", {b"+"}),
+    ((8, 2), b"XADD", {b"KEEPREF", b"DELREF", b"ACKED"}),
+    ((8, 2), b"XTRIM", {b"KEEPREF", b"DELREF", b"ACKED"}),
+    ((8, 2), b"XDELEX", None),
+    ((8, 2), b"XACKDEL", None),
     ((8, 4), b"SET", {b"IFEQ", b"IFNE", b"IFDEQ", b"IFDNE"}),
     ((8, 4), b"DELEX", None),
     ((8, 4), b"DIGEST", None),
@@ -30,6 +37,13 @@ NEWER = [
         for name in (b"ZUNION", b"ZUNIONSTORE", b"ZINTER", b"ZINTERSTORE")
     ),
 ]
+
+# What XINFO says of Redis's own structures, and of features that came after 7.4. Active times are
+# not in the payload that Dewar gives to Redis.
+UNSHARED_FIELDS = rb"radix-tree-.*|idmp-.*|[pi]ids-.*|nacked-count|inactive|active-time"
+# Redis has corrected these several times since 7.0.
+ESTIMATED_FIELDS = rb"|entries-read|lag"
+DAY = 86_400_000
 
 
 def name_of(command):
@@ -61,6 +75,29 @@ def with_fixed_decimals(reply):
     if reply.value and re.fullmatch(rb"-?\d+\.\d+(e[-+]\d+)?", reply.value):
         return Reply(reply.kind, b"%.17f" % float(reply.value))
     return reply
+
+
+def in_days(reply):
+    """Stream times, and idle times, to the nearest day before now."""
+    millis = int(reply.value)
+    return Reply(":", round((time.time() * 1000 - millis if millis > 10**12 else millis) / DAY))
+
+
+def stream_facts(reply, unshared):
+    """XINFO's or XPENDING's reply without what differs from one moment or version to the next."""
+    if not isinstance(reply.value, tuple):
+        return reply
+    items = list(reply.value)
+    kinds = "".join(item.kind for item in items)
+    if kinds in ("$$::", "$::") and re.fullmatch(rb"\d+-\d+", items[0].value):
+        items[-2] = in_days(items[-2])  # a pending entry
+    for at in reversed(range(0, len(items) - 1, 2)):
+        name = items[at].value
+        if name in (b"idle", b"seen-time"):
+            items[at + 1] = in_days(items[at + 1])
+        elif isinstance(name, bytes) and re.fullmatch(unshared, name):
+            del items[at : at + 2]
+    return Reply(reply.kind, tuple(stream_facts(item, unshared) for item in items))
 
 
 def shape(reply):
@@ -108,13 +145,19 @@ class Rules:
             return False  # it leaves a set in the server's own order
         if self.from_8 and words[0] in (b"SORT", b"SORT_RO") and b"ALPHA" not in words:
             return False  # Redis 8 no longer takes an empty string for zero
+        if self.before_7_2 and words[0] in (b"XREADGROUP", b"XCLAIM", b"XAUTOCLAIM"):
+            return False  # it created a consumer only when it had something to give it
+        if self.before_7_2 and words[0] == b"XSETID":
+            return False  # it let the last id go below the greatest deleted one
         # WITHSCORE is new in 7.2, and changed the arity.
         return not (self.before_7_2 and words[0] in (b"ZRANK", b"ZREVRANK") and len(words) > 3)
 
     def scriptable(self, command):
         name = name_of(command)
-        if self.before_7_2 and name in BLOCKING:
+        if self.before_7_2 and (name in BLOCKING or name == "XREAD"):
             return False
+        if name == "XINFO":
+            return False  # a map comes back from Lua in any order
         return name not in CLOCK_SLACK  # Lua's numbers cannot hold the far deadlines
 
     def same(self, command, ours, theirs):
@@ -129,6 +172,13 @@ class Rules:
             self.from_8 and name.startswith("GEO")
         ):
             ours, theirs = with_fixed_decimals(ours), with_fixed_decimals(theirs)
+        if name in ("XINFO", "XPENDING"):
+            unshared = UNSHARED_FIELDS + (b"" if self.from_8 else ESTIMATED_FIELDS)
+            ours, theirs = stream_facts(ours, unshared), stream_facts(theirs, unshared)
+        if name.startswith("XREAD") and ours.kind == theirs.kind == "-":
+            unbalanced = b"ERR Unbalanced"  # each version words the rest anew
+            if ours.value.startswith(unbalanced) and theirs.value.startswith(unbalanced):
+                return True
         if self.before_7_4 and name in ("BITCOUNT", "BITPOS") and skipped_the_range(ours, theirs):
             return True
         if self.from_8 and name in SETS_FIELD_TTL and has_misplaced_fields(ours):

@@ -66,6 +66,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   Recorder first;
   if (rdb::decode(input, kBudget, first) != rdb::Outcome::Ok) return 0;
+  if (first.kind == Kind::Stream) return 0;  // only a store can hold one to encode
   for (const rdb::Dialect dialect : {rdb::Dialect::Redis, rdb::Dialect::Valkey}) {
     Recorder second;
     require(rdb::decode(encode(first, dialect), kBudget, second) == rdb::Outcome::Ok);

@@ -25,7 +25,8 @@ def wait_until(condition, what):
 class Server:
     """Listens on loopback. Its port and its pool stay the same across restarts."""
 
-    def __init__(self):
+    def __init__(self, flags=()):
+        self._flags = flags
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         # Bound but not listening: the system gives the port to nobody else, yet the server can
@@ -38,7 +39,7 @@ class Server:
 
     def start(self):
         flags = ["--dir", self._folder.name, "--port", str(self.port)]
-        flags += ["--threads", "2", "--pool-size", "64mb"]
+        flags += ["--threads", "2", "--pool-size", "64mb", *self._flags]
         with self._log.open("a") as log:
             self._process = subprocess.Popen([SERVER, *flags], stdout=log, stderr=log)
         wait_until(self._answers, "the server answers")
@@ -76,7 +77,9 @@ class Server:
 class ServerTest(unittest.TestCase):
     """Each test gets a server of its own."""
 
+    flags = ()
+
     def setUp(self):
-        self.server = Server()
+        self.server = Server(self.flags)
         self.addCleanup(self.server.close)
         self.server.start()

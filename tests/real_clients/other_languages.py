@@ -1,4 +1,4 @@
-"""node-redis, go-redis and Lettuce. scripts/test-clients builds the programs and runs this.
+"""node-redis, BullMQ, go-redis and Lettuce. scripts/test-clients builds them and runs this.
 
 Each program takes the server's port. When it prints "kill the server", it waits for a line on its
 input, which says that the server has been killed and started again.
@@ -15,6 +15,8 @@ BUILT = Path(os.environ["DEWAR_CLIENTS_BUILD"])
 
 
 class OtherLanguagesTest(ServerTest):
+    flags = ("--maxmemory-policy", "noeviction")  # BullMQ warns of any other
+
     def check_program(self, *command):
         lines = []
         with subprocess.Popen(
@@ -35,6 +37,9 @@ class OtherLanguagesTest(ServerTest):
 
     def test_node(self):
         self.check_program("node", BUILT / "node" / "check.mjs")
+
+    def test_bullmq(self):
+        self.check_program("node", BUILT / "bullmq" / "check.mjs")
 
     def test_go(self):
         self.check_program(BUILT / "go" / "check")

@@ -91,11 +91,9 @@ class ToolsTest(ServerTest):
         _least, _most, _mean, samples = self.cli("--latency", "-i", "0.1").split()
         self.assertGreater(int(samples), 0)
 
-    def test_the_default_benchmark_suite_runs_all_but_streams(self):
+    def test_the_default_benchmark_suite_runs(self):
         done = self.outcome_of("redis-benchmark", "-n", "200", "--csv")
-        # In newer releases the suite ends with XADD.
-        no_streams = "Error from server: ERR XADD is not supported: Dewar has no streams\n"
-        self.assertIn((done.returncode, done.stderr), [(0, ""), (1, no_streams)])
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
         rows = csv.reader(done.stdout.splitlines())
         ran = {row[0].split()[0] for row in rows}
         self.assertLessEqual(

@@ -156,6 +156,20 @@ Scenarios set_scenarios() {
   return scenarios;
 }
 
+Scenarios stream_scenarios() {
+  const std::string spilled(5000, 's');
+  const Words setup{"XADD s 1 a b", "XADD s 2 a " + spilled, "XADD s 3 a b", "XGROUP CREATE s g 0",
+                    "XREADGROUP GROUP g alice COUNT 2 STREAMS s >"};
+  Scenarios scenarios = one_each(
+      {"XADD fresh 1 a b", "XGROUP CREATE fresh g 0 MKSTREAM", "XADD s MAXLEN 1 4 a " + spilled,
+       "XTRIM s MINID 9 DELREF", "XDEL s 2", "XDELEX s ACKED IDS 2 1 3", "XACKDEL s g IDS 1 1",
+       "XSETID s 9", "XREAD STREAMS s 0", "XREADGROUP GROUP g bob STREAMS s s > 0", "XACK s g 1 2",
+       "XCLAIM s g bob 0 2", "XAUTOCLAIM s g bob 0 -", "XGROUP SETID s g $", "XGROUP DESTROY s g",
+       "XGROUP CREATECONSUMER s g bob", "XGROUP DELCONSUMER s g alice", "DUMP s"});
+  for (Scenario& scenario : scenarios) scenario.prelude = setup;
+  return scenarios;
+}
+
 Scenarios transaction_scenarios() {
   return {
       {{"MULTI", "SADD big-set " + kLong + "y", "SREM big-set a", "INCR number", "DEL hash",
@@ -248,6 +262,7 @@ TEST_CASE("commands on keys and databases are all or nothing") { sweep_all(key_s
 TEST_CASE("hash and list commands are all or nothing") { sweep_all(hash_and_list_scenarios()); }
 TEST_CASE("commands on fields' TTLs are all or nothing") { sweep_all(field_ttl_scenarios()); }
 TEST_CASE("set and sorted set commands are all or nothing") { sweep_all(set_scenarios()); }
+TEST_CASE("stream commands are all or nothing") { sweep_all(stream_scenarios()); }
 TEST_CASE("transactions are all or nothing") { sweep_all(transaction_scenarios()); }
 TEST_CASE("scripts and changes to libraries are all or nothing") { sweep_all(script_scenarios()); }
 TEST_CASE("changes to a connection are all or nothing") { sweep_all(connection_scenarios()); }
@@ -265,7 +280,7 @@ TEST_CASE("every command that writes has a scenario") {
   std::set<const server::Command*> covered;
   for (const auto family :
        {string_scenarios, key_scenarios, hash_and_list_scenarios, field_ttl_scenarios,
-        set_scenarios, script_scenarios, restore_scenarios}) {
+        set_scenarios, stream_scenarios, script_scenarios, restore_scenarios}) {
     for (const Scenario& scenario : family()) {
       covered.insert(table.resolve(PreparedRequest(scenario.requests.back()).args()));
     }

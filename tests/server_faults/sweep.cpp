@@ -50,6 +50,7 @@ std::string describe_value(EmbeddedClient& c, const std::string& key) {
   if (type == "string") return c({"GET", key});
   if (type == "list") return c({"LRANGE", key, "0", "-1"});
   if (type == "zset") return c({"ZRANGE", key, "0", "-1", "WITHSCORES"});
+  if (type == "stream") return c({"XINFO", "STREAM", key, "FULL", "COUNT", "0"});
   if (type == "set") return fmt::format("{}", c.call({"SMEMBERS", key}).sorted_texts());
   const Words fields = c.call({"HKEYS", key}).sorted_texts();
   Words request{"HMGET", key};

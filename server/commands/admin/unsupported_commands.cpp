@@ -25,9 +25,8 @@ struct MissingFeature {
 };
 
 constexpr MissingFeature kMissingFeatures[] = {
-    {"streams", Group::Stream,
-     "xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup "
-     "xrevrange xsetid xtrim"},
+    {"idempotent producers", Group::Stream, "xcfgset xidmprecord"},
+    {"pending entries without a consumer", Group::Stream, "xnack"},
     {"replication", Group::Server, "failover psync replconf replicaof slaveof sync"},
     {"append-only file", Group::Server, "bgrewriteaof waitaof"},
     {"transfers between servers", Group::Generic, "migrate"},

@@ -103,7 +103,7 @@ void move_element(Context& c, Order from_end, Order to_end) {
   const auto source = c.edit<List>(from);
   if (source.refused) return;
   if (!source) {
-    const bool waits = timeout && c.block(1, 1, List::kType, *timeout);
+    const bool waits = timeout && c.block(1, 1, List::kType, *timeout) != nullptr;
     return waits ? c.reply.null_array() : c.reply.null();
   }
   if (source->empty() || c.wrong_type(c.find(to, storage::Touch::None), List::kType)) return;

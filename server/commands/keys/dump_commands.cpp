@@ -4,6 +4,7 @@
 #include "server/commands/common/string_access.h"
 #include "server/config/settings.h"
 #include "server/rdb/payload.h"
+#include "server/rdb/stream.h"
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"
@@ -48,6 +49,10 @@ void dump_collection(Context& c, const Item& item, Kind kind) {
   c.reply.bulk(std::move(out).finish());
 }
 
+rdb::Dialect dialect_of(const Context& c) {
+  return c.settings().dump_dialect == DumpDialect::Valkey ? rdb::Dialect::Valkey : rdb::Dialect::Redis;
+}
+
 void dump_hash(Context& c, const Item& item) {
   const auto& hash = c.txn().view<Hash>(item);
   if (!hash.has_deadlines()) return dump_collection<Hash>(c, item, Kind::Hash);
@@ -55,9 +60,8 @@ void dump_hash(Context& c, const Item& item) {
   hash.for_each_with_deadline([&](std::string_view, std::string_view, Millis deadline) {
     if (deadline != storage::kNoExpiry) earliest = std::min(earliest, deadline);
   });
-  const bool valkey = c.settings().dump_dialect == DumpDialect::Valkey;
   rdb::Encoder out = rdb::Encoder::hash_with_deadlines(
-      valkey ? rdb::Dialect::Valkey : rdb::Dialect::Redis, hash.size(), earliest);
+      dialect_of(c), hash.size(), earliest);
   hash.for_each_with_deadline([&](std::string_view field, std::string_view value, Millis deadline) {
     out.field(field, value, deadline);
   });
@@ -73,6 +77,7 @@ void dump(Context& c) {
     case Type::SortedSet: return dump_collection<SortedSet>(c, item, Kind::SortedSet);
     case Type::Hash: return dump_hash(c, item);
     case Type::String: break;
+    case Type::Stream: return c.reply.bulk(rdb::encode_stream(c.txn().view<storage::Stream>(item), dialect_of(c)));
   }
   rdb::Encoder out(Kind::String);
   out.text(copy_string(c, item));
@@ -93,7 +98,9 @@ bool insert(storage::Object& object, const rdb::Sink::Entry& entry) {
 // this sink, which only checks it.
 class Rehearsal final : public rdb::Sink {
  public:
-  void begin(Kind kind) override { distinct_ = kind != Kind::String && kind != Kind::List; }
+  void begin(Kind kind) override {
+    distinct_ = kind == Kind::Set || kind == Kind::SortedSet || kind == Kind::Hash;
+  }
   bool add(const Entry& entry) override {
     bytes_ += entry.text.size() + entry.value.size();
     latest_ = std::max(latest_, entry.deadline != 0 ? entry.deadline : INT64_MAX);
@@ -124,8 +131,11 @@ class Restorer final : public rdb::Sink {
       case Kind::Set: return create<Set>();
       case Kind::SortedSet: return create<SortedSet>();
       case Kind::Hash: return create<Hash>();
+      case Kind::Stream: return create<storage::Stream>();
     }
   }
+
+  storage::Stream* stream() override { return static_cast<storage::Stream*>(object_); }
 
   bool add(const Entry& entry) override {
     if (object_ != nullptr) return insert(*object_, entry);
@@ -167,7 +177,8 @@ std::string_view refusal(Outcome outcome) {
   switch (outcome) {
     case Outcome::BadChecksum: return "ERR DUMP payload version or checksum are wrong";
     case Outcome::UnknownType:
-      return "ERR Bad data format: not a string, list, set, sorted set or hash in a known encoding";
+      return "ERR Bad data format: not a string, list, set, sorted set, hash or stream in a known "
+             "encoding";
     case Outcome::TooLarge: return errors::describe(storage::Status::TooLarge);
     default: return "ERR Bad data format";
   }

@@ -26,6 +26,7 @@ std::string_view type_name(Type type) {
     case Type::Set: return "set";
     case Type::SortedSet: return "zset";
     case Type::Hash: return "hash";
+    case Type::Stream: return "stream";
   }
   return "none";
 }

@@ -77,6 +77,7 @@ std::string_view encoding_name(storage::Txn& txn, const Item& item) {
       return fits_listpack(txn.view<storage::SortedSet>(item), kMaxListpackMembers) ? "listpack"
                                                                                     : "skiplist";
     case Type::Hash: return hash_encoding(txn.view<storage::Hash>(item));
+    case Type::Stream: return "stream";
     default:
       if (txn.string_size(item) > kMaxEmbeddedBytes) return "raw";
       return proto::parse_integer(txn.string(item)) ? "int" : "embstr";

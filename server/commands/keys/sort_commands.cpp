@@ -254,7 +254,7 @@ void sort(Context& c) {
   auto options = parse_options(c);
   if (!options) return;
   const Item item = c.find(c.key(1));
-  if (item.type == Type::String || item.type == Type::Hash) {
+  if (item.type == Type::String || item.type == Type::Hash || item.type == Type::Stream) {
     return c.reply.error(errors::kWrongType);
   }
   // A set has no order of its own, and what is stored or given to a script must not vary.

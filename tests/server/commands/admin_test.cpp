@@ -220,7 +220,7 @@ TEST_CASE("COMMAND describes the table, and what is missing says so") {
                   "[[get, :2, [readonly, fast], :1, :1, :1, [@read, @string, @fast], [], [[flags, "
                   "[RO, access], begin_search, [type, index, spec, [index, :1]], find_keys, [type, "
                   "range, spec, [lastkey, :0, keystep, :1, limit, :0]]]], []]]"},
-                 {"COMMAND INFO nonsense xadd", "[nil, nil]"},
+                 {"COMMAND INFO nonsense xnack", "[nil, nil]"},
                  {"COMMAND INFO config|get", "[[config|get, :-3, ..."},
                  {"COMMAND DOCS nonsense", "[]"},
                  {"COMMAND LIST FILTERBY PATTERN config|[gs]*", "[config|get, config|set]"},
@@ -236,7 +236,6 @@ TEST_CASE("COMMAND describes the table, and what is missing says so") {
                  {"COMMAND GETKEYS PING", "-ERR The command has no key arguments"},
                  {"COMMAND GETKEYS GET", "-ERR Invalid number of arguments specified for command"},
                  {"COMMAND GETKEYSANDFLAGS GET k", "[[k, [RO, access]]]"},
-                 {"XADD s * a 1", "-ERR XADD is not supported: Dewar has no streams"},
                  {"MODULE LIST", "[]"},
                  {"MODULE UNLOAD m", "-ERR MODULE is not supported: Dewar has no modules"},
                  {"CLUSTER SLOTS", "-ERR This instance has cluster support disabled"},

@@ -151,8 +151,8 @@ TEST_CASE("A payload that is refused names the cause and leaves the key and the 
       {sealed("\20\12\12\0\0\0\1\0\201a\2\xff"s), malformed},
       {sealed("\30\xff\xff\xff\xff\xff\xff\xff\x7f\1\2\1f\1v", 12), malformed},
       {sealed("\26\1\1f\1v\xfe\xff\xff\xff\xff\xff\xff\xff", 80), malformed},
-      {sample_payload("stream.redis7.2"),
-       malformed + ": not a string, list, set, sorted set or hash in a known encoding"},
+      {sealed("\7\1a"),
+       malformed + ": not a string, list, set, sorted set, hash or stream in a known encoding"},
   };
   TestServer server;
   Connection c(server.port());

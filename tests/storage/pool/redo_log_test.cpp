@@ -63,10 +63,10 @@ TEST_CASE("A pool whose redo log is damaged is not trusted, in any boot") {
     pool.edit([](std::string& image) { image.resize(kSmallPoolBytes); });
   }
   CHECK(pool.check().findings.at(0) == "the redo log is bad");
-  CHECK_THAT(inspect_pool(pool.options.path).distrust, Has("its redo log is damaged"));
+  CHECK_THAT(inspect_pool(pool.options.path).distrust, test::Has("its redo log is damaged"));
   Store store(pool.options);
   CHECK(pool.lost_from(store).size() == pool.written.size());
-  CHECK_THAT(store.report().discard_reason, Has("its redo log is damaged"));
+  CHECK_THAT(store.report().discard_reason, test::Has("its redo log is damaged"));
 }
 
 TEST_CASE("A redo log is no part of the pool's size") {

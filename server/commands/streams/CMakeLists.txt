@@ -1,0 +1,1 @@
+dewar_layer(server/commands/streams USES server/dispatch)
