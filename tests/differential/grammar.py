@@ -9,6 +9,7 @@ ones are alike. Nothing here asks for a value of more than about 100 KB.
 
 import re
 
+from field_ttl_grammar import FIELD_TTLS, FieldTtlWords
 from stream_grammar import STREAMS, StreamWords
 
 STRINGS = """
@@ -87,19 +88,6 @@ HASHES = """
     (HLEN|HKEYS|HVALS|HGETALL) hash
     HINCRBY hash member integer
     HINCRBYFLOAT hash member real
-"""
-
-FIELD_TTLS = """
-    (HEXPIRE hash seconds|HPEXPIRE hash millis) [NX|XX|GT|LT] fields
-    (HEXPIRE hash seconds|HPEXPIRE hash millis) many_fields
-    (HEXPIREAT hash at|HPEXPIREAT hash at_millis) [NX|XX|GT|LT] fields
-    HEXPIRE hash seconds fields (NX|XX|GT|LT)
-    (HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME) hash fields
-    (HPERSIST|HGETDEL) hash fields
-    HGETEX hash [field_ttl|PERSIST] fields
-    HGETEX hash fields {field_ttl|PERSIST|KEEPTTL|fields}
-    HSETEX hash [FNX|FXX] [field_ttl|field_ttl|KEEPTTL] field_values
-    HSETEX hash field_values {field_ttl|KEEPTTL|PERSIST|FNX|FXX}
 """
 
 LISTS = """
@@ -234,7 +222,7 @@ def parse(tokens, closer=None):
     return choices
 
 
-class Words(StreamWords):
+class Words(FieldTtlWords, StreamWords):
     def __init__(self, random):
         self.random = random
         self.deadlines = 0
@@ -376,22 +364,6 @@ class Words(StreamWords):
 
     def pairs(self):
         return [word for number in self.crowd() for word in (self.random.randrange(200), number)]
-
-    def counted_fields(self, words, width):
-        count = len(words) // width
-        return ["FIELDS", self.mostly(count, [0, -1, count + 9, "x"]), *words]
-
-    def fields(self):
-        return self.counted_fields(self.command("{member}"), 1)
-
-    def many_fields(self):
-        return self.counted_fields([number % 200 for number in self.crowd()] or [0], 1)
-
-    def field_values(self):
-        return self.counted_fields(self.command("({member value}|{member integer}|pairs)"), 2)
-
-    def field_ttl(self):
-        return self.command("(EX seconds|PX millis|EXAT at|PXAT at_millis)")
 
     def side(self):
         return self.pick("LEFT", "RIGHT")
