@@ -27,13 +27,8 @@ std::uint64_t SortedRows::value_bytes(PartEntry row) {
   return ref.size;
 }
 
-// Whether the key belongs in this part or a later one. The part is read only if its fence cannot
-// tell.
-bool SortedRows::starts_by(PartPosition part, std::string_view key, std::uint64_t prefix) const {
-  if (const auto fence = std::bit_cast<std::uint64_t>(part->fence);
-      part->has_fence && fence != prefix) {
-    return fence < prefix;
-  }
+// Whether the part's first row is not above the key. It gives the part a fence.
+bool SortedRows::starts_by(PartPosition part, std::string_view key) const {
   Part* const opened = entries_.chains().open(part);
   if (opened == nullptr) return false;
   const std::string_view first = key_of(opened->at(0));
@@ -42,13 +37,23 @@ bool SortedRows::starts_by(PartPosition part, std::string_view key, std::uint64_
   return first <= key;
 }
 
+// A part is read only if its fence cannot tell.
+PartPosition SortedRows::part_for(std::string_view key, std::uint64_t prefix) const {
+  const auto starts_before = [&](PartPosition part) {
+    const auto fence = std::bit_cast<std::uint64_t>(part->fence);
+    return part->has_fence && fence != prefix ? fence < prefix : starts_by(part, key);
+  };
+  // Most searches of a stream are for its groups, which are usually all in the first part.
+  const Chain& chain = entries_.chains().chain(ChainId::Ordered);
+  const PartPosition second = chain.next(chain.first());
+  return second && starts_before(second) ? chain.search(starts_before) : chain.first();
+}
+
 SortedRows::Position SortedRows::find(std::string_view key) const {
   Chains& chains = entries_.chains();
-  const Chain& chain = chains.chain(ChainId::Ordered);
-  if (!chains.host().usable() || !chain.first()) return {};
+  if (!chains.host().usable() || !chains.chain(ChainId::Ordered).first()) return {};
   const std::uint64_t prefix = prefix_of(key);
-  const PartPosition at =
-      chain.search([&](PartPosition part) { return starts_by(part, key, prefix); });
+  const PartPosition at = part_for(key, prefix);
   Part* const part = chains.open(at);
   if (part == nullptr) return {};
   const auto index = static_cast<unsigned>(count_leading(part->size(), [&](std::size_t i) {
@@ -66,15 +71,19 @@ std::uint64_t SortedRows::count_below(std::string_view key) const {
 }
 
 void SortedRows::walk(std::string_view key, Order order, Collection::EntryVisitor visit) const {
-  Position position = find(key);
+  const Position start = find(key);
+  const Part* const opened = start.part ? entries_.chains().open(start.part) : nullptr;
+  if (opened == nullptr) return;
   const bool forward = order == Order::Forward;
-  Part part;
-  for (PartPosition at = position.part; at && entries_.chains().load(at, part);) {
-    for (unsigned index = position.index; forward ? index < part.size() : index > 0;) {
+  const Chain& chain = *start.part.block->chain;
+  Part part = *opened;  // the visitor may open another
+  unsigned index = start.index;
+  for (PartPosition at = start.part;; index = forward ? 0 : part.size()) {
+    while (forward ? index < part.size() : index > 0) {
       if (!visit(part.at(forward ? index++ : --index))) return;
     }
-    at = forward ? at.block->chain->next(at) : at.block->chain->previous(at);
-    position.index = forward || !at ? 0 : at->state.count;
+    at = forward ? chain.next(at) : chain.previous(at);
+    if (!at || !entries_.chains().load(at, part)) return;
   }
 }
 

@@ -8,8 +8,9 @@ namespace dewar::storage {
 // Once the transaction has failed, it is empty and ignores changes.
 class SortedRows {
  public:
-  // A key of up to this size is never spilled, whatever the size of a part.
-  static constexpr std::size_t kMostKeyBytes = 32;
+  // A key of up to this size is never spilled, whatever the size of a part, and its size takes one
+  // byte.
+  static constexpr std::size_t kMostKeyBytes = 31;
 
   // Where a key is, or would go. It lasts until the next change.
   struct Position {
@@ -20,7 +21,11 @@ class SortedRows {
 
   explicit SortedRows(Collection& entries) : entries_(entries) {}
 
-  [[nodiscard]] static std::string_view key_of(PartEntry row) { return row.fields().key; }
+  [[nodiscard]] static std::string_view key_of(PartEntry row) {
+    if (row.bytes.empty()) return {};
+    const std::size_t size = static_cast<std::uint8_t>(row.bytes[0]) >> 2;
+    return {row.bytes.data() + 1, std::min(size, row.bytes.size() - 1)};
+  }
   [[nodiscard]] std::string_view value_of(PartEntry row) const { return entries_.value_of(row); }
   // It does not read a spilled value.
   [[nodiscard]] static std::uint64_t value_bytes(PartEntry row);
@@ -47,7 +52,8 @@ class SortedRows {
   void erase(std::uint64_t first, std::uint64_t count);
 
  private:
-  [[nodiscard]] bool starts_by(PartPosition part, std::string_view key, std::uint64_t prefix) const;
+  [[nodiscard]] PartPosition part_for(std::string_view key, std::uint64_t prefix) const;
+  [[nodiscard]] bool starts_by(PartPosition part, std::string_view key) const;
 
   Collection& entries_;
 };

@@ -111,6 +111,27 @@ TEST_CASE("a stream that has filled the pool can be read, acknowledged and trimm
   CHECK(first_error(c, 40'000, [&](int i) { return add(1'000'000 + i); }) == "");
 }
 
+TEST_CASE("pending entries that have used up the reserve can be acknowledged or dropped") {
+  TestServer server({"--pool-size", "8mb", "--maxmemory-policy", "noeviction"});
+  Connection c(server.port());
+  c("XGROUP CREATE s g 0 MKSTREAM");
+  const auto id = [](int i) { return fmt::format("1-{}", i); };
+  const auto add = [&](int i) { return Words{"XADD", "s", id(i), "f", std::string(100, 'v')}; };
+  const auto read = [](int /*i*/) {
+    return split_words("XREADGROUP GROUP g alice COUNT 1 STREAMS s >");
+  };
+  REQUIRE_THAT(first_error(c, 1'000'000, add), Has("OOM"));
+  REQUIRE_THAT(first_error(c, 50'000, read), Has("OOM"));
+  const auto pending = static_cast<int>(c.call("XPENDING s g").items[0].integer());
+  if (GENERATE(false, true)) {
+    CHECK(first_error(c, pending, [&](int i) { return Words{"XACK", "s", "g", id(i)}; }) == "");
+  } else {
+    CHECK(c("XGROUP DELCONSUMER s g alice") == fmt::format(":{}", pending));
+  }
+  CHECK(c("XPENDING s g") == "[:0, nil, nil, nil]");
+  CHECK(first_error(c, 100, read) == "");
+}
+
 TEST_CASE("a blocked read ends at its timeout, and when its stream expires unseen") {
   TestServer server;
   Connection c(server.port());
