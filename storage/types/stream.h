@@ -16,7 +16,7 @@ struct StreamId {
   std::uint64_t millis = 0;
   std::uint64_t sequence = 0;
 
-  auto operator<=>(const StreamId&) const = default;
+  auto operator<=>(const StreamId&) const = default;  // NOLINT(modernize-use-nullptr)
 
   // Each of these is nothing at its end of the range of ids.
   [[nodiscard]] constexpr std::optional<StreamId> next() const {
