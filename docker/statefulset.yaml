@@ -49,7 +49,9 @@ spec:
             httpGet: {path: /ready, port: metrics}
             periodSeconds: 2
           livenessProbe:
-            tcpSocket: {port: redis}
+            httpGet: {path: /live, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

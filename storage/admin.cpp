@@ -244,6 +244,13 @@ PoolInfo inspect_pool(const std::string& path) {
   return info;
 }
 
+void check_can_take_over(const std::string& path) {
+  const std::unique_ptr<Medium> medium = open_medium(path, Access::Inspect, 0);
+  static_cast<void>(Header(*medium, Header::Log::Skip));
+  if (!is_locked(path) && !is_claimed(*medium))
+    refuse(*medium, "it is not the pool that is being served, which has been moved or replaced");
+}
+
 CheckReport check_pool(const std::string& path,
                        const std::function<void(std::uint64_t, std::uint64_t)>& progress) {
   const PoolView pool(path, Access::Check);

@@ -32,6 +32,9 @@ struct PoolInfo {
 // Reads the header and the commit words. It works on a pool in use too, as a rough snapshot.
 PoolInfo inspect_pool(const std::string& path);
 
+// Reads only the header, and throws unless the pool is in use and this release could open it.
+void check_can_take_over(const std::string& path);
+
 struct CheckReport {
   std::uint64_t records = 0;
   std::uint64_t damaged = 0;

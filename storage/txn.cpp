@@ -213,6 +213,21 @@ std::uint64_t Txn::scan(Db db, std::uint64_t cursor, std::size_t count,
 
 std::optional<std::string> Txn::random_key(Db db) { return KeyScanner(core_, db).random_key(); }
 
+std::vector<SizedKey> Txn::largest_keys(std::size_t count) {
+  constexpr std::size_t kLooksPerShard = 32;  // in all databases together
+  std::vector<Db> used;
+  for (Db db = 0; db < kDatabases; ++db) {
+    if (size(db) != 0) used.push_back(db);
+  }
+  std::vector<SizedKey> keys;
+  for (const Db db : used)
+    KeyScanner(core_, db).add_largest(keys, count, (kLooksPerShard - 1) / used.size() + 1);
+  std::sort(keys.begin(), keys.end(),
+            [](const SizedKey& a, const SizedKey& b) { return a.bytes > b.bytes; });
+  keys.resize(std::min(keys.size(), count));
+  return keys;
+}
+
 void Txn::flush(Db db) {
   core_.collections().store_edits();
   if (core_.ok()) core_.flush(db);

@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "storage/base/item.h"
 #include "storage/types/object.h"
@@ -104,6 +105,9 @@ class Txn {
   std::uint64_t scan(Db db, std::uint64_t cursor, std::size_t count,
                      const std::function<void(std::string_view key, Type type)>& visit);
   [[nodiscard]] std::optional<std::string> random_key(Db db);
+  // The largest keys of all databases, the largest first. It looks at a bounded sample, which
+  // favours values that take more than one slot.
+  [[nodiscard]] std::vector<SizedKey> largest_keys(std::size_t count);
 
   // These need declare_all().
   void flush(Db db);

@@ -19,6 +19,15 @@ std::string human_micros(double micros) {
                       : fmt::format("{:.1f} s", micros / 1e6);
 }
 
+// Names mostly differ at their ends, so a long one loses its middle.
+std::string key_label(const RankedKey& key) {
+  constexpr std::size_t kWidth = 29;
+  constexpr std::size_t kTail = 15;
+  std::string label = (key.db == 0 ? "" : fmt::format("[{}] ", key.db)) + printable(key.name);
+  if (label.size() > kWidth) label.replace(kWidth - kTail - 2, label.size() - kWidth + 2, "..");
+  return label;
+}
+
 class Dashboard {
  public:
   Dashboard(const Sample& now, const Sample* before) : now_(now), info_(now.info) {
@@ -36,6 +45,7 @@ class Dashboard {
     heading(address);
     tiers();
     traffic();
+    keys();
     commands();
     return std::move(lines_);
   }
@@ -115,6 +125,21 @@ class Dashboard {
     lines_.push_back(fmt::format("in {}/s   out {}/s",
                                  human_bytes(change("total_net_input_bytes") / seconds_),
                                  human_bytes(change("total_net_output_bytes") / seconds_)));
+    lines_.emplace_back();
+  }
+
+  void keys() {
+    const std::size_t rows = std::max(now_.hottest.size(), now_.largest.size());
+    if (rows == 0) return;
+    constexpr std::string_view kColumns = "{:<29}{:>8}   {:<29}{:>10}";
+    lines_.push_back(fmt::format(kColumns, "HOTTEST KEY", "USES/S", "LARGEST KEY", "SIZE"));
+    for (std::size_t i = 0; i < rows; ++i) {
+      const RankedKey* hot = i < now_.hottest.size() ? &now_.hottest[i] : nullptr;
+      const RankedKey* large = i < now_.largest.size() ? &now_.largest[i] : nullptr;
+      lines_.push_back(fmt::format(
+          kColumns, hot != nullptr ? key_label(*hot) : "", hot != nullptr ? human_count(hot->value) : "",
+          large != nullptr ? key_label(*large) : "", large != nullptr ? human_bytes(large->value) : ""));
+    }
     lines_.emplace_back();
   }
 

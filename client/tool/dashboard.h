@@ -9,8 +9,16 @@
 
 namespace dewar::client::tool {
 
+struct RankedKey {
+  std::int64_t db = 0;
+  std::string name;
+  double value = 0;
+};
+
 struct Sample {
   Info info;
+  std::vector<RankedKey> hottest;  // by uses a second
+  std::vector<RankedKey> largest;  // by bytes
   std::chrono::steady_clock::time_point taken;
   std::chrono::duration<double, std::micro> ping{};
 };

@@ -94,7 +94,7 @@ class Screen {
       const std::string text = row + 1 == size.ws_row ? "q quits"
                                : row < lines.size()   ? lines[row]
                                                       : "";
-      const bool heading = text.starts_with("TIER") || text.starts_with("COMMAND");
+      const bool heading = text.starts_with("TIER") || text.starts_with("HOTTEST KEY ") || text.starts_with("COMMAND");
       frame += fmt::format("\x1b[{}H\x1b[K{}{}\x1b[m", row + 1, heading ? "\x1b[7m" : "",
                            text.substr(0, size.ws_col));
     }
@@ -107,12 +107,36 @@ class Screen {
   bool has_keyboard_ = false;
 };
 
+// It is empty if the server lacks the subcommand, or the user may not run it.
+std::vector<RankedKey> ranking(Connection& server, std::string_view subcommand) {
+  constexpr int kRows = 5;
+  std::vector<RankedKey> keys;
+  try {
+    const Reply rows = server.call({"MEMORY", subcommand, kRows});
+    for (const Reply& row : rows.array()) {
+      const std::vector<Reply>& cells = row.array();
+      if (cells.size() < 3) continue;
+      keys.push_back({cells[0].integer(), cells[1].string(),
+                      cells[2].type() == Reply::Type::Integer
+                          ? static_cast<double>(cells[2].integer())
+                          : std::strtod(cells[2].string().c_str(), nullptr)});
+    }
+  } catch (const ServerError&) {
+    return {};
+  }
+  return keys;
+}
+
 Sample take_sample(Connection& server) {
   Sample sample;
   sample.info = Info(server.call({"INFO", "ALL"}).string());
   sample.taken = std::chrono::steady_clock::now();
   server.call({"PING"});
   sample.ping = std::chrono::steady_clock::now() - sample.taken;
+  if (!sample.info.text("dewar_version").empty()) {
+    sample.hottest = ranking(server, "HOTKEYS");
+    sample.largest = ranking(server, "BIGKEYS");
+  }
   return sample;
 }
 

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "server/acl/sources.h"
+#include "server/base/host.h"
 #include "server/config/rewrite.h"
 #include "server/dispatch/shared_state.h"
 #include "storage/base/no_fail.h"
@@ -79,6 +80,11 @@ void Admin::keep_sampling() {
   std::unique_lock lock(mutex_);
   do {
     best_effort([this] { take_sample(); });
+    if (trimmer_.is_due(server_.shared().client_memory.take_peak())) {
+      lock.unlock();
+      release_freed_memory();
+      lock.lock();
+    }
   } while (!stop_.wait_for(lock, kSampleInterval, [this] { return stopping_; }));
 }
 
@@ -120,13 +126,17 @@ void Admin::reset_stats() {
   peak_pool_used_ = 0;
 }
 
-void Admin::rewrite_config() {
-  const std::lock_guard lock(rewrite_mutex_);
+Settings Admin::chosen_settings() const {
   Settings wanted = *server_.settings().get();
-  // The values that start-up chose by itself are not written, so the next start chooses again.
   wanted.threads = given_.threads;
   wanted.dir = given_.dir;
   wanted.pool_size = given_.pool_size;
+  return wanted;
+}
+
+void Admin::rewrite_config() {
+  const std::lock_guard lock(rewrite_mutex_);
+  Settings wanted = chosen_settings();
   if (wanted.aclfile.empty()) {
     wanted.users =
         acl::user_lines(*server_.shared().users.table(), server_.commands().catalog(), wanted);

@@ -8,10 +8,12 @@
 #include <string>
 #include <thread>
 
+#include "server/admin/buffer_trimmer.h"
 #include "server/admin/latency_monitor.h"
 #include "server/admin/saver.h"
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
+#include "storage/base/relaxed.h"
 #include "storage/store.h"
 
 namespace dewar::server {
@@ -46,9 +48,15 @@ class Admin : public Extension {
 
   [[nodiscard]] Reading read();
   void reset_stats();
+  // The settings in force, less the values that start-up chose by itself.
+  [[nodiscard]] Settings chosen_settings() const;
   // These two throw config::Error.
   void rewrite_config();
   void save_acl_file();
+
+  // Upgrades in place of this process. Only the thread that makes them writes these.
+  Relaxed<std::uint64_t> upgrades_done;
+  Relaxed<std::uint64_t> upgrades_refused;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -68,6 +76,7 @@ class Admin : public Extension {
   const Clock::time_point started_ = Clock::now();
   LatencyMonitor latency_;
   Saver saver_;
+  BufferTrimmer trimmer_;  // only the sampler uses it
   std::mutex rewrite_mutex_;
 
   std::mutex mutex_;  // guards the four fields below, and orders readings with resets

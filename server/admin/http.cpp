@@ -62,11 +62,11 @@ void rest_after_accept_error(evconnlistener* /*listener*/, void* /*http*/) {
 
 class MetricsEndpoint::Loop {
  public:
-  explicit Loop(const Settings& settings)
-      : sockets_(listen_tcp(settings, settings.metrics_port)),
+  explicit Loop(std::vector<ListeningSocket> sockets)
+      : sockets_(std::move(sockets)),
         base_(http_required(event_base_new())),
         stop_event_(
-            http_required(event_new(base_.get(), stop_.get(), EV_READ, on_stop, base_.get()))),
+            http_required(event_new(base_.get(), stop_.get(), EV_READ, on_stop, this))),
         http_(http_required(evhttp_new(base_.get()))) {
     evhttp_set_allowed_methods(http_.get(), EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http_.get(), kMaxHttpHeaderBytes);
@@ -81,7 +81,9 @@ class MetricsEndpoint::Loop {
       http_required(evhttp_bind_listener(http_.get(), listener));
     }
     event_add(stop_event_.get(), nullptr);
-    thread_ = std::thread([this] { event_base_dispatch(base_.get()); });
+    thread_ = std::thread([this] {
+      while (!stopped_ && event_base_loop(base_.get(), EVLOOP_ONCE) == 0) close_finished();
+    });
   }
 
   ~Loop() {
@@ -94,9 +96,11 @@ class MetricsEndpoint::Loop {
     server_ = server;
   }
 
+  [[nodiscard]] std::span<const ListeningSocket> sockets() const { return sockets_; }
+
  private:
-  static void on_stop(evutil_socket_t /*fd*/, short /*what*/, void* base) {
-    event_base_loopbreak(static_cast<event_base*>(base));
+  static void on_stop(evutil_socket_t /*fd*/, short /*what*/, void* loop) {
+    static_cast<Loop*>(loop)->stopped_ = true;
   }
 
   static void on_request(evhttp_request* request, void* loop) {
@@ -107,19 +111,25 @@ class MetricsEndpoint::Loop {
     return static_cast<Loop*>(loop)->admit();
   }
 
-  // libevent 2.1 has no limit on connections, and they would take the clients' descriptors. So a
-  // reference to each is kept, and the oldest is shut down to make room.
-  bufferevent* admit() {
+  // Drops the references to the connections that evhttp has done with, which closes them.
+  void close_finished() {
     std::erase_if(connections_, [](const auto& connection) {
       bufferevent_event_cb on_event = nullptr;
       bufferevent_getcb(connection.get(), nullptr, nullptr, &on_event, nullptr);
-      return on_event == nullptr;  // evhttp has freed it
+      return on_event == nullptr;
     });
+  }
+
+  // libevent 2.1 has no limit on connections, and they would take the clients' descriptors. So a
+  // reference to each is kept, and the oldest is shut down to make room. The bufferevent owns its
+  // descriptor, which therefore cannot be closed and reused while a reference remains.
+  bufferevent* admit() {
+    close_finished();
     if (connections_.size() == kMaxHttpConnections) {
       shutdown(bufferevent_getfd(connections_.front().get()), SHUT_RDWR);
       connections_.pop_front();
     }
-    bufferevent* connection = bufferevent_socket_new(base_.get(), -1, 0);
+    bufferevent* connection = bufferevent_socket_new(base_.get(), -1, BEV_OPT_CLOSE_ON_FREE);
     if (connection == nullptr) return nullptr;
     // evhttp goes on reading while it replies, so input needs a bound of its own.
     bufferevent_setwatermark(connection, EV_READ, 0, 2 * kMaxHttpHeaderBytes);
@@ -134,13 +144,17 @@ class MetricsEndpoint::Loop {
   void answer(evhttp_request* request) {
     const char* path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     const std::string_view route = path == nullptr ? "" : path;
-    if (route != "/metrics" && route != "/ready") {
-      return send_http(request, HTTP_NOTFOUND, "The routes are /metrics and /ready.\n");
+    if (route != "/metrics" && route != "/ready" && route != "/live") {
+      return send_http(request, HTTP_NOTFOUND, "The routes are /metrics, /ready and /live.\n");
     }
     const std::lock_guard lock(mutex_);
-    if (server_ == nullptr || server_->stopping()) {
-      return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
+    const bool serving = server_ != nullptr && !server_->stopping();
+    if (route != "/metrics" && serving && server_->stalled_workers() != 0) {
+      return send_http(request, HTTP_SERVUNAVAIL, "a worker is stuck\n");
     }
+    // Recovery and a clean stop may take long, and killing the server would not help either.
+    if (route == "/live") return send_http(request, HTTP_OK, "live\n");
+    if (!serving) return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
     if (route == "/ready") return send_http(request, HTTP_OK, "ready\n");
     if (!best_effort([&] { send_http(request, HTTP_OK, prometheus_text(*server_)); })) {
       send_http(request, HTTP_SERVUNAVAIL, "out of memory\n");
@@ -155,11 +169,19 @@ class MetricsEndpoint::Loop {
   HttpOwned<evhttp, evhttp_free> http_;
   std::mutex mutex_;
   Server* server_ = nullptr;  // guarded by mutex_
+  bool stopped_ = false;
   std::thread thread_;
 };
 
-MetricsEndpoint::MetricsEndpoint(const Settings& settings)
-    : loop_(settings.metrics_port == 0 ? nullptr : std::make_unique<Loop>(settings)) {}
+MetricsEndpoint::MetricsEndpoint(const Settings& settings, std::vector<ListeningSocket> inherited) {
+  if (settings.metrics_port == 0) return;
+  loop_ = std::make_unique<Loop>(inherited.empty() ? listen_tcp(settings, settings.metrics_port)
+                                                   : std::move(inherited));
+}
+
+std::span<const ListeningSocket> MetricsEndpoint::sockets() const {
+  return loop_ ? loop_->sockets() : std::span<const ListeningSocket>();
+}
 
 MetricsEndpoint::~MetricsEndpoint() = default;
 

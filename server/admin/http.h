@@ -1,8 +1,10 @@
-// /metrics and /ready on metrics-port, from a thread of their own. They answer 503 during
-// recovery and once the server is stopping.
+// /metrics, /ready and /live on metrics-port, from a thread of their own.
 #pragma once
 
 #include <memory>
+#include <span>
+
+#include "server/net/listeners.h"
 
 namespace dewar::server {
 
@@ -11,9 +13,12 @@ struct Settings;
 
 class MetricsEndpoint {
  public:
-  // Binds the port and starts answering, if the port is not 0. Throws std::runtime_error.
-  explicit MetricsEndpoint(const Settings& settings);
+  // Starts answering, if the port is not 0. It binds the port unless it is given sockets. Throws
+  // std::runtime_error.
+  explicit MetricsEndpoint(const Settings& settings, std::vector<ListeningSocket> inherited = {});
   ~MetricsEndpoint();
+
+  [[nodiscard]] std::span<const ListeningSocket> sockets() const;
 
   // Reports on a server for as long as it lives.
   class Attachment {

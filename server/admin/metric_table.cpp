@@ -33,7 +33,8 @@ double in_seconds(const timeval& time) {
 std::string with_two_decimals(double value) { return fmt::format("{:.2f}", value); }
 
 // clang-format off
-Metrics server_metrics(Server& /*server*/, const Reading& now) {
+Metrics server_metrics(Server& server, const Reading& now) {
+  const Admin& admin = server.extension<Admin>();
   const Settings& settings = *now.settings;
   utsname system{};
   uname(&system);
@@ -56,6 +57,9 @@ Metrics server_metrics(Server& /*server*/, const Reading& now) {
       {"executable", executable_path()},
       {"config_file", settings.config_file},
       {"threads", settings.threads, "threads", "Worker threads."},
+      {"stalled_workers", server.stalled_workers(), "stalled_workers", "Workers that have been stuck for stall-threshold."},
+      {"upgrades_done", admin.upgrades_done.get(), "upgrades_total{result=\"done\"}", "Upgrades in place of this process."},
+      {"upgrades_refused", admin.upgrades_refused.get(), "upgrades_total{result=\"refused\"}"},
   };
 }
 
@@ -104,7 +108,7 @@ Metrics memory_metrics(Server& server, const Reading& now) {
       {"maxmemory_human", human_bytes(limit)},
       {"maxmemory_policy", config::name(now.settings->maxmemory_policy)},
       {"mem_fragmentation_ratio", fmt::format("{:.2f}", static_cast<double>(resident) / static_cast<double>(std::max<std::uint64_t>(in_use, 1)))},
-      {"mem_clients_normal", now.stats.client_buffer_bytes, "client_buffer_bytes", "Clients' buffers."},
+      {"mem_clients_normal", now.stats.client_buffer_bytes, "client_buffer_bytes", "What clients hold, as maxmemory-clients counts it."},
       {"mem_allocator", storage::dram::allocator_name()},
       {"lazyfree_pending_objects", now.store.pending_frees},
   };
@@ -160,6 +164,7 @@ Metrics stats_metrics(Server& server, const Reading& now) {
       {"client_output_buffer_limit_disconnections", s.output_buffer_disconnections,
        "clients_dropped_total{limit=\"output_buffer\"}"},
       {"client_timeout_disconnections", s.idle_disconnections, "clients_dropped_total{limit=\"timeout\"}"},
+      {"evicted_clients", s.evicted_clients, "clients_dropped_total{limit=\"maxmemory_clients\"}"},
       {"acl_access_denied_auth", s.auth_failures, "auth_failures_total", "Wrong passwords."},
       {"acl_access_denied_cmd", s.denied_commands, "acl_denials_total{reason=\"command\"}",
        "Requests that their user may not make."},

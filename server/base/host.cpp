@@ -1,5 +1,6 @@
 #include "server/base/host.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -84,6 +85,8 @@ std::uint64_t usable_memory(const CgroupLimits& limits) {
 std::uint64_t resident_memory() {
   return read_kernel_number("/proc/self/statm", 1).value_or(0) * sysconf(_SC_PAGESIZE);
 }
+
+void release_freed_memory() noexcept { malloc_trim(0); }
 
 bool is_supervised() { return std::getenv("NOTIFY_SOCKET") != nullptr; }
 

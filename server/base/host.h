@@ -23,6 +23,8 @@ struct CgroupLimits {
 // The machine's memory, or the limit if that is less.
 [[nodiscard]] std::uint64_t usable_memory(const CgroupLimits& limits);
 [[nodiscard]] std::uint64_t resident_memory();
+// Hands what malloc() has been given back to the kernel. It can take tens of milliseconds.
+void release_freed_memory() noexcept;
 
 // The first says whether a service manager listens at $NOTIFY_SOCKET. The second sends it a
 // message, as sd_notify(3) does.

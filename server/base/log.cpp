@@ -1,5 +1,6 @@
 #include "server/base/log.h"
 
+#include <fcntl.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
@@ -8,6 +9,7 @@
 #include <memory>
 #include <system_error>
 
+#include "storage/base/descriptor.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server::log {
@@ -40,7 +42,8 @@ spdlog::logger& process_logger() {
 void open(const std::string& path) {
   if (path.empty()) return;
   // In append mode, so that logrotate's copytruncate works.
-  if (std::freopen(path.c_str(), "ae", stdout) == nullptr) {
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file || ::dup2(file.get(), STDOUT_FILENO) < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot open logfile " + path);
   }
 }

@@ -13,8 +13,8 @@ namespace dewar::server::log {
 // Redis's levels, in its order.
 enum class Level : std::uint8_t { Debug, Verbose, Notice, Warning, Nothing };
 
-// Call it before other threads log. An empty path is standard output, where the log starts out.
-// Throws std::runtime_error.
+// Makes the file standard output, which is where the log goes. An empty path changes nothing. Other
+// threads may log meanwhile. Throws std::runtime_error, and then the log stays where it was.
 void open(const std::string& path);
 void set_level(Level level);
 [[nodiscard]] bool enabled(Level level);

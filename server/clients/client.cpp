@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "server/base/clock.h"
+#include "server/clients/client_memory.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
@@ -20,6 +21,11 @@ void Client::append_mail(std::string_view bytes) noexcept {
 void Client::lose_mail(bool Mail::*reason) noexcept {
   mail_.*reason = true;
   mail_.bytes.release();
+  uncount_mail();
+}
+
+void Client::uncount_mail() noexcept {
+  if (counted_mail_ != 0) mailbox_.memory->uncount_mail(std::exchange(counted_mail_, 0));
 }
 
 void Client::announce_mail() noexcept {
@@ -31,7 +37,16 @@ void Client::send(std::string_view encoded) noexcept {
   const std::lock_guard lock(mutex_);
   if (killed_) return;
   const bool over_limit = limit != 0 && mail_.bytes.size() + encoded.size() > limit;
-  over_limit ? lose_mail(&Mail::overflowed) : append_mail(encoded);
+  if (over_limit) {
+    lose_mail(&Mail::overflowed);
+  } else if (mailbox_.memory == nullptr || mail_.lost()) {
+    append_mail(encoded);
+  } else if (const auto counted = mailbox_.memory->count_mail(*this, encoded.size())) {
+    counted_mail_ += *counted;
+    append_mail(encoded);
+  } else {
+    lose_mail(&Mail::evicted);
+  }
   announce_mail();
 }
 
@@ -46,6 +61,12 @@ void Client::unblock(proto::Buffer& reply) noexcept {
   const std::lock_guard lock(mutex_);
   mail_.bytes.empty() && !mail_.lost() ? mail_.bytes.swap(reply) : append_mail(reply.view());
   mail_.unblocked = true;
+  announce_mail();
+}
+
+void Client::evict() noexcept {
+  const std::lock_guard lock(mutex_);
+  lose_mail(&Mail::evicted);
   announce_mail();
 }
 
@@ -64,6 +85,7 @@ void Client::kill() noexcept {
 Mail Client::take_mail() noexcept {
   const std::lock_guard lock(mutex_);
   announced_ = false;
+  uncount_mail();
   return std::exchange(mail_, {});
 }
 

@@ -30,11 +30,12 @@ struct Mail {
   proto::Buffer bytes;  // to be sent between two replies
   bool unblocked = false;
   bool killed = false;
-  // After either of these, some output is lost, and the connection must close without more.
+  // After any of these, some output is lost, and the connection must close without more.
   bool overflowed = false;
   bool out_of_memory = false;
+  bool evicted = false;  // by maxmemory-clients
 
-  [[nodiscard]] bool lost() const { return overflowed || out_of_memory; }
+  [[nodiscard]] bool lost() const { return overflowed || out_of_memory || evicted; }
 };
 
 // About what it costs to remember a watched key or a subscription, in a client and in a table.
@@ -68,6 +69,7 @@ struct Client : std::enable_shared_from_this<Client> {
   void unblock(std::string_view reply) noexcept;
   // The same, but it takes over the buffer if it can, and so usually needs no memory.
   void unblock(proto::Buffer& reply) noexcept;
+  void evict() noexcept;
   void close_for_lost_output() noexcept;
   void kill() noexcept;
   [[nodiscard]] Labels labels() const;
@@ -112,6 +114,8 @@ struct Client : std::enable_shared_from_this<Client> {
   std::uint64_t nanos_undone = 0;  // spent on earlier tries of that request
   Relaxed<bool> no_evict;
   storage::Millis block_timeout = 0;  // of the command that has just blocked
+  std::size_t blocked_request_bytes = 0;
+  std::atomic<std::size_t> memory{0};  // ClientMemory keeps it
   Relaxed<std::size_t> input_bytes;
   Relaxed<std::size_t> output_bytes;
 
@@ -127,26 +131,29 @@ struct Client : std::enable_shared_from_this<Client> {
   std::array<Relaxed<std::uint32_t>, 3> subscription_counts;
   std::size_t topic_bytes = 0;
 
-  // Tracking changes these three. Any worker may find the redirection broken.
+  // Tracking changes these four. Any worker may find the redirection broken.
   Relaxed<ClientId> redirect;
   Relaxed<bool> redirect_broken;
   NameSet prefixes;
+  std::size_t prefix_bytes = 0;
 
   std::shared_ptr<Client> next_with_mail;  // the mailbox's link
 
   const Origin origin;
-  const std::int64_t created;  // by steady_millis()
+  std::int64_t created;  // by steady_millis(); fixed once the client is in the registry
 
  private:
   // These need mutex_.
   void append_mail(std::string_view bytes) noexcept;
   void lose_mail(bool Mail::*reason) noexcept;
+  void uncount_mail() noexcept;
   void announce_mail() noexcept;
 
   std::atomic<Modes> modes_{kUnauthenticated};
   Mailbox& mailbox_;
   mutable std::mutex mutex_;  // guards what follows
   Mail mail_;
+  std::size_t counted_mail_ = 0;  // by ClientMemory
   bool announced_ = false;  // it is in the mailbox's list
   bool killed_ = false;     // it gets no more messages, which it may have lost the right to
   Labels labels_;
@@ -156,6 +163,9 @@ struct Client : std::enable_shared_from_this<Client> {
 class ClientRegistry {
  public:
   [[nodiscard]] ClientId next_id() { return ++last_id_; }
+  // These two let ids go on after an upgrade in place.
+  [[nodiscard]] ClientId last_id() const { return last_id_; }
+  void set_last_id(ClientId id) { last_id_ = id; }
   void add(std::shared_ptr<Client> client);
   bool remove(ClientId id) noexcept;
   [[nodiscard]] std::shared_ptr<Client> find(ClientId id) const noexcept;

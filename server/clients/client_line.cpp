@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "server/base/clock.h"
+#include "server/clients/client_memory.h"
 
 namespace dewar::server {
 namespace {
@@ -47,7 +48,7 @@ std::string client_line(const Client& client, std::string_view last_command,
       client.db.get(), client.subscriptions(Subscription::Channel),
       client.subscriptions(Subscription::Pattern), client.subscriptions(Subscription::Shard),
       client.has(kInMulti) ? static_cast<std::int64_t>(client.multi.size()) : -1, input, queued,
-      output != 0 ? 1 : 0, output, sizeof(Client) + input + output + queued,
+      output != 0 ? 1 : 0, output, sizeof(Client) + std::max(ClientMemory::of(client), input + output + queued),
       output != 0 ? "rw" : "r", last_command, user,
       client.has(kTracking) ? client.redirect.get() : -1, static_cast<int>(client.protocol.get()),
       labels.library, labels.library_version);

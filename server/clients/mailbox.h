@@ -15,6 +15,7 @@
 namespace dewar::server {
 
 struct Client;
+class ClientMemory;
 
 // The clients of one worker that have mail, oldest first.
 class alignas(64) Mailbox {
@@ -67,6 +68,7 @@ class alignas(64) Mailbox {
   // The hard output limits, which also bound the mail that a busy worker has yet to collect.
   Relaxed<std::uint64_t> normal_limit;
   Relaxed<std::uint64_t> pubsub_limit;
+  ClientMemory* memory = nullptr;  // counts that mail; set before there is any
 
  private:
   static std::shared_ptr<Client> pop(std::shared_ptr<Client>& list) noexcept;

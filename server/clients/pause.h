@@ -11,7 +11,17 @@ namespace dewar::server {
 // It owns the server's kPaused mode.
 class Pause {
  public:
+  struct Deadlines {
+    std::int64_t writes = 0;
+    std::int64_t reads = 0;
+  };
+
   explicit Pause(ServerModes& modes) : modes_(modes) {}
+
+  [[nodiscard]] Deadlines deadlines() noexcept {
+    const std::lock_guard lock(mutex_);
+    return {writes_until_, reads_until_};
+  }
 
   // A pause is only ever made longer or stricter. `until` is by steady_millis().
   void extend(std::int64_t until, bool reads_too) noexcept;

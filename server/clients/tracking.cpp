@@ -42,6 +42,7 @@ void Tracking::enable(Client& client, Modes options, ClientId redirect, Args pre
   if (tracking_clients_.insert(&client).second) ++observers_;
   undo.cancel();
 
+  for (const std::string& prefix : added) client.prefix_bytes += name_footprint(prefix);
   client.prefixes.merge(added);
   client.redirect = redirect;
   client.redirect_broken = false;
@@ -58,6 +59,7 @@ void Tracking::disable(Client& client) noexcept {
   tracking_clients_.erase(&client);
   for (const std::string& prefix : client.prefixes) remove_prefix(client, prefix);
   client.prefixes.clear();
+  client.prefix_bytes = 0;
 }
 
 // If this throws, it may leave an empty entry, which remove_prefix() takes away.

@@ -51,6 +51,16 @@ void Users::log_out(Client& client) noexcept {
   become_default_user(client);
 }
 
+bool Users::resume(Client& client, std::string_view name, bool logged_in) {
+  const std::lock_guard lock(change_mutex_);
+  const acl::UserTable::Entry* const entry = table_->find(name);
+  if (entry == nullptr) return false;
+  client.user = entry->id;
+  client.set_modes(kRestricted, !entry->user->unrestricted());
+  client.set_modes(kUnauthenticated, !logged_in);
+  return true;
+}
+
 void Users::change(Client& caller, storage::Visitor<void(acl::UserTable&)> edit) {
   const std::lock_guard lock(change_mutex_);
   const std::shared_ptr<const acl::UserTable> before = table_;

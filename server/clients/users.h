@@ -29,6 +29,8 @@ class Users {
   // These two are for the client's own worker. A login that fails changes nothing.
   [[nodiscard]] bool log_in(Client& client, std::string_view name, std::string_view password);
   void log_out(Client& client) noexcept;
+  // Makes a client the user that it was before an upgrade in place. False if there is no such user.
+  [[nodiscard]] bool resume(Client& client, std::string_view name, bool logged_in);
 
   // Calls `edit` on a copy of the table, and puts that in force unless it throws. If `caller` is
   // among the clients to be closed, it gets its reply first.

@@ -70,6 +70,17 @@ std::string format_output_limits(const Settings& settings) {
   return join(classes);
 }
 
+void parse_client_memory(Settings& settings, std::string_view value) {
+  settings.maxmemory_clients = value.ends_with('%')
+                                   ? -parse_integer(value.substr(0, value.size() - 1), 0, 100)
+                                   : parse_size(value, 0, kMaxInt64);
+}
+
+std::string format_client_memory(const Settings& settings) {
+  const std::int64_t value = settings.maxmemory_clients;
+  return value < 0 ? fmt::format("{}%", -value) : std::to_string(value);
+}
+
 // In the order that CONFIG GET spells them.
 constexpr std::pair<char, std::uint32_t> kEventLetters[] = {
     {'A', notify::kAll},       {'g', notify::kGeneric},  {'$', notify::kString},
@@ -180,6 +191,8 @@ constexpr Codec kPasswordCodec{Form::Secret, "password", parse_password,
                                [](const Settings& s) { return s.requirepass; }};
 constexpr Codec kTlsProtocolsCodec{Form::List, "protocol...", parse_tls_protocols,
                                    [](const Settings& s) { return s.tls_protocols; }};
+constexpr Codec kClientMemoryCodec{Form::Word, "size|percent%", parse_client_memory,
+                                   format_client_memory};
 constexpr Codec kOutputLimitsCodec{Form::List, "class hard soft seconds", parse_output_limits,
                                    format_output_limits};
 constexpr Codec kKeyspaceEventsCodec{Form::Word, "letters", parse_keyspace_events,

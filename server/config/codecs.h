@@ -74,6 +74,7 @@ extern const Codec kBindCodec;
 extern const Codec kSocketModeCodec;
 extern const Codec kPasswordCodec;
 extern const Codec kTlsProtocolsCodec;
+extern const Codec kClientMemoryCodec;
 extern const Codec kOutputLimitsCodec;
 extern const Codec kKeyspaceEventsCodec;
 extern const Codec kPercentilesCodec;

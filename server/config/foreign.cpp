@@ -82,7 +82,7 @@ constexpr std::string_view kOtherDirectives =
     "key-memory-histograms list-max-ziplist-entries list-max-ziplist-value "
     "loading-process-events-interval-bytes locale-collate log-format log-timestamp-format "
     "lookahead lua-enable-insecure-api lua-replicate-commands masterauth masteruser "
-    "max-new-connections-per-cycle max-new-tls-connections-per-cycle maxmemory-clients "
+    "max-new-connections-per-cycle max-new-tls-connections-per-cycle "
     "min-replicas-max-lag min-slaves-max-lag mptcp no-appendfsync-on-rewrite oom-score-adj "
     "oom-score-adj-values prefetch-batch-max-size primaryauth primaryuser proc-title-template "
     "propagation-error-behavior rdb-del-sync-files rdb-key-save-delay rdb-save-incremental-fsync "

@@ -117,7 +117,7 @@ struct Settings {
   std::vector<UserLine> users;
   std::vector<Renaming> renamings;
 
-  // TLS, fixed at start-up.
+  // TLS. The port and the paths are fixed at start-up.
   std::uint16_t tls_port = 0;
   std::string tls_cert_file;
   std::string tls_key_file;
@@ -132,8 +132,9 @@ struct Settings {
 
   // Limits on clients.
   std::uint32_t maxclients = 10000;
-  std::uint32_t timeout = 0;          // idle seconds; 0 is no limit
-  std::uint32_t tcp_keepalive = 300;  // seconds; 0 is off
+  std::int64_t maxmemory_clients = 0;  // a negative one is a percentage
+  std::uint32_t timeout = 0;           // idle seconds; 0 is no limit
+  std::uint32_t tcp_keepalive = 300;   // seconds; 0 is off
   std::uint64_t proto_max_bulk_len = 512 * kMiB;
   std::uint64_t proto_max_multibulk_len = 16 * kMiB;  // arguments in one command
   std::uint64_t proto_max_inline_len = 64 * kKiB;
@@ -167,7 +168,8 @@ struct Settings {
   bool latency_tracking = true;
   std::vector<double> latency_tracking_info_percentiles{50, 99, 99.9};
   log::Level loglevel = log::Level::Notice;
-  std::string logfile;  // empty is standard output
+  std::uint32_t stall_threshold = 10;  // seconds
+  std::string logfile;                 // empty is standard output
   std::string pidfile;
   std::string compat_version = "7.4.0";
 
@@ -175,6 +177,13 @@ struct Settings {
   std::map<std::string, std::string, std::less<>> inert;
   // The absolute path of the file that the server started with, if any. Not a setting.
   std::string config_file;
+
+  // maxmemory-clients in bytes.
+  [[nodiscard]] std::uint64_t client_memory_limit() const {
+    if (maxmemory_clients >= 0) return maxmemory_clients;
+    const bool capped = maxmemory != 0 && maxmemory < pool_size;
+    return (capped ? maxmemory : pool_size) * -maxmemory_clients / 100;
+  }
 };
 
 // The settings in force. Each change publishes a new immutable copy.

@@ -26,7 +26,11 @@ struct Codec {
   std::string (*format)(const Settings& settings);            // as CONFIG GET answers
 };
 
-enum class Changes : bool { AtStart, AnyTime };
+enum class Changes : std::uint8_t {
+  AtStart,
+  AnyTime,
+  Reread,  // a path that CONFIG SET may repeat, to have its file read again, but not change
+};
 
 struct Setting {
   std::string_view name;

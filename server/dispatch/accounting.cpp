@@ -25,7 +25,7 @@ void Accounting::end_command(const Context& c, std::string_view reply,
   if (c.execution().tentative && hold(c, reply, ticks)) return;
   const std::optional<BlockRequest>& block = c.execution().block;
   if (!block || block->hand_over != nullptr) [[likely]] {
-    count_call(c.client(), c.command, c.args, ticks);
+    count_call(c.client(), c.db, c.command, c.args, ticks);
   }
   if (c.error_counted()) [[unlikely]] {
     stats_.commands[c.command.id].failed += 1;
@@ -60,8 +60,29 @@ void Accounting::end_try(bool undone) noexcept {
 }
 
 void Accounting::end_wait(const Waiter& waiter, std::int64_t ticks) noexcept {
-  count_call(*waiter.client, waiter.request.command(), waiter.request.args(),
+  count_call(*waiter.client, waiter.db, waiter.request.command(), waiter.request.args(),
              waiter.ticks_run + ticks);
+}
+
+// A script's keys are sampled in its calls, and OBJECT and MEMORY are how hot keys are looked for.
+void Accounting::sample_key(const Client& client, storage::Db db, const Command& command,
+                            Args args) noexcept {
+  const std::int64_t nanos = steady_nanos();
+  std::uint64_t uses = sampling_.take(nanos);
+  const KeyPositions& at = command.keys;
+  const bool only_peeks = at.first_flags == kPeeks;
+  if (at.first == 0 || command.has(kNoKeyspace) || (only_peeks && command.parent != nullptr))
+    return;
+  const auto argc = static_cast<int>(args.size());
+  const int last = std::min(at.last < 0 ? argc + at.last : at.last, argc - 1);
+  if (at.first > last) return;
+  const int step = std::max(at.step, 1);
+  const std::uint32_t keys = (last - at.first) / step + 1;
+  const std::string_view key = args[at.first + step * sampling_.random_below(keys)];
+  uses *= keys;
+  shared_.hot_keys.recent.add(db, key, uses, nanos / 1'000'000);
+  if (!only_peeks && !client.has(kNoTouch))
+    shared_.hot_keys.lasting.add(db, key, uses, nanos / 1'000'000);
 }
 
 void Accounting::record_slow_call(const Client& client, const Command& command, Args args,

@@ -31,10 +31,13 @@ class Accounting {
   }
 
   // Counts a command that has run.
-  void count_call(const Client& client, const Command& command, Args args,
+  void count_call(const Client& client, storage::Db db, const Command& command, Args args,
                   std::int64_t ticks) noexcept {
     const std::uint64_t nanos = shared_.ticks.nanos(ticks);
     stats_.commands[command.id].add_call(nanos);
+    if (sampling_.tick()) [[unlikely]] {
+      sample_key(client, db, command, args);
+    }
     if (nanos >= slow_nanos_) [[unlikely]] {
       record_slow_call(client, command, args, nanos / 1000);
     }
@@ -67,6 +70,8 @@ class Accounting {
   };
 
   [[nodiscard]] bool hold(const Context& c, std::string_view reply, std::int64_t ticks) noexcept;
+  [[gnu::noinline]] void sample_key(const Client& client, storage::Db db, const Command& command,
+                                    Args args) noexcept;
   void record_slow_call(const Client& client, const Command& command, Args args,
                         std::uint64_t micros) noexcept;
 
@@ -77,6 +82,7 @@ class Accounting {
   std::uint64_t slow_nanos_ = 0;  // the least that the slow log or the latency monitor wants
   std::int64_t started_ = 0;
   std::vector<HeldCall> held_;
+  SamplingClock sampling_;
 };
 
 }  // namespace dewar::server

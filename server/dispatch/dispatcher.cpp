@@ -213,6 +213,7 @@ void Dispatcher::disconnect(Client& client) noexcept {
   if (client.blocked) shared().waiters.release(client.id);
   shared().leave_modes(client);
   shared().clients.remove(client.id);
+  shared().client_memory.forget(client);
 }
 
 }  // namespace dewar::server

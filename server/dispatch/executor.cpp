@@ -212,6 +212,7 @@ void Executor::activate_waiter(const std::shared_ptr<Waiter>& waiter,
   Waiters& waiters = services_.shared.waiters;
   waiter->client->blocked = true;
   waiter->client->block_timeout = block.timeout;
+  waiter->client->blocked_request_bytes = StoredRequest::footprint(waiter->request.args());
   waiters.activate(*waiter);
   if (block.hand_over == nullptr) return;
   if (!best_effort([&] { block.hand_over(services_.server, waiter); })) {

@@ -116,7 +116,7 @@ std::size_t Pipeline::take_shortcuts(Client& client, std::span<const Request> re
       answered = reply.mark();
       ++done;
       accounting.count_changes(request.command->has(kWrite) ? 1 : 0);
-      accounting.count_call(client, *request.command, request.args, accounting.lap());
+      accounting.count_call(client, context.db, *request.command, request.args, accounting.lap());
     }
   }));
   reply.truncate(answered);

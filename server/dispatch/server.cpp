@@ -18,13 +18,13 @@ ServerStats counts_since_start(const SharedState& shared) {
 }  // namespace
 
 Server::Server(LiveSettings& settings, storage::Store& store,
-               const std::vector<CommandFamily>& families)
+               const std::vector<CommandFamily>& families, const Settings* users)
     : settings_(settings),
       store_(store),
       commands_(families, settings.get()->renamings),
       shared_(std::make_unique<SharedState>(
           std::max(settings.get()->threads, 1U), commands_.all().size(),
-          acl::load_users(commands_.catalog(), *settings.get()))) {}
+          acl::load_users(commands_.catalog(), users != nullptr ? *users : *settings.get()))) {}
 
 Server::~Server() = default;
 
@@ -39,8 +39,8 @@ ServerStats Server::stats() const {
   for (const std::shared_ptr<Client>& client : shared.clients.all()) {
     ++stats.connected_clients;
     stats.pubsub_clients += client->has(kSubscribed) ? 1 : 0;
-    stats.client_buffer_bytes += client->input_bytes + client->output_bytes + client->multi.bytes();
   }
+  stats.client_buffer_bytes = shared.client_memory.total();
   stats.blocked_clients += shared.waiters.clients();
   stats.blocking_keys = shared.waiters.keys();
   stats.needed_blocking_keys = shared.waiters.needed_keys();
@@ -61,6 +61,16 @@ std::uint64_t Server::changes() const noexcept {
   return sum;
 }
 
+std::size_t Server::stalled_workers() const noexcept {
+  constexpr std::int64_t kTickSeconds = 1;
+  const std::int64_t before =
+      steady_millis() - (std::int64_t{settings_.get()->stall_threshold} + kTickSeconds) * 1000;
+  return std::count_if(shared_->workers.begin(), shared_->workers.end(), [&](const auto& worker) {
+    const std::int64_t tick = worker->last_tick;
+    return tick != 0 && tick < before;
+  });
+}
+
 void Server::reset_stats() {
   const std::lock_guard lock(baseline_mutex_);
   baseline_ = counts_since_start(*shared_);
@@ -69,6 +79,11 @@ void Server::reset_stats() {
 void Server::request_stop() noexcept {
   stopping_.store(true);
   shared_->stop_event.signal();
+}
+
+void Server::stop_for_upgrade() noexcept {
+  upgrading_ = true;
+  request_stop();
 }
 
 void Server::stop_for_failed_sync() noexcept {

@@ -19,6 +19,7 @@ class Store;
 namespace dewar::server {
 
 class LiveSettings;
+struct Settings;
 struct SharedState;
 
 // The state that a family of commands keeps for the life of the server, such as the script cache.
@@ -32,8 +33,10 @@ class Extension {
 class Server {
  public:
   // The settings and the store must outlive it. `threads` in the settings must not be 0.
-  // Throws config::Error if their users or renamed commands are not valid.
-  Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families);
+  // Throws config::Error if their users or renamed commands are not valid. If `users` is given, the
+  // users are those that it defines.
+  Server(LiveSettings& settings, storage::Store& store, const std::vector<CommandFamily>& families,
+         const Settings* users = nullptr);
   ~Server();
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
@@ -45,6 +48,8 @@ class Server {
   [[nodiscard]] SlowLog& slow_log() { return slow_log_; }
   [[nodiscard]] SharedState& shared() const { return *shared_; }
 
+  // The workers that have been inside one turn of their loop for longer than stall-threshold.
+  [[nodiscard]] std::size_t stalled_workers() const noexcept;
   [[nodiscard]] ServerStats stats() const;
   // Returns ServerStats::changes alone, without allocating.
   [[nodiscard]] std::uint64_t changes() const noexcept;
@@ -52,6 +57,9 @@ class Server {
 
   // Makes serve() return. It is safe in a signal handler.
   void request_stop() noexcept;
+  // The same, but serve() hands the connections over, and does not close them.
+  void stop_for_upgrade() noexcept;
+  [[nodiscard]] bool upgrading() const { return upgrading_; }
   // Call it when the pool fails to sync. Nothing more is acknowledged afterwards, and serve()
   // fails.
   void stop_for_failed_sync() noexcept;
@@ -79,6 +87,9 @@ class Server {
 
   // Set before serve(). Called by a worker after a command that took latency-monitor-threshold.
   std::function<void(const Command&, std::uint64_t milliseconds)> on_latency;
+  // Set before serve(). Reads the files that the TLS settings name, and returns a step that cannot
+  // fail and puts them in use. Throws std::runtime_error. Call both inside LiveSettings::update().
+  std::function<std::function<void()>(const Settings&)> load_certificates;
 
  private:
   LiveSettings& settings_;
@@ -87,6 +98,7 @@ class Server {
   SlowLog slow_log_;
   std::unique_ptr<SharedState> shared_;
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> upgrading_{false};
 
   mutable std::mutex baseline_mutex_;
   ServerStats baseline_;  // the counts at the last reset

@@ -22,6 +22,7 @@ void Services::adopt_settings() noexcept {
   accounting.adopt_settings();
   worker_state.mailbox.normal_limit = settings_->output_limit_normal.hard;
   worker_state.mailbox.pubsub_limit = settings_->output_limit_pubsub.hard;
+  shared.client_memory.set_limit(settings_->client_memory_limit());
   shared.tracking.trim(settings_->tracking_table_max_keys);
 }
 

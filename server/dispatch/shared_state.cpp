@@ -6,7 +6,10 @@ SharedState::SharedState(std::size_t worker_count, std::size_t command_count,
                          acl::UserTable initial_users)
     : gate(worker_count, modes), users(std::move(initial_users), clients, pubsub, waiters) {
   workers.resize(worker_count);
-  for (auto& worker_state : workers) worker_state = std::make_unique<WorkerState>(command_count);
+  for (auto& worker_state : workers) {
+    worker_state = std::make_unique<WorkerState>(command_count);
+    worker_state->mailbox.memory = &client_memory;
+  }
 }
 
 void SharedState::end_multi(Client& client) noexcept {

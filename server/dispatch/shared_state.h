@@ -6,7 +6,9 @@
 
 #include "server/acl/denial_log.h"
 #include "server/base/clock.h"
+#include "server/base/worker_hold.h"
 #include "server/clients/client.h"
+#include "server/clients/client_memory.h"
 #include "server/clients/monitors.h"
 #include "server/clients/pause.h"
 #include "server/clients/pubsub.h"
@@ -15,6 +17,7 @@
 #include "server/clients/waiters.h"
 #include "server/clients/watches.h"
 #include "server/dispatch/script_gate.h"
+#include "server/stats/hot_keys.h"
 #include "server/stats/worker_stats.h"
 
 namespace dewar::server {
@@ -25,6 +28,8 @@ struct WorkerState {
 
   Mailbox mailbox;
   WorkerStats stats;
+  // When its loop last passed its once-a-second work, by steady_millis(). 0 until it runs.
+  Relaxed<std::int64_t> last_tick;
   // Odd while the worker has sent mail about a batch that is still to be synced.
   alignas(64) std::atomic<std::uint32_t> unsynced_mail{0};
 };
@@ -46,6 +51,8 @@ struct SharedState {
   const TickClock ticks;
   std::vector<std::unique_ptr<WorkerState>> workers;
   ScriptGate gate;
+  WorkerHold hold;
+  ClientMemory client_memory;
 
   Pause pause{modes};
   Monitors monitors{modes};
@@ -56,6 +63,7 @@ struct SharedState {
   Tracking tracking{observers, clients};
   Users users;
   acl::DenialLog denials;
+  HotKeys hot_keys{steady_millis()};
 
   EventFd stop_event;
   Counter connections_received;  // the accepting thread counts these two

@@ -64,18 +64,18 @@ ScriptFlags ScriptCache::flags_of(std::string_view sha) const {
   return found == by_sha_.end() ? 0 : found->second->flags.value_or(0);
 }
 
-const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source, bool loaded) {
+const ScriptCache::Script* ScriptCache::add(proto::Writer& reply, std::string_view source, bool loaded) {
   if (const auto found = by_source_.find(source); found != by_source_.end()) {
     return touch(found->second, loaded);
   }
   const ScriptHeader header = parse_script_header(source);
   if (!header.error.empty()) {
-    c.reply.error(header.error);
+    reply.error(header.error);
     return nullptr;
   }
   const Sha1Hex sha = sha1_hex(source);
   if (by_sha_.contains(sha.view())) {
-    c.reply.error("ERR a different script with the same SHA1 is in the cache");
+    reply.error("ERR a different script with the same SHA1 is in the cache");
     return nullptr;
   }
 
@@ -87,7 +87,7 @@ const ScriptCache::Script* ScriptCache::add(Context& c, std::string_view source,
   const std::optional<std::string> error = vm_.compile(header.body, "@user_script");
   const std::size_t bytes = vm_.used() - before + source.size() + kBookkeepingBytesPerScript;
   if (error) {
-    c.reply.error("ERR Error compiling script (new function): " + *error);
+    reply.error("ERR Error compiling script (new function): " + *error);
     return nullptr;
   }
   return insert({sha, std::string(source), header.flags, LUA_NOREF, bytes, loaded});

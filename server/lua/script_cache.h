@@ -32,8 +32,12 @@ class ScriptCache {
   [[nodiscard]] const Script* find(std::string_view sha);
   // Compiles the source unless it is cached already. If it cannot, it replies with an error and
   // returns null.
-  [[nodiscard]] const Script* add(Context& c, std::string_view source, bool loaded);
+  [[nodiscard]] const Script* add(proto::Writer& reply, std::string_view source, bool loaded);
   void flush();
+  // The least recently used first.
+  [[nodiscard]] const std::list<Script>& scripts(bool loaded) const {
+    return loaded ? loaded_ : evaluated_;
+  }
 
   void run(Context& c, RunWorkspace& space, const Script& script, std::size_t keys);
 

@@ -25,6 +25,26 @@ void load_functions(Server& server) {
   server.extension<lua::Scripting>().functions.load_from(server.store());
 }
 
+std::vector<CachedScript> cached_scripts(Server& server) {
+  std::vector<CachedScript> all;
+  for (const bool loaded : {true, false}) {
+    for (const auto& script : server.extension<lua::Scripting>().scripts.scripts(loaded))
+      all.push_back({script.source, loaded});
+  }
+  return all;
+}
+
+void cache_scripts(Server& server, const std::vector<CachedScript>& scripts) {
+  lua::ScriptCache& cache = server.extension<lua::Scripting>().scripts;
+  cache.set_limit(server.settings().get()->lua_memory_limit);
+  // A script that is left out answers NOSCRIPT, and its client then sends it again.
+  proto::Buffer errors;
+  proto::Writer reply(errors);
+  for (const CachedScript& script : scripts) {
+    static_cast<void>(error_from([&] { static_cast<void>(cache.add(reply, script.source, script.loaded)); }));
+  }
+}
+
 ScriptStats script_stats(Server& server) {
   const lua::Scripting& all = server.extension<lua::Scripting>();
   return {.eval_vm_bytes = all.scripts.vm_bytes(),

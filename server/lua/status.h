@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 namespace dewar::server {
 
@@ -9,6 +11,15 @@ class Server;
 
 // Compiles the function libraries that the pool holds. Call it before serving.
 void load_functions(Server& server);
+
+struct CachedScript {
+  std::string source;
+  bool loaded = false;  // by SCRIPT LOAD
+};
+
+// These carry the script cache through an upgrade in place. Call them while no worker runs.
+[[nodiscard]] std::vector<CachedScript> cached_scripts(Server& server);
+void cache_scripts(Server& server, const std::vector<CachedScript>& scripts);
 
 struct ScriptStats {
   std::uint64_t eval_vm_bytes = 0;

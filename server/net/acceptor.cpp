@@ -144,10 +144,10 @@ void Acceptor::assign_to_worker(const ListeningSocket& listener, Descriptor sock
   }
   SharedState& shared = server_.shared();
   Worker& worker = least_loaded();
-  const TlsContext* const tls = listener.transport == Transport::Tls ? listeners_.tls() : nullptr;
+  const auto tls = listener.transport == Transport::Tls ? listeners_.tls() : nullptr;
   const auto connection =
       std::make_shared<Connection>(shared.clients.next_id(), worker.mailbox(), std::move(origin),
-                                   Socket(std::move(socket), tls));
+                                   Socket(std::move(socket), tls.get()));
   // This is the last step that can fail, so a registered client always reaches its worker.
   shared.users.enroll(connection);
   shared.connections_received += 1;

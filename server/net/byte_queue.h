@@ -11,6 +11,7 @@ class ByteQueue {
  public:
   [[nodiscard]] std::string_view view() const { return bytes_.view().substr(head_); }
   [[nodiscard]] std::size_t size() const { return bytes_.size() - head_; }
+  [[nodiscard]] std::size_t capacity() const { return bytes_.capacity(); }
   [[nodiscard]] bool empty() const { return bytes_.empty(); }
 
   void append(std::string_view bytes) { bytes_.append(bytes); }

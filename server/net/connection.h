@@ -19,7 +19,7 @@ class ReplySender;
 
 // Why a connection has lost output. After a gap its client would match replies to the wrong
 // requests, so nothing more may be sent.
-enum class OutputLoss : std::uint8_t { None, OverLimit, OutOfMemory };
+enum class OutputLoss : std::uint8_t { None, OverLimit, OutOfMemory, Evicted };
 
 class Connection final : public Client,
                          public EventSource,

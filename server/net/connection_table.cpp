@@ -18,11 +18,16 @@ void ConnectionTable::close(Connection& connection) noexcept {
 
 void ConnectionTable::drop(Connection& connection, OutputLoss why) noexcept {
   if (connection.closed()) return;
-  const bool over_limit = why == OutputLoss::OverLimit;
-  if (over_limit) dispatcher_.worker_state().stats.output_buffer_disconnections += 1;
-  log::warning(
-      "Closing client {} at {}: {}", connection.id, connection.origin.address,
-      over_limit ? "it is over client-output-buffer-limit" : "there is no memory for its buffers");
+  WorkerStats& stats = dispatcher_.worker_state().stats;
+  std::string_view cause = "there is no memory for its buffers";
+  if (why == OutputLoss::OverLimit) {
+    stats.output_buffer_disconnections += 1;
+    cause = "it is over client-output-buffer-limit";
+  } else if (why == OutputLoss::Evicted) {
+    stats.evicted_clients += 1;
+    cause = "the clients together are over maxmemory-clients";
+  }
+  log::warning("Closing client {} at {}: {}", connection.id, connection.origin.address, cause);
   close(connection);
 }
 

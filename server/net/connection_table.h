@@ -25,6 +25,11 @@ class ConnectionTable {
   void close(Connection& connection) noexcept;
   // Closes a connection that has lost output, and logs and counts the cause.
   void drop(Connection& connection, OutputLoss why) noexcept;
+  // Call it when the connection's buffers may have changed in size.
+  void count_memory(Connection& connection) noexcept {
+    dispatcher_.shared().client_memory.count(
+        connection, connection.input().capacity() + connection.output().capacity());
+  }
   void close_all() noexcept;
   void free_closed() noexcept;
 

@@ -120,9 +120,13 @@ EventLoop::EventLoop(int wakeup_fd)
 
 void EventLoop::poll(bool may_sleep) noexcept {
   event_base_loop(base_.get(), may_sleep ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+  read_clock();
+  this_iteration_.splice(next_iteration_);
+}
+
+void EventLoop::read_clock() noexcept {
   now_nanos_ = steady_nanos();
   now_millis_ = now_nanos_ / 1'000'000;
-  this_iteration_.splice(next_iteration_);
 }
 
 }  // namespace dewar::server

@@ -84,6 +84,7 @@ class EventLoop {
 
   // Begins an iteration: collects the events that have happened, and reads the clock.
   void poll(bool may_sleep) noexcept;
+  void read_clock() noexcept;
   // The next source of this iteration, or null. One that becomes ready during an iteration waits
   // for the next, so that no client can keep the thread to itself.
   [[nodiscard]] EventSource* next_ready() noexcept { return this_iteration_.pop_front(); }

@@ -109,10 +109,12 @@ std::vector<ListeningSocket> listen_tcp(const Settings& settings, std::uint16_t 
   return sockets;
 }
 
-Listeners::Listeners(const Settings& settings) {
+Listeners::Listeners(const Settings& settings, std::vector<ListeningSocket> inherited)
+    : inherited_(!inherited.empty()), sockets_(std::move(inherited)) {
+  load_certificates(settings)();
+  if (inherited_) return;
   if (settings.port != 0) sockets_ = listen_tcp(settings, settings.port);
   if (settings.tls_port != 0) {
-    tls_ = std::make_unique<TlsContext>(settings);
     for (ListeningSocket& socket : listen_tcp(settings, settings.tls_port)) {
       socket.transport = Transport::Tls;
       sockets_.push_back(std::move(socket));
@@ -124,7 +126,22 @@ Listeners::Listeners(const Settings& settings) {
   }
 }
 
+std::shared_ptr<const TlsContext> Listeners::tls() const {
+  const std::lock_guard lock(tls_mutex_);
+  return tls_;
+}
+
+std::function<void()> Listeners::load_certificates(const Settings& settings) {
+  auto loaded = settings.tls_port != 0 ? std::make_shared<const TlsContext>(settings) : nullptr;
+  return [this, loaded] {
+    const std::lock_guard lock(tls_mutex_);
+    tls_ = loaded;
+  };
+}
+
 Listeners::~Listeners() {
+  // After an upgrade that fails to start, the previous program goes on using the socket.
+  if (inherited_ && std::uncaught_exceptions() != 0) return;
   for (const ListeningSocket& socket : sockets_) {
     if (socket.transport == Transport::Unix) ::unlink(socket.address.c_str());
   }

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -27,17 +29,24 @@ struct ListeningSocket {
 
 class Listeners {
  public:
-  // Binds port, tls-port and unixsocket, and loads the certificates. Throws as listen_tcp does.
-  explicit Listeners(const Settings& settings);
+  // Loads the certificates. It binds port, tls-port and unixsocket, unless it is given sockets.
+  // Throws as listen_tcp does.
+  explicit Listeners(const Settings& settings, std::vector<ListeningSocket> inherited = {});
   ~Listeners();  // removes the Unix socket's file
   Listeners(const Listeners&) = delete;
   Listeners& operator=(const Listeners&) = delete;
 
   [[nodiscard]] const std::vector<ListeningSocket>& sockets() const { return sockets_; }
-  [[nodiscard]] const TlsContext* tls() const { return tls_.get(); }
+
+  // These two are safe from any thread. A connection keeps the certificates that it began with.
+  [[nodiscard]] std::shared_ptr<const TlsContext> tls() const;
+  // See Server::load_certificates.
+  [[nodiscard]] std::function<void()> load_certificates(const Settings& settings);
 
  private:
-  std::unique_ptr<TlsContext> tls_;
+  const bool inherited_;
+  mutable std::mutex tls_mutex_;
+  std::shared_ptr<const TlsContext> tls_;
   std::vector<ListeningSocket> sockets_;
 };
 

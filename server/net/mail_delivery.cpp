@@ -33,6 +33,7 @@ void MailDelivery::apply_mail(Connection& connection, proto::Buffer* replies) {
   if (mail.killed) connection.abort();
   if (mail.overflowed) connection.lose_output(OutputLoss::OverLimit);
   if (mail.out_of_memory) connection.lose_output(OutputLoss::OutOfMemory);
+  if (mail.evicted) connection.lose_output(OutputLoss::Evicted);
   replies != nullptr ? replies->append(mail.bytes.view()) : connection.output().take(mail.bytes);
 }
 

@@ -7,6 +7,7 @@ void ReplySender::send(Connection& connection, proto::Buffer& replies) {
   if (dispatcher_.commits_in_groups()) {
     if (!script_busy_) connection.set_awaiting_sync(true);
     output.take(replies);
+    connections_.count_memory(connection);
     flush_later(connection);
   } else if (!dispatcher_.end_batch()) {
     replies.clear();
@@ -67,6 +68,7 @@ std::size_t ReplySender::write(Connection& connection, std::string_view bytes) {
 void ReplySender::close_or_rearm(Connection& connection) {
   const bool sent_all = connection.output().empty();
   connection.output_bytes = connection.output().size();
+  connections_.count_memory(connection);
   if (sent_all) connection.reset_soft_limit_clock();
   // A client that has shut down its sending side still gets the replies to what it sent.
   const bool waits = connection.blocked || connection.postponed;

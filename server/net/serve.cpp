@@ -97,17 +97,43 @@ class ThreadGroup {
   std::atomic<bool> attached_{false};
 };
 
+using Workers = std::span<const std::unique_ptr<Worker>>;
+
+void unpack_clients(CarriedClients carried, SharedState& shared, Workers workers) {
+  shared.clients.set_last_id(carried.last_id);
+  if (carried.pause.writes > steady_millis()) {
+    shared.pause.extend(carried.pause.writes, false);
+    shared.pause.extend(carried.pause.reads, true);
+  }
+  std::vector<CarriedConnection>& all = carried.connections;
+  std::sort(all.begin(), all.end(),
+            [](const auto& a, const auto& b) { return a.block_position < b.block_position; });
+  for (std::size_t i = 0; i < all.size(); ++i) workers[i % workers.size()]->carrier().unpack(all[i]);
+  // Which keys the clients have cached is not carried, so they are told to forget them all.
+  shared.tracking.invalidate_everything();
+  for (std::size_t i = 0; i < all.size(); ++i) workers[i % workers.size()]->carrier().resume(all[i]);
+}
+
+CarriedClients pack_clients(SharedState& shared, Workers workers) {
+  constexpr std::int64_t kLastRepliesMillis = 1000;
+  CarriedClients carried{{}, shared.clients.last_id(), shared.pause.deadlines()};
+  const std::int64_t deadline = steady_millis() + kLastRepliesMillis;
+  for (const auto& worker : workers) worker->carrier().pack(carried.connections, deadline);
+  return carried;
+}
+
 }  // namespace
 
-bool serve(Server& server, const Listeners& listeners) {
+bool serve(Server& server, const Listeners& listeners, CarriedClients* carried) {
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit(*server.settings().get());
   SharedState& shared = server.shared();
   std::vector<std::unique_ptr<Worker>> workers(shared.workers.size());
   for (std::size_t i = 0; i < workers.size(); ++i) workers[i] = std::make_unique<Worker>(server, i);
   MaintenanceLoop maintenance(server);
-  Acceptor acceptor(server, listeners, workers);
+  if (carried != nullptr) unpack_clients(std::exchange(*carried, {}), shared, workers);
   {
+    Acceptor acceptor(server, listeners, workers);
     ThreadGroup threads(server);
     for (std::size_t i = 0; i < workers.size(); ++i) {
       threads.start("worker-" + std::to_string(i), [&worker = *workers[i]] { worker.run(); });
@@ -119,6 +145,8 @@ bool serve(Server& server, const Listeners& listeners) {
     }
     acceptor.run();
   }
+  if (carried != nullptr && server.upgrading() && !shared.sync_failed)
+    *carried = pack_clients(shared, workers);
   return !shared.sync_failed;
 }
 

@@ -8,6 +8,7 @@
 
 namespace dewar::server {
 
+struct CarriedClients;
 class Listeners;
 class Server;
 
@@ -16,6 +17,10 @@ class Server;
 // thread and Session is gone. It returns false, with the cause logged, if the pool failed to sync.
 // The caller must then exit with a failure, and not close the store. Throws std::runtime_error or
 // std::bad_alloc if it cannot start, and then no connection has been accepted.
-[[nodiscard]] bool serve(Server& server, const Listeners& listeners);
+//
+// It begins with the connections in `carried`, and leaves its own there if the server has stopped
+// for an upgrade.
+[[nodiscard]] bool serve(Server& server, const Listeners& listeners,
+                         CarriedClients* carried = nullptr);
 
 }  // namespace dewar::server

@@ -10,19 +10,21 @@ Worker::Worker(Server& server, std::size_t index)
 
 void Worker::run() {
   mailbox().bind_to_this_thread();
+  dispatcher_.worker_state().last_tick = steady_millis();
   while (!dispatcher_.server().stopping()) {
     const bool idle = !loop_.has_ready() && !mail_.pending();
     const bool polling = idle && should_busy_poll();
     if (polling) sched_yield();  // A client on this machine may be waiting for this core.
     run_iteration(runner_, idle && !polling);
     if (loop_.take_tick()) {
+      dispatcher_.worker_state().last_tick = loop_.now_millis();
       timeouts_.sweep();
       connections_.free_closed();
     }
+    dispatcher_.shared().hold.pass();
   }
   mail_.deliver();
   sender_.flush_pending();
-  connections_.close_all();
 }
 
 void Worker::adopt(Connection& connection) noexcept {
@@ -47,10 +49,24 @@ void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
     auto& connection = static_cast<Connection&>(*source);
     // A connection that is executing here is the one whose script is busy.
     connection.executing() ? loop_.requeue(connection) : handle_events(runner, connection);
+    keep_to_client_memory();
   }
   disk_.submit();
   disk_.collect();
   disk_.submit();  // what had to wait for those to end
+  mail_.deliver();
+  sender_.flush_pending();
+  connections_.free_closed();
+  keep_to_client_memory();
+}
+
+// Evicted clients are freed at once, since each turn of this iteration may take more memory.
+void Worker::keep_to_client_memory() noexcept {
+  SharedState& shared = dispatcher_.shared();
+  if (!shared.client_memory.needs_eviction()) [[likely]] {
+    return;
+  }
+  shared.client_memory.evict_largest(shared.clients, shared.waiters);
   mail_.deliver();
   sender_.flush_pending();
   connections_.free_closed();

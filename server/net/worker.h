@@ -5,6 +5,7 @@
 #pragma once
 
 #include "server/net/disk_waits.h"
+#include "server/net/connection_carrier.h"
 #include "server/net/request_runner.h"
 
 namespace dewar::server {
@@ -12,9 +13,14 @@ namespace dewar::server {
 class Worker {
  public:
   Worker(Server& server, std::size_t index);
+  ~Worker() { connections_.close_all(); }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
 
-  // Serves until the server stops, then closes every connection.
+  // Serves until the server stops.
   void run();
+  // Use it only before run() or after.
+  [[nodiscard]] ConnectionCarrier& carrier() { return carrier_; }
 
   // These three are safe from any thread.
   void adopt(Connection& connection) noexcept;
@@ -25,6 +31,7 @@ class Worker {
   [[nodiscard]] bool should_busy_poll() const;
   void run_iteration(RequestRunner& runner, bool may_sleep);
   void handle_events(RequestRunner& runner, Connection& connection);
+  void keep_to_client_memory() noexcept;
   void serve_during_script();
 
   Dispatcher dispatcher_;
@@ -37,6 +44,8 @@ class Worker {
   RequestRunner runner_{dispatcher_, mail_, timeouts_, sender_};
   // A busy script's turn is still using the first runner's buffers, so other clients get this one.
   RequestRunner nested_runner_{dispatcher_, mail_, timeouts_, sender_};
+  ConnectionCarrier carrier_{dispatcher_, loop_, connections_, mail_, sender_,
+                             [this](Connection& connection) { handle_events(runner_, connection); }};
   std::int64_t last_request_nanos_ = 0;
 };
 

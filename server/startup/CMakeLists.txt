@@ -1,1 +1,1 @@
-dewar_layer(server/startup USES server/commands)
+dewar_layer(server/startup USES server/commands server/upgrade)

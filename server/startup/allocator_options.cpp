@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <string>
 
+#include "server/upgrade/program.h"
 #include "storage/base/dram.h"
 
 namespace dewar::server {
@@ -17,11 +17,8 @@ void apply_allocator_options(char** argv) {
   std::string options = own != nullptr ? own : "";
   if (options.find("dirty_decay_ms:") != std::string::npos) return;
   options += options.empty() || options.ends_with(',') ? "dirty_decay_ms:0" : ",dirty_decay_ms:0";
-  // Executing the link itself would name the process "exe". If any step fails, the server still
-  // works, and only holds more memory.
-  std::error_code error;
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (!error && setenv(kVariable, options.c_str(), 1) == 0) execv(program.c_str(), argv);
+  // If this fails, the server still works, and only holds more memory.
+  if (setenv(kVariable, options.c_str(), 1) == 0) execv(program_path().c_str(), argv);
 }
 
 }  // namespace dewar::server

@@ -9,6 +9,7 @@
 #include "server/base/text.h"
 #include "server/config/reader.h"
 #include "server/config/table.h"
+#include "server/upgrade/upgrader.h"
 
 namespace dewar::server {
 namespace {
@@ -24,6 +25,9 @@ without the dashes a line of the file, in redis.conf's syntax. Flags override th
   --rename-command old new   Give a command another name, or hide it with "".
   -h, --help                 Show this text.
   -v, --version              Show the version.
+
+SIGTERM stops the server. SIGHUP reopens the log and reloads the certificates. SIGUSR2 upgrades it
+in place, to the program that is now at its path.
 )";
 
 void append_wrapped(std::string& out, std::string_view text) {
@@ -51,13 +55,14 @@ Invocation::Action action_of(const std::vector<std::string>& arguments) {
   };
   if (has("--help") || starts_with("-h")) return Action::Help;
   if (has("--version") || starts_with("-v")) return Action::Version;
+  if (starts_with(kCheckUpgradeFlag)) return Action::CheckUpgrade;
   return has("--check-config") ? Action::CheckConfig : Action::Serve;
 }
 
 Invocation parse_command_line(std::vector<std::string> arguments) {
   using Action = Invocation::Action;
   const Action action = action_of(arguments);
-  if (action == Action::Help || action == Action::Version) return {action, {}, {}};
+  if (action != Action::Serve && action != Action::CheckConfig) return {action, {}, {}};
   std::erase(arguments, "--check-config");
 
   const config::Files files;

@@ -9,7 +9,7 @@
 namespace dewar::server {
 
 struct Invocation {
-  enum class Action : std::uint8_t { Serve, CheckConfig, Help, Version };
+  enum class Action : std::uint8_t { Serve, CheckConfig, CheckUpgrade, Help, Version };
 
   Action action = Action::Serve;
   Settings settings;

@@ -1,12 +1,9 @@
 #include "server/startup/run.h"
 
-#include <poll.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
-#include <csignal>
 #include <cstdio>
 #include <ctime>
 #include <system_error>
@@ -18,48 +15,21 @@
 #include "server/admin/metrics.h"
 #include "server/base/host.h"
 #include "server/commands/families.h"
-#include "server/config/values.h"
+#include "server/config/table.h"
 #include "server/lua/status.h"
 #include "server/net/listeners.h"
 #include "server/net/serve.h"
 #include "server/net/tls.h"
+#include "server/startup/signals.h"
+#include "server/upgrade/inheritance.h"
+#include "server/upgrade/program.h"
+#include "server/upgrade/upgrader.h"
+#include "storage/admin.h"
 
 namespace dewar::server {
 namespace {
 
 constexpr unsigned kMaxDefaultThreads = 256;
-
-// Build it before any thread, so that all of them inherit the mask. A signal that comes during
-// recovery then waits, and stops the server cleanly afterwards.
-class StopSignals {
- public:
-  StopSignals() {
-    for (const int ignored : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-    pending_ = Descriptor(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
-    if (!pending_) throw std::system_error(errno, std::generic_category(), "signalfd");
-  }
-
-  // Returns once the server is stopping, whatever the cause.
-  void forward_to(Server& server) const {
-    pollfd watched[] = {{pending_.get(), POLLIN, 0}, {server.stop_descriptor(), POLLIN, 0}};
-    while (poll(watched, 2, -1) <= 0) {
-    }
-    signalfd_siginfo caught{};
-    if (read(pending_.get(), &caught, sizeof caught) > 0) {
-      log::notice("Stopping on {}", caught.ssi_signo == SIGINT ? "SIGINT" : "SIGTERM");
-      server.request_stop();
-    }
-    notify_supervisor("STOPPING=1");
-  }
-
- private:
-  Descriptor pending_;
-};
 
 // As in Redis, failing to write it is not fatal: the stock redis.conf names /var/run.
 class PidFile {
@@ -205,7 +175,20 @@ void announce(const Settings& settings, const storage::StartReport& report,
   notify_supervisor("READY=1\nSTATUS=" + log::one_line(describe_start(report)));
 }
 
-bool serve_until_stopped(Server& server, const Listeners& listeners, const StopSignals& signals) {
+// What lasts for the whole process. `inheritance` is null unless an upgrade in place has begun it.
+struct Process {
+  const Signals signals;
+  Upgrader upgrader;
+  Inheritance* const inheritance;
+
+  [[nodiscard]] std::vector<ListeningSocket> inherited(bool for_metrics) const {
+    return inheritance != nullptr ? inheritance->listeners(for_metrics)
+                                  : std::vector<ListeningSocket>();
+  }
+};
+
+bool serve_until_stopped(Server& server, const Listeners& listeners, Process& process,
+                         CarriedClients& clients) {
   struct Forwarder {
     ~Forwarder() {
       server.request_stop();
@@ -214,14 +197,17 @@ bool serve_until_stopped(Server& server, const Listeners& listeners, const StopS
     Server& server;
     std::thread thread;
   };
-  const Forwarder forwarder{server, std::thread([&] { signals.forward_to(server); })};
-  return serve(server, listeners);
+  const Forwarder forwarder{server, std::thread([&] { process.signals.forward_to(server, process.upgrader); })};
+  return serve(server, listeners, &clients);
 }
 
-int run_with_log(const Invocation& invocation, Settings settings, const StopSignals& signals) {
-  const std::string access_warning = check_access(settings);
-  const Listeners listeners(settings);
-  MetricsEndpoint endpoint(settings);
+int run_with_log(const Invocation& invocation, Settings settings, Process& process) {
+  Inheritance* const inheritance = process.inheritance;
+  const Settings users =
+      inheritance != nullptr ? inheritance->handover().settings_for_users() : settings;
+  const std::string access_warning = inheritance != nullptr ? "" : check_access(settings);
+  Listeners listeners(settings, process.inherited(false));
+  MetricsEndpoint endpoint(settings, process.inherited(true));
   storage::Store::quarantine_on_sigbus();
   storage::Store store(storage_options(settings));
   settings.pool_size = store.stats().pool_size;
@@ -233,7 +219,7 @@ int run_with_log(const Invocation& invocation, Settings settings, const StopSign
   const PidFile pid_file(settings.pidfile);
   {
     LiveSettings live(settings);
-    Server server(live, store, command_families());
+    Server server(live, store, command_families(), &users);
     server.install(std::make_unique<Admin>(server, invocation.settings));
     load_functions(server);
     server.on_latency = [&server](const Command& command, std::uint64_t milliseconds) {
@@ -241,32 +227,72 @@ int run_with_log(const Invocation& invocation, Settings settings, const StopSign
           command.has(kFast) ? "fast-command" : "command",
           {std::time(nullptr), static_cast<std::int64_t>(milliseconds)});
     };
+    server.load_certificates = [&listeners](const Settings& wanted) {
+      return listeners.load_certificates(wanted);
+    };
     const MetricsEndpoint::Attachment attachment(endpoint, server);
     announce(settings, store.report(), listeners);
-    if (!serve_until_stopped(server, listeners, signals)) return 1;
+    CarriedClients clients = inheritance != nullptr ? inheritance->accept(server) : CarriedClients();
+    if (!serve_until_stopped(server, listeners, process, clients)) return 1;
+    if (server.upgrading()) process.upgrader.gather(server, listeners, endpoint, std::move(clients));
   }
   if (!store.close())
     throw std::runtime_error("the pool could not be synced, and is not marked clean");
+  if (process.upgrader.gathered()) process.upgrader.execute();
   log::notice("Stopped cleanly");
   return 0;
 }
 
-}  // namespace
-
-int run_server(const Invocation& invocation) {
-  const StopSignals signals;
-  Settings settings = invocation.settings;
-  settings.dir = enter_folder(settings.dir);
+void choose_threads(Settings& settings) {
   if (settings.threads == 0)
     settings.threads = std::min(usable_cpus(cgroup_limits()), kMaxDefaultThreads);
+}
+
+}  // namespace
+
+int run_server(const Invocation& invocation, char** argv) {
+  Process process{{}, {program_path(), argv}, nullptr};
+  Settings settings = invocation.settings;
+  settings.dir = enter_folder(settings.dir);
+  choose_threads(settings);
   log::set_level(settings.loglevel);
   log::open(settings.logfile);
   try {
-    return run_with_log(invocation, settings, signals);
+    return run_with_log(invocation, settings, process);
   } catch (const std::exception& error) {
     if (!settings.logfile.empty()) log::write(log::Level::Warning, error.what());
     throw;
   }
+}
+
+// The working folder and the log are inherited, and the pool keeps the size that it has.
+int resume_server(Inheritance& inheritance, char** argv) {
+  try {
+    const Invocation invocation{Invocation::Action::Serve, inheritance.handover().settings, {}};
+    Process process{{}, {inheritance.handover().program, argv}, &inheritance};
+    Settings settings = invocation.settings;
+    settings.dir = enter_folder(".");
+    settings.pool_size = 0;
+    choose_threads(settings);
+    log::set_level(settings.loglevel);
+    return run_with_log(invocation, settings, process);
+  } catch (const std::exception& error) {
+    inheritance.give_up(error.what());
+    log::write(log::Level::Warning, error.what());
+    throw;
+  }
+}
+
+int check_upgrade() {
+  const Handover handover = decode_handover(read_whole(STDIN_FILENO));
+  Settings settings = handover.settings;
+  settings.dir = enter_folder(".");
+  config::check_together(settings);
+  if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
+  static_cast<void>(check_access(handover.settings_for_users()));
+  storage::check_can_take_over(absolute_pool_path(settings));
+  fmt::print("Dewar " DEWAR_VERSION "{}\n", kCanTakeOver);
+  return 0;
 }
 
 int check_config(const Invocation& invocation) {

@@ -55,6 +55,7 @@ class alignas(64) WorkerStats {
   Counter output_buffer_disconnections;
   Counter idle_disconnections;
   Counter disk_waits;
+  Counter evicted_clients;
   Counter postponed_clients;              // as of now
   std::vector<CommandCounters> commands;  // by Command::id
 

@@ -1,6 +1,8 @@
 // A transaction's view of a key.
 #pragma once
 
+#include <string>
+
 #include "storage/base/basics.h"
 
 namespace dewar::storage {
@@ -15,6 +17,12 @@ enum class Touch : std::uint8_t {
   Read,   // a use of the key, and a hit or a miss in the statistics
   Write,  // a use of the key
   None,   // leaves no trace
+};
+
+struct SizedKey {
+  Db db;
+  std::string name;
+  std::uint64_t bytes;  // as Txn::footprint() counts them
 };
 
 // The result of find(). It and any view of its value are valid until that key is written, or the

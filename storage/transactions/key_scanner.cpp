@@ -1,5 +1,7 @@
 #include "storage/transactions/key_scanner.h"
 
+#include <set>
+
 #include "storage/eviction/reclaimer.h"
 
 namespace dewar::storage {
@@ -121,6 +123,71 @@ std::optional<std::string> KeyScanner::random_key() {
       return std::string(Record(txn_.keys().record_of(*entry)).key());
   }
   return std::nullopt;
+}
+
+// A shard lists its values that take several slots, so these are found however rare they are. Of
+// the others, which are all small, a few will do.
+void KeyScanner::sample_heads(const Shard& shard, std::size_t looks,
+                              Visitor<void(SlotRef)> visit) const {
+  const auto sample = [&](const auto& heads) {
+    if (heads.size() <= looks) {
+      for (const auto& head : heads) visit(head.first);
+      return;
+    }
+    const std::size_t first = session_.random().below(heads.bucket_count());
+    for (std::size_t i = first; i < first + looks; ++i) {
+      const std::size_t bucket = i % heads.bucket_count();
+      for (auto head = heads.begin(bucket); head != heads.end(bucket); ++head) visit(head->first);
+    }
+  };
+  if (shard.large) {
+    sample(shard.large->extents);
+    sample(shard.large->directories);
+  }
+  const std::span<Entry> cells = shard.index.cells();
+  const std::size_t width = std::min(cells.size(), looks);
+  for (const Entry entry :
+       cells.subspan(session_.random().below(cells.size() - width + 1), width)) {
+    if (!entry.empty()) visit(txn_.engine().hot().slot_of(entry));
+  }
+}
+
+// Sizes are known in DRAM, so only the winners' records are read.
+void KeyScanner::add_largest(std::vector<SizedKey>& keys, std::size_t count, std::size_t looks) {
+  struct Candidate {
+    std::uint64_t bytes;
+    SlotRef head;
+    Shard* shard;
+    bool operator<(const Candidate& other) const {
+      return bytes != other.bytes ? bytes > other.bytes : raw(head) < raw(other.head);
+    }
+  };
+  Engine& engine = txn_.engine();
+  const std::size_t kept = count + 8;  // since some may turn out to be gone
+  std::set<Candidate> largest;
+  for (Shard& shard : keyspace_.shards()) {
+    if (shard.index.size() == 0) continue;
+    const ShardLock lock(*this, shard);
+    sample_heads(shard, looks, [&](SlotRef head) {
+      const std::uint64_t bytes = engine.footprint(shard, head) + sizeof(Word);
+      if (largest.size() == kept && bytes <= largest.rbegin()->bytes) return;
+      largest.insert({bytes, head, &shard});
+      if (largest.size() > kept) largest.erase(std::prev(largest.end()));
+    });
+  }
+  for (const Candidate& candidate : largest) {
+    if (count == 0) return;
+    Shard& shard = *candidate.shard;
+    const ShardLock lock(*this, shard);
+    // If the slot has been reused meanwhile, the shard has no entry for it, or has one for the key
+    // that is there now.
+    const CommitWord word(session_.commit().load(engine.map().word_offset(candidate.head)));
+    Entry* entry = txn_.keys().entry_for(shard, keyspace_.tag(word.hash()), candidate.head);
+    if (entry == nullptr || remove_if_dead(shard, *entry)) continue;
+    --count;
+    keys.push_back({db_, std::string(Record(txn_.keys().record_of(*entry)).key()),
+                    engine.footprint(shard, candidate.head) + sizeof(Word)});
+  }
 }
 
 }  // namespace dewar::storage

@@ -69,6 +69,20 @@ TEST_CASE("pool grow keeps every key, and neither it nor format touches a pool i
   CHECK(test::Connection(server.port())("GET k") == "v");
 }
 
+TEST_CASE("top ranks the hottest and the largest keys, and keeps their names harmless") {
+  const TestServer server;
+  test::Connection c(server.port());
+  c({"SET", "a:very:long:name:that:goes:on:and:ends:in:42", std::string(2 << 20, 'x')});
+  c("SELECT 3");
+  for (int i = 0; i < 2000; ++i) c({"GET", "hot\x1b[2J"});
+  const Words argv{test::build_path("dewar"), "top", "--port", std::to_string(server.port()), "--count", "1"};
+  const std::string output = test::run(argv).output;
+  CHECK_THAT(output, Has("LARGEST KEY") && Has("SIZE\n[3] hot") && !Has("\x1b") &&
+                         Has("a:very:long:..:and:ends:in:42   2.0 MiB\n"));
+  c("ACL SETUSER default -memory");
+  CHECK_THAT(test::run(argv).output, Has("\nget ") && !Has("LARGEST KEY"));
+}
+
 TEST_CASE("top shows tiers, hit ratio and latency, and follows a server through a restart") {
   TestServer server;
   test::Connection c(server.port());

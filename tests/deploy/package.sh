@@ -46,9 +46,24 @@ expect "systemd restarts a killed server, and shows what came back" "1000 keys c
   "$(unit StatusText)"
 expect_keys redis-cli
 
+expect "a long recovery cannot time the start out" infinity "$(unit TimeoutStartUSec)"
+expect_exit "the unit can be reloaded" 0 systemctl reload dewar
+
+pid=$(unit MainPID)
+redis-cli blpop queue 0 >/tmp/popped &
+wait_until sh -c 'redis-cli info clients | grep blocked_clients:1'
+redis-cli config set maxclients 777 >/dev/null
 apt install --reinstall /opt/dewar_*.deb
-expect "an upgrade restarts the server cleanly" pool_start:clean "$(redis-cli info tiers)"
-expect "and keeps its configuration" 33554432 "$(redis-cli config get dram-size)"
+expect "an upgrade says that it was made in place" "dewar: Upgraded in place" "$(cat /tmp/apt.log)"
+expect "by the same process" "process_id:$pid" "$(redis-cli info server)"
+expect_exit "which runs the new file" 1 grep deleted <(redis-cli info server)
+expect "and keeps its settings" 777 "$(redis-cli config get maxclients)"
+redis-cli rpush queue still-connected >/dev/null
+wait $!
+expect "and its connections" still-connected "$(cat /tmp/popped)"
+expect_keys redis-cli
+systemctl restart dewar
+expect "the configuration file is kept too" 33554432 "$(redis-cli config get dram-size)"
 
 apt remove dewar
 expect_exit "removing stops the server" 1 redis-cli ping

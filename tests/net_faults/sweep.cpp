@@ -75,7 +75,7 @@ bool run_with_fault(InProcessServer& server, std::uint64_t successes, Allocation
     const server::ServerStats stats = server.stats();
     REQUIRE(stats.blocked_clients == 0);
     REQUIRE(stats.pubsub_channels == 0);
-    REQUIRE(stats.client_buffer_bytes == 0);
+    REQUIRE(eventually([&] { return server.stats().client_buffer_bytes == 0; }));
   }
   REQUIRE(eventually([&] { return server.stats().connected_clients == 0; }));
   return fired;

@@ -58,7 +58,7 @@ void TestServer::abort_on_unseen_failure() {
 
 bool TestServer::try_start(const Words& extra) {
   if (running()) throw std::logic_error("the server is running already");
-  Words argv{build_path("dewar-server"),
+  Words argv{program_,
              "--dir",
              dir_.path(),
              "--port",

@@ -39,6 +39,8 @@ class TestServer {
   void restart(const Words& extra = {});
   void kill_and_restart(const Words& extra = {});
 
+  // The path that later starts execute.
+  void set_program(std::string path) { program_ = std::move(path); }
   // NAME=value entries for later starts.
   void set_environment(Words environment) { environment_ = std::move(environment); }
 
@@ -55,6 +57,7 @@ class TestServer {
 
   TempDir dir_;
   ReservedPort port_;
+  std::string program_ = build_path("dewar-server");
   Words flags_;
   Words environment_;
   std::unique_ptr<Process> process_;

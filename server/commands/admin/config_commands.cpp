@@ -55,7 +55,8 @@ std::string assign_settings(Settings& settings, Args pairs) {
         inert->set(settings, pairs[i + 1]);
       } else if (setting->changes == config::Changes::AnyTime) {
         setting->codec.parse(settings, pairs[i + 1]);
-      } else {
+      } else if (setting->changes != config::Changes::Reread ||
+                 setting->codec.format(settings) != pairs[i + 1]) {
         throw config::Error("can't set immutable config");
       }
     } catch (const config::Error& error) {
@@ -74,6 +75,22 @@ void set_default_password(Context& c, std::string_view password) {
   });
 }
 
+// Naming any TLS setting reads all the files again, even if it keeps its value. Returns the step
+// that puts them in use, if there is one.
+std::function<void()> load_certificates(Context& c, const Settings& settings, std::string& error) {
+  for (std::size_t i = 2; i < c.args.size() && c.server().load_certificates; i += 2) {
+    if (!to_lower(c.args[i]).starts_with("tls-")) continue;
+    try {
+      return c.server().load_certificates(settings);
+    } catch (const std::runtime_error& cause) {
+      error = fmt::format("ERR CONFIG SET failed (possibly related to argument '{}') - {}",
+                          c.args[i], cause.what());
+      break;
+    }
+  }
+  return {};
+}
+
 void config_set(Context& c) {
   if (c.args.size() % 2 != 0) return c.syntax_error();
   std::string error;
@@ -81,8 +98,11 @@ void config_set(Context& c) {
     const std::string old_password = settings.requirepass;
     error = assign_settings(settings, c.args.subspan(2));
     if (!error.empty()) return false;
+    const std::function<void()> use_certificates = load_certificates(c, settings, error);
+    if (!error.empty()) return false;
     if (settings.requirepass != old_password) set_default_password(c, settings.requirepass);
     c.server().store().set_limits(storage_limits(settings));
+    if (use_certificates) use_certificates();
     log::set_level(settings.loglevel);
     return true;
   });

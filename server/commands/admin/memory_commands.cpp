@@ -1,7 +1,9 @@
 // MEMORY: where the bytes go.
 #include <algorithm>
+#include <cmath>
 #include <string>
 
+#include "proto/numbers.h"
 #include "server/admin/admin.h"
 #include "server/base/host.h"
 #include "server/dispatch/context.h"
@@ -26,6 +28,41 @@ void usage(Context& c) {
 
 double ratio(std::uint64_t part, std::uint64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
+}
+
+// The optional count of HOTKEYS and BIGKEYS. Returns 0 if it has answered with an error.
+std::size_t ranking_size(Context& c) {
+  if (c.args.size() == 2) return 10;
+  const std::int64_t count = proto::parse_integer(c.args[2]).value_or(0);
+  if (c.args.size() == 3 && count >= 1 && count <= 100) return count;
+  c.args.size() == 3 ? c.reply.error("ERR count must be between 1 and 100") : c.syntax_error();
+  return 0;
+}
+
+void hotkeys(Context& c) {
+  const std::size_t count = ranking_size(c);
+  if (count == 0) return;
+  const auto keys = c.shared().hot_keys.recent.most_used(count, steady_millis());
+  c.reply.array(keys.size());
+  for (const UseCounts::Key& key : keys) {
+    c.reply.array(3);
+    c.reply.integer(key.db);
+    c.reply.bulk(key.name);
+    c.reply.real(std::round(key.uses_per_second * 10) / 10);
+  }
+}
+
+void bigkeys(Context& c) {
+  const std::size_t count = ranking_size(c);
+  if (count == 0) return;
+  const std::vector<storage::SizedKey> keys = c.txn().largest_keys(count);
+  c.reply.array(keys.size());
+  for (const storage::SizedKey& key : keys) {
+    c.reply.array(3);
+    c.reply.integer(key.db);
+    c.reply.bulk(key.name);
+    c.reply.integer(key.bytes);
+  }
 }
 
 void stats(Context& c) {
@@ -80,12 +117,17 @@ void malloc_stats(Context& c) { c.reply.verbatim("Stats not supported for the cu
 
 void purge(Context& c) {
   storage::dram::trim();
+  release_freed_memory();
   c.reply.ok();
 }
 
 constexpr CommandSpec kMemorySubcommands[] = {
     {"memory|usage", usage, -3, kReadOnly, KeyPositions{2, 2, 1}.with(kPeeks), Group::Server,
      "4.0.0", "key [SAMPLES count]", "Counts the bytes that a key takes in the pool."},
+    {"memory|hotkeys", hotkeys, -2, kAdmin | kNoKeyspace | kNoScript, kNoKeys, Group::Server, "7.4.0",
+     "[count]", "Dewar's own. Lists the keys that are used most now, with their uses a second."},
+    {"memory|bigkeys", bigkeys, -2, kAdmin | kScansShards | kNoScript, kNoKeys, Group::Server, "7.4.0",
+     "[count]", "Dewar's own. Lists the largest keys of a sample, with their bytes."},
     {"memory|stats", stats, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",
      "Gives the sizes of the pool, the index and the hot tier."},
     {"memory|doctor", doctor, 2, kNoKeyspace, kNoKeys, Group::Server, "4.0.0", "",

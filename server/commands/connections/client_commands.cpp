@@ -248,7 +248,7 @@ constexpr CommandSpec kClientSubcommands[] = {
     {"client|list", client_list, -2, kAnyClient, kNoKeys, Group::Connection, "2.4.0",
      "[TYPE type] [ID client-id [client-id ...]]", "Describes connections, a line each."},
     {"client|no-evict", client_no_evict, 3, kAnyClient, kNoKeys, Group::Connection, "7.0.0",
-     "<ON | OFF>", "Sets a flag that has no effect: Dewar evicts no connections."},
+     "<ON | OFF>", "Exempts this connection from being closed by maxmemory-clients."},
     {"client|no-touch", client_no_touch, 3, kOwnClient, kNoKeys, Group::Connection, "7.2.0",
      "<ON | OFF>", "Keeps this connection's reads from counting as uses of their keys."},
     {"client|pause", client_pause, -3, kAnyClient, kNoKeys, Group::Connection, "3.0.0",

@@ -1,5 +1,6 @@
 // OBJECT. None of its subcommands counts as a use of the key.
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -95,8 +96,14 @@ void encoding(Context& c) {
   if (const Item item = subject(c)) c.reply.bulk(encoding_name(c.txn(), item));
 }
 
+// The index rates a key from 0 to 3, which cannot rank the hot ones. Their sampled uses can.
 void freq(Context& c) {
-  if (const Item item = subject(c)) c.reply.integer(item.frequency);
+  constexpr std::uint64_t kFewUses = 16;
+  const Item item = subject(c);
+  if (!item) return;
+  const std::uint64_t uses = c.shared().hot_keys.lasting.uses_of(c.db, c.args[2], steady_millis());
+  c.reply.integer(uses < kFewUses ? item.frequency
+                                  : std::min(std::lround(8 * std::log2(uses)), 255L));
 }
 
 void idletime(Context& c) {
@@ -113,7 +120,7 @@ constexpr CommandSpec kObjectSubcommands[] = {
     {"object|encoding", encoding, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,
      "2.2.3", "key", "Names the encoding that Redis would choose for the value."},
     {"object|freq", freq, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic, "4.0.0",
-     "key", "Rates the key's recent use, from 0 to 3."},
+     "key", "Rates the key's recent use, from 0 to 255."},
     {"object|idletime", idletime, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,
      "2.2.3", "key", "An error, because no idle time is kept."},
     {"object|refcount", refcount, 3, kReadOnly, kKeyAfterSubcommand.with(kPeeks), Group::Generic,

@@ -12,7 +12,7 @@ void eval(Context& c) {
   const auto keys = lua::read_key_count(c);
   if (!keys) return;
   Scripting& all = Scripting::locked(c);
-  if (const auto* script = all.scripts.add(c, c.args[1], false)) {
+  if (const auto* script = all.scripts.add(c.reply, c.args[1], false)) {
     all.scripts.run(c, all.space, *script, *keys);
   }
 }
@@ -36,7 +36,7 @@ bool cached_script_only_reads(Server& server, Args args) {
 }
 
 void script_load(Context& c) {
-  if (const auto* script = Scripting::locked(c).scripts.add(c, c.args[2], true)) {
+  if (const auto* script = Scripting::locked(c).scripts.add(c.reply, c.args[2], true)) {
     c.reply.bulk(script->sha.view());
   }
 }

@@ -1,4 +1,5 @@
 #include <deque>
+#include <filesystem>
 
 #include "server/admin/http.h"
 #include "server/admin/latency_monitor.h"
@@ -113,6 +114,7 @@ TEST_CASE("/ready says 503 until there is a server, and then 200") {
     settings.metrics_port = port.number();
     const server::MetricsEndpoint recovering(settings);
     CHECK_THAT(http_exchange(port, "GET /ready"), StartsWith("HTTP/1.0 503"));
+    CHECK_THAT(http_exchange(port, "GET /live"), StartsWith("HTTP/1.0 200"));
   }
   const TestServer server({"--metrics-port", port.text()});
   CHECK_THAT(http_exchange(port, "GET /ready"),
@@ -121,6 +123,64 @@ TEST_CASE("/ready says 503 until there is a server, and then 200") {
              StartsWith("HTTP/1.0 200") && EndsWith("\r\n\r\n"));
   CHECK_THAT(http_exchange(port, "GET /other"), StartsWith("HTTP/1.0 404"));
   CHECK_THAT(http_exchange(port, "DELETE /metrics"), !Has("dewar_"));
+}
+
+TEST_CASE("/ready and /live fail while a worker is stuck, and recover with it") {
+  const ReservedPort port;
+  const TestServer server({"--metrics-port", port.text(), "--stall-threshold", "1", "--threads",
+                           "1", "--busy-reply-threshold", "10"});
+  const auto answers = [&](const char* request, const char* part) {
+    return eventually([&] { return http_exchange(port, request).find(part) != std::string::npos; });
+  };
+  RawConnection script(server.port());
+  script.send("EVAL 'while true do end' 0");
+  CHECK(answers("GET /ready", "503"));
+  CHECK_THAT(http_exchange(port, "GET /live"), StartsWith("HTTP/1.0 503") && Has("stuck"));
+  CHECK_THAT(http_exchange(port, "GET /metrics"), Has("\ndewar_stalled_workers 1\n"));
+  CHECK(Connection(server.port())("SCRIPT KILL") == "OK");
+  CHECK(answers("GET /ready", "200 OK"));
+  CHECK(answers("GET /live", "200 OK"));
+}
+
+TEST_CASE("an HTTP connection's descriptor is closed once, however the connection ends") {
+  const ReservedPort port;
+  const TestServer server({"--metrics-port", port.text()});
+  const auto descriptors = [&] {
+    using std::filesystem::directory_iterator;
+    return std::distance(directory_iterator("/proc/" + std::to_string(server.pid()) + "/fd"),
+                         directory_iterator());
+  };
+  Connection first(server.port());
+  CHECK(first("PING") == "PONG");
+  const auto before = descriptors();
+  for (int i = 0; i < 100; ++i) {
+    {
+      RawConnection http(port.number());
+      http.send_bytes(i % 3 == 0 ? "GET /re" : i % 3 == 1 ? "\x01\r\n\r\n" : "GET /ready HTTP/1.1\r\n\r\nGET");
+      if (i % 2 == 0 && i % 3 != 0) CHECK_THAT(http.read_until_closed(), StartsWith("HTTP/1."));
+    }
+    // This one is likely to get the same descriptor.
+    CHECK(Connection(server.port())("PING") == "PONG");
+  }
+  CHECK(eventually([&] { return descriptors() == before; }));
+}
+
+TEST_CASE("SIGHUP reopens a log that was renamed, and keeps the old one if it cannot") {
+  const TempDir logs;
+  const std::string path = logs.file("dewar.log");
+  TestServer server({"--logfile", path});
+  const auto hang_up_until = [&](const std::string& file, const char* text) {
+    ::kill(server.pid(), SIGHUP);
+    return eventually([&] { return read_file(file).find(text) != std::string::npos; });
+  };
+  std::filesystem::rename(path, path + ".1");
+  std::filesystem::create_directory(path);
+  CHECK(hang_up_until(path + ".1", "cannot open logfile"));
+  std::filesystem::remove(path);
+  CHECK(hang_up_until(path, "Reopened the log"));
+  CHECK(server.stop() == 0);
+  CHECK_THAT(read_file(path), Has("Stopped cleanly"));
+  CHECK_THAT(read_file(path + ".1"), Has("Ready to accept") && !Has("Stopped"));
 }
 
 TEST_CASE("idle HTTP connections give way to new ones") {

@@ -35,6 +35,54 @@ TEST_CASE("TLS serves redis-cli, and checks client certificates as it is told to
   CHECK_THAT(plain.read_until_closed(), !Has("OK"));
 }
 
+TEST_CASE("a renewed certificate is picked up while serving, and a bad one is not") {
+  const TlsIdentity live;
+  const TlsIdentity first;
+  const TlsIdentity renewed;
+  const auto install = [&](const std::string& certificate, const std::string& key) {
+    write_file(live.certificate, read_file(certificate));
+    write_file(live.key, read_file(key));
+  };
+  install(first.certificate, first.key);
+  const ReservedPort port;
+  TestServer server({"--tls-port", port.text(), "--tls-cert-file", live.certificate,
+                     "--tls-key-file", live.key, "--tls-auth-clients", "no"});
+  const auto cli = [&](const TlsIdentity& trusted, const Words& command) {
+    Words argv{"redis-cli", "-p", port.text(), "--tls", "--cacert", trusted.certificate};
+    argv.insert(argv.end(), command.begin(), command.end());
+    return argv;
+  };
+  const auto shows = [&](const TlsIdentity& identity) {
+    return run(cli(identity, {"PING"})).output == "PONG\n";
+  };
+  Connection c(server.port());
+  Process earlier(cli(first, {"BLPOP", "queue", "0"}));
+  REQUIRE(eventually([&] { return c.info_number("blocked_clients") == 1; }));
+
+  const bool by_signal = GENERATE(true, false);
+  const auto reload = [&] {
+    if (!by_signal) return c({"CONFIG", "SET", "timeout", "77", "tls-cert-file", live.certificate});
+    const std::size_t from = server.log().size();
+    ::kill(server.pid(), SIGHUP);
+    CHECK(eventually([&] { return server.log().find("certificates", from) != std::string::npos; }));
+    return server.log().substr(from);
+  };
+  install(renewed.certificate, first.key);
+  CHECK_THAT(reload(), Has("cannot use tls-key-file"));
+  CHECK(shows(first));
+  CHECK(c("CONFIG GET timeout") == "[timeout, 0]");
+
+  install(renewed.certificate, renewed.key);
+  CHECK_THAT(reload(), Has(by_signal ? "Reloaded" : "OK"));
+  CHECK(shows(renewed));
+  CHECK_FALSE(shows(first));
+  c("RPUSH queue still-connected");
+  CHECK(earlier.wait() == 0);
+  CHECK_THAT(earlier.output(), Has("still-connected"));
+
+  CHECK_THAT(c({"CONFIG", "SET", "tls-cert-file", first.certificate}), Has("immutable"));
+}
+
 TEST_CASE("a bad TLS setting stops start-up by name, before the pool is made") {
   const TlsIdentity own;
   const TlsIdentity stranger;

@@ -1,0 +1,1 @@
+dewar_layer(server/upgrade USES server/admin)
