@@ -1,6 +1,7 @@
 """What the benchmarks share: finding and running servers on loopback, and a small client."""
 
 import argparse
+import ctypes
 import os
 import shutil
 import signal
@@ -23,6 +24,7 @@ PROGRAMS = {
     "kvrocks": "kvrocks",
     "memcached": "memcached",
     "memtier": "memtier_benchmark",
+    "benchmark": "valkey-benchmark",
 }
 
 Word = bytes | str | int
@@ -191,7 +193,10 @@ class Server:
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, and of the children that it has waited for."""
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return sum(int(ticks) for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
+        children = sum(int(ticks) for ticks in fields[13:15]) / os.sysconf("SC_CLK_TCK")
+        clock = ctypes.c_int()
+        ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock))
+        return time.clock_gettime(clock.value) + children
 
     def anonymous_bytes(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
