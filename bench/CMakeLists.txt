@@ -13,6 +13,7 @@ foreach(source IN LISTS sources)
   target_link_libraries(${name} PRIVATE dewar_bench_support dewar_storage)
 endforeach()
 
+target_link_libraries(scaling PRIVATE dewar_server_startup)
 add_dependencies(find_bench cached-find dewar-server)
 add_dependencies(journal_bench dewar-server)
 

@@ -6,17 +6,15 @@ and churned at random, and then renamed and deleted. Meanwhile a bystander sends
 every half millisecond, from the core that the load is on.
 """
 
-import multiprocessing
-import os
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-import memtier
-from harness import Client, Server, Word, argument_parser, cpus, encode, found, print_table
+from generator import Load, bystander
+from harness import Server, Word, argument_parser, encode, found, print_table
 
 ELEMENTS_PER_COMMAND = 1000
+CHURN_SECONDS = 5
 
 
 class Shape(NamedTuple):
@@ -29,21 +27,21 @@ class Shape(NamedTuple):
 SHAPES = {
     "zset": Shape(
         "ZADD",
-        lambda n: [n * 7919 % 10**7, n],
-        "ZRANK big 5000",
+        lambda n: [n * 7919 % 10**7, f"{n:012}"],
+        "ZRANK big 000000005000",
         ("ZADD big __key__ __key__", "ZINCRBY big 100000 __key__", "ZRANK big __key__"),
     ),
     "hash": Shape(
         "HSET",
-        lambda n: [n, f"value:{n:010}"],
-        "HGET big 5000",
+        lambda n: [f"{n:012}", f"value:{n:010}"],
+        "HGET big 000000005000",
         ("HSET big __key__ __data__", "HGET big __key__"),
     ),
     "set": Shape(
         "SADD",
-        lambda n: [n],
-        "SISMEMBER big 5000",
-        ("SADD big __key__", "SREM big __key__", "SISMEMBER big __key__"),
+        lambda n: [f"m{n:012}"],
+        "SISMEMBER big m000000005000",
+        ("SADD big m__key__", "SREM big m__key__", "SISMEMBER big m__key__"),
     ),
     "list": Shape(
         "RPUSH",
@@ -61,20 +59,6 @@ class Figures(NamedTuple):
     worst: float
 
 
-def bystander(port: int, pipe: Connection) -> None:
-    """Times its requests until the pipe has something, and then sends the times back."""
-    os.sched_setaffinity(0, {cpus()[1]})
-    client = Client(port)
-    waits = []
-    pipe.send("ready")
-    while not pipe.poll():
-        began = time.perf_counter()
-        client("GET", "small")
-        waits.append((time.perf_counter() - began) * 1000)
-        time.sleep(0.0005)
-    pipe.send(sorted(waits))
-
-
 def restart(server: Server, read: str) -> float:
     """The seconds from exec until the key has given the answer that it gave before the kill."""
     expected = server.client()(*read.split())
@@ -88,41 +72,33 @@ def restart(server: Server, read: str) -> float:
     return time.perf_counter() - began
 
 
-def measure(server: Server, shape: Shape, requests: list[bytes], load: list[str]) -> Figures:
+def measure(server: Server, shape: Shape, requests: list[bytes], load: Load) -> Figures:
     with server:
         client = server.client()
         client("SET", "small", "x")
         for request in requests:
             client.exchange([request])
         seconds = restart(server, shape.first_read)
-        ours, theirs = multiprocessing.Pipe()
-        process = multiprocessing.Process(target=bystander, args=(server.port, theirs), daemon=True)
-        process.start()
-        ours.recv()
-        commands = [f"--command={command}" for command in shape.churn]
-        churn = memtier.run(load[0], server, *load[1:], *commands, all_hits=False)
-        server.client().pipeline([["RENAME", "big", "old"], ["DEL", "old"]])
-        time.sleep(2)  # both servers free it in the background
-        ours.send("stop")
-        waits = ours.recv()
-        process.join()
-        return Figures(seconds, churn.per_second, waits[len(waits) * 999 // 1000], waits[-1])
+        with bystander("GET small").running(server, CHURN_SECONDS + 2) as watched:
+            with load.running(server, CHURN_SECONDS, yields=True) as churn:
+                pass
+            # Both servers free it in the background, during the bystander's last seconds.
+            server.client().pipeline([["RENAME", "big", "old"], ["DEL", "old"]])
+        return Figures(seconds, churn.result.per_second, watched.result.p999, watched.result.worst)
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, "valkey", "memtier")
+    parser = argument_parser(__doc__, "valkey")
     parser.add_argument("--elements", type=int, default=10_000_000)
     parser.add_argument("--types", default=",".join(SHAPES))
-    parser.add_argument("--seconds", type=int, default=8, help="of churn")
     args = parser.parse_args()
-    if len(found(args, "valkey", "memtier")) < 2:
+    if not found(args, "valkey"):
         raise SystemExit(1)
-    load = [args.memtier, "-c4", "--pipeline=16", f"--test-time={args.seconds}", "--key-prefix="]
-    load += ["--random-data", *memtier.key_flags(args.elements, 16)]
     pool = ["--pool-size", str(max(args.elements * 100, 1 << 26))]
     rows = []
     for name in args.types.split(","):
         shape = SHAPES[name]
+        load = Load([f"1 {command}" for command in shape.churn], args.elements, 16, 4, 16)
         requests = []
         for first in range(1, args.elements + 1, ELEMENTS_PER_COMMAND):
             numbers = range(first, min(first + ELEMENTS_PER_COMMAND, args.elements + 1))

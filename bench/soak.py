@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import Client, Server, Word, argument_parser, encode, print_table
 
 KEYS = 150_000
+LARGE_MEMBERS = 30_000
 
 
 def value_for(key: str, size: int) -> bytes:
@@ -49,6 +50,33 @@ def writes(chance: random.Random, scale: int) -> Iterator[list[Word]]:
             yield ["EXEC"]
 
 
+def large_writes(chance: random.Random) -> Iterator[list[Word]]:
+    """A hash, a queue and a sorted set of a few MiB each, which also shrink and change names."""
+    for _ in range(100):
+        member = chance.randrange(LARGE_MEMBERS)
+        yield ["HSET", "hash", member, value_for(str(member), chance.randrange(200))]
+        yield ["HDEL", "hash", chance.randrange(4 * LARGE_MEMBERS)]
+        yield ["RPUSH", "queue", value_for("queue", 9000 if member < 30 else member % 200)]
+        yield ["ZADD", "board", chance.randrange(10**6), member]
+    yield ["LTRIM", "queue", -LARGE_MEMBERS, -1]
+    if chance.random() < 0.005:
+        yield ["ZREMRANGEBYRANK", "board", 100, chance.randrange(LARGE_MEMBERS)]
+        yield ["RENAME", "queue", "old queue"]
+
+
+def check_large_reads(client: Client, chance: random.Random) -> None:
+    members = [str(chance.randrange(LARGE_MEMBERS)) for _ in range(20)]
+    values = zip(members, client("HMGET", "hash", *members), strict=True)
+    first = chance.randrange(LARGE_MEMBERS)
+    elements = [("queue", value) for value in client("LRANGE", "queue", first, first + 20)]
+    for name, value in [*values, *elements]:
+        if value is not None and value != value_for(name, len(value)):
+            raise SystemExit(f"wrong value for {name}: {value[:60]!r}")
+    for rank, member in enumerate(client("ZRANGE", "board", first, first + 2), first):
+        if client("ZRANK", "board", member) not in (rank, None):
+            raise SystemExit(f"wrong rank for {member!r}")
+
+
 def check_reads(client: Client, chance: random.Random) -> int:
     numbers = [int(KEYS * chance.random() ** 4) for _ in range(100)]
     reads: dict[str, list[Word]] = {"s": ["GET"], "h": ["HVALS"], "l": ["LRANGE", 0, 20]}
@@ -80,6 +108,8 @@ def main() -> None:
             clients = [server.client(), server.client()]
             while time.monotonic() < end:
                 batch = list(writes(chance, (200, 20_000, 2000)[int(time.monotonic() / 15) % 3]))
+                batch += large_writes(chance)
+                check_large_reads(clients[1], chance)
                 commands += len(clients[0].pipeline(batch)) + check_reads(clients[1], chance)
                 most = max(most, server.anonymous_bytes())
                 if tenth >= 5 and chance.random() < 0.01:
