@@ -1,6 +1,7 @@
 #include "storage/session.h"
 
 #include "storage/converter.h"
+#include "storage/engine/part_prefetch.h"
 #include "storage/engine/prefetch.h"
 #include "storage/session_parts.h"
 #include "storage/store.h"
@@ -27,7 +28,14 @@ Status Session::end_batch() noexcept {
 
 void Session::prefetch(std::span<const Lookup> lookups) {
   parts_->state.lock_shared();
-  prefetch_keys(parts_->state, lookups);
+  for (std::size_t done = 0; done < lookups.size(); done += kMostLookups)
+    prefetch_keys(parts_->state, lookups.subspan(done));
+  parts_->state.unlock_unless_batching();
+}
+
+void Session::prefetch_members(std::span<const MemberLookup> lookups) {
+  parts_->state.lock_shared();
+  storage::prefetch_members(parts_->state, lookups);
   parts_->state.unlock_unless_batching();
 }
 

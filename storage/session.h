@@ -33,8 +33,10 @@ class Session {
 
   // Starts loading the index lines and records of keys that are about to be used. Call it inside
   // a batch and outside a transaction; 16 or more keys at a time work best.
-  static constexpr std::size_t kMostPrefetched = kMostLookups;
+  static constexpr std::size_t kMostPrefetched = 6 * kMostLookups;
   void prefetch(std::span<const Lookup> lookups);
+  // The next step, for those of the keys that are collections. It takes up to kMostLookups.
+  void prefetch_members(std::span<const MemberLookup> lookups);
 
   // While this is on, nothing waits for a disk. What needs a page that is not in memory fails
   // instead: a shortcut declines, and a transaction ends as NotInMemory. Try it again once a

@@ -22,6 +22,15 @@ Txn::~Txn() {
 void Txn::declare(Db db, const Key& key) { core_.declare(db, key.hash); }
 void Txn::declare_all() { core_.declare_all(); }
 void Txn::lock() { core_.lock(); }
+void Txn::make_tentative() { core_.session().hold_counts(); }
+
+bool Txn::has_locked(Db db, const Key& key) {
+  core_.lock();
+  const SessionState& session = core_.session();
+  return session.exclusive() ||
+         core_.engine().databases().place(db, key.hash).shard.lock.held_by(session.holder());
+}
+
 void Txn::set_intent(Intent intent) { core_.set_intent(intent); }
 Millis Txn::now() { return core_.session().now(); }
 Status Txn::status() const { return core_.status(); }

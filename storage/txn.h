@@ -36,6 +36,10 @@ class Txn {
   void declare_all();
   // Takes the locks now. Otherwise the first use of a key does.
   void lock();
+  // Whether the key may be used, which it may also if it shares a lock with a declared one.
+  [[nodiscard]] bool has_locked(Db db, const Key& key);
+  // Its hits and misses then count only if it commits. Call it before the first lookup.
+  void make_tentative();
   // For a transaction of several commands: whether the next ones may use the reserve.
   void set_intent(Intent intent);
 

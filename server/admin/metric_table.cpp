@@ -147,6 +147,8 @@ Metrics stats_metrics(Server& server, const Reading& now) {
       {"expired_subkeys", now.store.expired_fields, "expired_fields_total", "Hash fields removed by their TTL."},
       {"evicted_keys", now.store.evicted, "evicted_keys_total", "Keys removed to make room."},
       {"evicted_scripts", script_stats(server).evicted_scripts},
+      {"scripts_run_in_parallel", now.stats.parallel_scripts, "scripts_run_in_parallel_total",
+       "Scripts that held only the locks of their keys."},
       {"keyspace_hits", now.store.dram_hits + now.store.pool_hits},
       {"keyspace_misses", now.store.misses, "misses_total", "Reads that found no key."},
       {"pubsub_channels", s.pubsub_channels},

@@ -56,9 +56,10 @@ enum CommandFlag : std::uint32_t {
   kRunsQueue = 1U << 22,    // EXEC, which takes on the flags and keys of the queued commands
   kWatches = 1U << 23,      // WATCH, whose failure makes the client dirty
   // A user needs the right to these.
-  kNamesChannel = 1U << 24,   // args[1] is a channel
-  kNamesChannels = 1U << 25,  // every argument is one
-  kNamesPatterns = 1U << 26,  // every argument is a pattern of channels
+  kNamesChannel = 1U << 24,    // args[1] is a channel
+  kNamesChannels = 1U << 25,   // every argument is one
+  kNamesPatterns = 1U << 26,   // every argument is a pattern of channels
+  kTriesKeysFirst = 1U << 30,  // a kScript command that can first run under its keys' locks alone
 };
 
 enum class Group : std::uint8_t {

@@ -123,11 +123,23 @@ std::size_t Context::publish(Subscription kind, std::string_view channel,
   return shared().pubsub.publish(kind, channel, message);
 }
 
+bool Context::has_locks_for(const Command& nested, Args nested_args, Db selected) const {
+  return execution_.executor.locks().cover(*this, nested, nested_args, selected);
+}
+
+bool Context::retries_as(Try needed) noexcept {
+  if (!execution_.tentative || execution_.attempt >= needed) return false;
+  execution_.retry = needed;
+  fail("ERR the command has to be run again");
+  return true;
+}
+
 void Context::run_queue() { execution_.executor.run_queue(*this); }
 
 std::string Context::refusal_of(const Command* nested, Args nested_args, Caller caller) {
   const Verdict verdict = services_.admission.check(client(), nested, nested_args, caller);
   if (verdict == Verdict::Run) return {};
+  if (retries_as(Try::Final)) return std::string(failure());  // a refusal is logged and counted
   std::string error = services_.admission.refuse(verdict, client(), nested, nested_args, caller);
   services_.accounting.count_rejection(nested, error);
   return error;

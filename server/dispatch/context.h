@@ -39,6 +39,13 @@ struct BlockRequest {
   std::shared_ptr<const StoredRequest> request{};
 };
 
+// What a request's try may do, or what the next one has to.
+enum class Try : std::uint8_t {
+  KeysOnly,  // a script that has locked only the keys that it declares
+  Usual,     // it is undone if it misses a page
+  Final,     // nothing undoes it but its own failure
+};
+
 // The state of one request while it runs. The commands inside EXEC or a script share it.
 struct Execution {
   Services& services;
@@ -49,8 +56,10 @@ struct Execution {
   std::string_view failure{};  // the error that undoes the transaction, if there is one
   std::optional<BlockRequest> block{};
   bool irreversible = false;
-  bool tentative = false;            // if it fails for want of a page, it is to leave no trace
-  bool undone = false;               // and that has happened
+  Try attempt = Try::Usual;
+  bool tentative = false;  // it may be undone without a trace
+  bool undone = false;     // and has been, for want of a page or for the sake of `retry`
+  std::optional<Try> retry{};
   std::uint64_t nested_changes = 0;  // the commands inside it that have changed a key
 };
 
@@ -93,6 +102,7 @@ class Context {
 
   [[nodiscard]] Server& server() const { return services_.server; }
   [[nodiscard]] SharedState& shared() const { return services_.shared; }
+  [[nodiscard]] std::size_t worker() const { return services_.store.worker(); }
   // The counters of the worker that runs the command.
   [[nodiscard]] WorkerStats& stats() const { return services_.worker_state.stats; }
   // They last until the handler returns or changes them.
@@ -228,6 +238,13 @@ class Context {
 
   // EXEC and scripts.
 
+  // Whether this is a script that holds only the locks of its declared keys.
+  [[nodiscard]] bool has_keys_only() const { return execution_.attempt == Try::KeysOnly; }
+  // Whether such a script has all the locks that the command needs.
+  [[nodiscard]] bool has_locks_for(const Command& nested, Args nested_args, Db selected) const;
+  // If this try has too little for what comes next, it fails and the result is true. The request
+  // then runs again, and nothing of this try is seen.
+  [[nodiscard]] bool retries_as(Try needed) noexcept;
   // Runs the client's queued commands inside this transaction, unless the client is dirty.
   void run_queue();
   // Asks Admission about a nested command, which is null if it is unknown. Returns the error, or

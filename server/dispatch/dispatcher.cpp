@@ -57,7 +57,7 @@ bool Dispatcher::execute(Client& client, const Request& request, proto::Writer& 
   const bool skips = client.has(kReplySkip);
   client.set_modes(kReplySkip, false);
   if (verdict == Verdict::Run) [[likely]] {
-    run(client, request, reply, silent);
+    run(client, request, reply, silent, first_try(*request.command));
     if (client.awaits_disk) [[unlikely]] {
       client.set_modes(kReplySkip, skips);
       return false;
@@ -82,17 +82,28 @@ bool Dispatcher::enter_store(std::uint32_t flags) {
   return entered;
 }
 
-void Dispatcher::run(Client& client, const Request& request, proto::Writer& reply, bool silent) {
+// With pool-sync always, a batch that writes has the whole store anyway.
+Try Dispatcher::first_try(const Command& command) const {
+  return command.has(kTriesKeysFirst) && services_.store.is_shared() && !commits_in_groups_ &&
+                 !shared().modes.has(kMonitored)
+             ? Try::KeysOnly
+             : Try::Usual;
+}
+
+void Dispatcher::run(Client& client, const Request& request, proto::Writer& reply, bool silent,
+                     Try attempt) {
   const Command& command = *request.command;
   const std::uint32_t flags = effective_flags(client, command);
   const bool uses_keys = (flags & kNoKeyspace) == 0;
-  const bool in_store = uses_keys && enter_store(flags);
+  const bool in_store =
+      uses_keys && enter_store(attempt == Try::KeysOnly ? flags & ~kScript : flags);
   // A script has become busy since the request was admitted.
   if (uses_keys && !in_store && !command.has(kAllowBusy)) {
     return refuse(client, request, reply, Verdict::ScriptBusy);
   }
 
   Execution execution{services_, executor_, client, silent};
+  execution.attempt = attempt;
   Context c(execution, command, request.args, reply, client.db);
   c.set_known_hash(request.hashed_position, request.hash);
   const proto::Writer::Mark start = reply.mark();
@@ -101,6 +112,7 @@ void Dispatcher::run(Client& client, const Request& request, proto::Writer& repl
     bool give_way = command.has(kBlocking);
     while (!run_in_store(c, give_way)) give_way = waiter_service_.serve_ready_keys();
     if (execution.undone) [[unlikely]] {
+      if (execution.retry) return run(client, request, reply, silent, *execution.retry);
       constexpr std::uint64_t kLeastNanos = 20'000;
       client.awaits_disk = true;
       client.nanos_undone +=
@@ -120,13 +132,16 @@ void Dispatcher::run(Client& client, const Request& request, proto::Writer& repl
 }
 
 bool Dispatcher::run_in_store(Context& c, bool give_way) {
-  if (!services_.store.avoids_disk_waits()) return executor_.run_in_transaction(c, give_way);
-  const DiskWatch watch(services_.store, c.client(), is_repeatable(c));
   Execution& execution = c.execution();
-  execution.tentative = static_cast<bool>(watch);
+  if (!services_.store.avoids_disk_waits() && !c.has_keys_only())
+    return executor_.run_in_transaction(c, give_way);
+  const DiskWatch watch(services_.store, c.client(),
+                        execution.attempt != Try::Final && is_repeatable(c));
+  execution.tentative = watch || c.has_keys_only();
   const bool ran = executor_.run_in_transaction(c, give_way);
   if (!std::exchange(execution.tentative, false)) return ran;
   services_.accounting.end_try(execution.undone);
+  if (c.has_keys_only() && !execution.undone) worker_state().stats.parallel_scripts += 1;
   if (c.command.has(kRunsQueue))
     execution.undone ? c.client().set_modes(kInMulti, true) : shared().end_multi(c.client());
   return ran;

@@ -60,7 +60,8 @@ class Dispatcher {
   }
 
  private:
-  void run(Client& client, const Request& request, proto::Writer& reply, bool silent);
+  [[nodiscard]] Try first_try(const Command& command) const;
+  void run(Client& client, const Request& request, proto::Writer& reply, bool silent, Try attempt);
   [[nodiscard]] bool run_in_store(Context& c, bool give_way);
   [[nodiscard]] bool is_repeatable(const Context& c) const;
   [[nodiscard]] bool enter_store(std::uint32_t flags);

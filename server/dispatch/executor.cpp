@@ -31,6 +31,7 @@ std::string_view Executor::transact(Context& c, Step body, Step before_unlock) {
   const std::string_view thrown = error_from([&] {
     storage::Txn txn(services_.store.session(), intent_of(effective_flags(c.client(), c.command)));
     execution.txn = &txn;
+    if (execution.tentative) txn.make_tentative();
     locks_.declare(c);
     body();
     if (execution.failure.empty()) status = txn.commit([&at_commit] { at_commit(); });
@@ -44,7 +45,7 @@ std::string_view Executor::transact(Context& c, Step body, Step before_unlock) {
     return {};
   }
   if (status == storage::Status::SyncFailed) services_.server.stop_for_failed_sync();
-  if (execution.tentative && services_.store.session().missed_pages()) {
+  if (execution.tentative && (execution.retry || services_.store.session().missed_pages())) {
     execution.undone = true;
     execution.block.reset();
     effects.discard();

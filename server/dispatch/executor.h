@@ -31,6 +31,7 @@ class Executor {
   std::string_view transact(Context& c, Step body, Step before_unlock);
 
   // These are for Context.
+  [[nodiscard]] LockPlanner& locks() { return locks_; }
   // Runs EXEC's commands inside its transaction.
   void run_queue(Context& exec);
   // Runs one command of EXEC or of a script. If it throws, the whole transaction is marked failed.

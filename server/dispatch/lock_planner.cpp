@@ -11,6 +11,16 @@ const KeyList& LockPlanner::keys_of(const Command& command, Args args) {
   return keys_;
 }
 
+bool LockPlanner::cover(const Context& c, const Command& command, Args args, storage::Db db) {
+  if (command.has(kNoKeyspace)) return true;
+  if (command.has(kWholeStore | kScansShards)) return false;
+  const KeyList& keys = keys_of(command, args);
+  return !keys.whole_store && std::ranges::all_of(keys.entries, [&](const KeyList::Entry& key) {
+    return c.txn().has_locked(key.db == KeyList::kSelectedDb ? db : key.db,
+                              c.key_named(args[key.position]));
+  });
+}
+
 // EXEC needs the watched keys, and those of each command in the database that is selected by then.
 void LockPlanner::declare_queue(const Context& c) {
   const Client& client = c.client();
@@ -31,8 +41,10 @@ void LockPlanner::declare_queue(const Context& c) {
 void LockPlanner::declare_request(const Context& c, const Command& command, Args args,
                                   storage::Db db) {
   if (command.has(kNoKeyspace)) return;
-  if (command.has(kWholeStore | kScript)) return c.txn().declare_all();
+  if (command.has(kWholeStore | kScript) && !c.has_keys_only()) return c.txn().declare_all();
   const KeyList& keys = keys_of(command, args);
+  // Even a script with no keys has to keep SCRIPT FLUSH out.
+  if (c.has_keys_only() && keys.entries.empty()) c.txn().declare(db, c.key(1));
   if (keys.whole_store) return c.txn().declare_all();
   for (const KeyList::Entry& key : keys.entries) {
     c.txn().declare(key.db == KeyList::kSelectedDb ? db : key.db, c.key_named(args[key.position]));

@@ -20,6 +20,9 @@ class LockPlanner {
     c.command.has(kRunsQueue) ? declare_queue(c) : declare_request(c, c.command, c.args, c.db);
   }
 
+  // Whether the transaction already has the locks that a nested command needs.
+  [[nodiscard]] bool cover(const Context& c, const Command& command, Args args, storage::Db db);
+
   // The request's keys. The result lasts until the next call of either function.
   [[nodiscard]] const KeyList& keys_of(const Command& command, Args args);
 

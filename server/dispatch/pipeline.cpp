@@ -1,5 +1,8 @@
 #include "server/dispatch/pipeline.h"
 
+#include <cmath>
+
+#include "proto/numbers.h"
 #include "server/dispatch/errors.h"
 #include "storage/store.h"
 
@@ -15,6 +18,51 @@ inline bool is_same_short_name(std::string_view a, std::string_view b) {
   return a.size() == 3 && b.size() == 3 && a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
 }
 
+struct KeyRange {
+  int first;
+  int last;
+  int step;
+};
+
+// Where the request's keys are, if its row or a script's count of them says so.
+KeyRange plain_positions(const Command& command, Args args) {
+  const KeyPositions& at = command.keys;
+  const auto argc = static_cast<int>(args.size());
+  if (at.first != 0)
+    return {at.first, std::min(at.last < 0 ? argc + at.last : at.last, argc - 1),
+            std::max(at.step, 1)};
+  if (!command.has(kScript) || argc < 4) return {1, 0, 1};
+  return {3,
+          static_cast<int>(
+              std::clamp<std::int64_t>(proto::parse_integer(args[2]).value_or(0), 0, argc - 3)) +
+              2,
+          1};
+}
+
+// Guesses from a command's family which member it will use. A wrong guess only wastes a prefetch.
+bool guess_member(const Command& command, Args args, storage::MemberLookup& lookup) {
+  lookup.at_back = lookup.uses_order = false;
+  lookup.score = NAN;
+  lookup.member = args.size() > 2 ? args[2] : std::string_view();
+  lookup.added_bytes = command.has(kDenyOom) ? lookup.member.size() + args.back().size() : 0;
+  switch (command.group) {
+    case Group::Hash: lookup.type = storage::Type::Hash; return true;
+    case Group::Set: lookup.type = storage::Type::Set; return true;
+    case Group::List:
+      lookup.type = storage::Type::List;
+      lookup.at_back = command.name[command.has(kBlocking) ? 1 : 0] == 'r';
+      return true;
+    case Group::SortedSet:
+      lookup.type = storage::Type::SortedSet;
+      lookup.uses_order = command.has(kWrite) || command.name.ends_with("rank");
+      if (command.has(kDenyOom) && args.size() >= 4) lookup.member = args.back();
+      if (command.name == "zadd" && args.size() >= 4)
+        lookup.score = proto::parse_double(args[args.size() - 2]).value_or(NAN);
+      return true;
+    default: return false;
+  }
+}
+
 }  // namespace
 
 void ShortcutContext::report_set(std::string_view key, bool created, bool expires) const noexcept {
@@ -28,6 +76,7 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
   storage::Session& session = services_.store.session();
   const CommandTable& commands = services_.server.commands();
   std::size_t count = 0;
+  std::size_t members = 0;
   std::string_view last_name;
   const Command* command = nullptr;
   for (Request& request : requests) {
@@ -40,18 +89,24 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
     request.shortcut = nullptr;
     request.hashed_position = 0;
     request.awaits_disk = false;
-    if (command == nullptr || command->keys.first == 0 || command->has(kNoKeyspace)) continue;
-    const auto argc = static_cast<int>(args.size());
-    const KeyPositions& at = command->keys;
-    const int last = std::min(at.last < 0 ? argc + at.last : at.last, argc - 1);
+    if (command == nullptr || command->has(kNoKeyspace)) continue;
+    const KeyRange at = plain_positions(*command, args);
+    const int last = at.last;
     if (at.first > last) continue;
     request.shortcut = command->shortcut;
     request.hashed_position = at.first;
     storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
+    if (command->shortcut == nullptr && members < members_.size() &&
+        guess_member(*command, args, members_[members])) {
+      // One list's ends stay in the cache from each request to the next.
+      const bool repeats =
+          command->group == Group::List && members > 0 && members_[members - 1].key.hash == hash;
+      if (!repeats) members_[members++].key = {hash, client.db, command->has(kWrite)};
+    }
     for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
       lookers_[count] = &request;
-      lookups_[count++] = {hash, client.db, command->has(kWrite)};
-      i += std::max(at.step, 1);
+      lookups_[count++] = {hash, client.db, command->has(kWrite | kMayWrite)};
+      i += at.step;
       if (i > last) break;
     }
   }
@@ -60,6 +115,7 @@ void Pipeline::prepare(const Client& client, std::span<Request> requests) {
   if (count > 1 && !client.has(kInMulti) && !services_.shared.users.needs_auth(client) &&
       services_.store.enter()) {
     session.prefetch({lookups_.data(), count});
+    if (members > 1) session.prefetch_members({members_.data(), members});
   }
   services_.accounting.restart_clock();
 }

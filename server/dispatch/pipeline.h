@@ -67,6 +67,7 @@ class Pipeline {
   Services& services_;
   std::array<storage::Lookup, storage::Session::kMostPrefetched> lookups_;
   std::array<Request*, storage::Session::kMostPrefetched> lookers_;  // whose each lookup is
+  std::array<storage::MemberLookup, storage::kMostLookups> members_;
 };
 
 }  // namespace dewar::server

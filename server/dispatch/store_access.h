@@ -20,6 +20,7 @@ class StoreAccess {
   StoreAccess(const StoreAccess&) = delete;
   StoreAccess& operator=(const StoreAccess&) = delete;
 
+  [[nodiscard]] std::size_t worker() const { return worker_; }
   // Hashing a key needs no batch. All else does.
   [[nodiscard]] storage::Session& session() { return session_; }
 
@@ -31,6 +32,8 @@ class StoreAccess {
   [[nodiscard]] bool entered() const { return in_batch_ && !serving_others_; }
   // Whether entering can take long, which is so if there are other workers to run scripts.
   [[nodiscard]] bool may_wait() const { return !only_worker_; }
+  // Whether a script would keep another worker waiting by taking the whole store.
+  [[nodiscard]] bool is_shared() const { return !only_worker_ && !closed_gate_; }
   // Both open a batch if none is open, and return false if a script is busy. The second also keeps
   // the other workers out until the batch ends.
   [[nodiscard]] bool enter();

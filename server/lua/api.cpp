@@ -116,6 +116,10 @@ int redis_log(lua_State* state) {
   }
   const auto level = static_cast<log::Level>(number);
   if (!log::enabled(level)) return 0;
+  Vm& vm = Vm::of(state);
+  if (auto* run = dynamic_cast<Run*>(vm.driver());
+      run != nullptr && run->retries_as(Try::Final, vm))
+    vm.raise_if_aborted(state);
   std::string line = "Script:";
   for (int i = 2; i <= count && line.size() < kMaxLoggedBytes; ++i) {
     if (lua_isstring(state, i) == 0) continue;

@@ -15,6 +15,8 @@ namespace {
 // A script can be killed from this age, or from busy-reply-threshold if that comes first. So a
 // KILL that arrives late cannot hit some other client's quick script.
 constexpr std::int64_t kKillableAfterMs = 100;
+// Other workers spin while they wait for a key's lock, and could not answer BUSY.
+constexpr std::int64_t kMostKeysOnlyMs = 10;
 constexpr std::size_t kKeptReplyBytes = std::size_t{64} << 10;
 
 // This clock is exact only to a few milliseconds, but is cheap enough to read at every command.
@@ -109,6 +111,10 @@ void Run::call_and_reply(Vm& vm, int arguments) {
 
 void Run::poll(Vm& vm) {
   const std::int64_t elapsed = coarse_milliseconds() - started_;
+  if (c_.has_keys_only()) {
+    if (elapsed >= kMostKeysOnlyMs) static_cast<void>(retries_as(Try::Usual, vm));
+    return;
+  }
   const std::uint64_t threshold = c_.settings().busy_reply_threshold;
   const bool overdue = threshold != 0 && static_cast<std::uint64_t>(elapsed) >= threshold;
   if ((elapsed < kKillableAfterMs && !overdue) || elapsed == last_served_) return;
@@ -124,6 +130,12 @@ void Run::poll(Vm& vm) {
   }
   const std::lock_guard lock(space_.long_run.mutex_);
   abort_if_killed(vm);
+}
+
+bool Run::retries_as(Try needed, Vm& vm) {
+  if (!c_.retries_as(needed)) return false;
+  vm.abort(c_.failure());
+  return true;
 }
 
 void Run::announce() {
@@ -175,10 +187,16 @@ bool Run::call_command(lua_State* state) {
   poll(vm);
   vm.raise_if_aborted(state);
   const Request request = read_request(state);
-  if (!request.error.empty()) c_.stats().add_error(request.error);
+  if (!request.error.empty() && !retries_as(Try::Final, vm)) c_.stats().add_error(request.error);
   const std::string error = request.error.empty()
                                 ? c_.refusal_of(request.command, space_.args, as_caller())
                                 : std::string(request.error);
+  if (error.empty() && c_.has_keys_only() && !c_.has_locks_for(*request.command, space_.args, db_))
+    static_cast<void>(c_.retries_as(Try::Usual));
+  if (c_.execution().retry) {
+    vm.abort(c_.failure());
+    vm.raise_if_aborted(state);
+  }
   if (!error.empty()) {
     last_error_ = error;
     push_tagged(state, "err", error);

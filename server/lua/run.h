@@ -76,6 +76,8 @@ class Run final : public Vm::Driver {
   }
   // Runs the command and pushes its reply. Returns false if that is an error.
   bool call_command(lua_State* state);
+  // As Context's, and it also ends the script.
+  [[nodiscard]] bool retries_as(Try needed, Vm& vm);
   void set_version(proto::Version version) { version_ = version; }
 
  private:

@@ -21,6 +21,12 @@ std::optional<Sha1Hex> parse_sha(std::string_view text) {
   return sha;
 }
 
+const ScriptCache::Script* mark_peeked(const ScriptCache::Script& script) {
+  const std::atomic_ref peeked(script.peeked);
+  if (!peeked.load(std::memory_order_relaxed)) peeked.store(true, std::memory_order_relaxed);
+  return &script;
+}
+
 }  // namespace
 
 ScriptCache::ScriptCache(std::string_view version) {
@@ -39,6 +45,7 @@ void ScriptCache::set_limit(std::size_t bytes) {
 
 const ScriptCache::Script* ScriptCache::touch(Queue::iterator script, bool loaded) {
   Queue& from = queue_of(*script);
+  script->peeked = false;
   script->loaded = script->loaded || loaded;
   Queue& to = queue_of(*script);
   to.splice(to.end(), from, script);
@@ -49,6 +56,17 @@ const ScriptCache::Script* ScriptCache::find(std::string_view sha) {
   const std::optional<Sha1Hex> lower = parse_sha(sha);
   const auto found = lower ? by_sha_.find(lower->view()) : by_sha_.end();
   return found == by_sha_.end() ? nullptr : touch(found->second, false);
+}
+
+const ScriptCache::Script* ScriptCache::peek(std::string_view sha) const {
+  const std::optional<Sha1Hex> lower = parse_sha(sha);
+  const auto found = lower ? by_sha_.find(lower->view()) : by_sha_.end();
+  return found == by_sha_.end() ? nullptr : mark_peeked(*found->second);
+}
+
+const ScriptCache::Script* ScriptCache::peek_source(std::string_view source) const {
+  const auto found = by_source_.find(source);
+  return found == by_source_.end() ? nullptr : mark_peeked(*found->second);
 }
 
 bool ScriptCache::contains(std::string_view sha) const {
@@ -128,6 +146,8 @@ void ScriptCache::make_room(std::size_t bytes, bool loaded) noexcept {
 }
 
 void ScriptCache::drop_oldest(Queue& queue) noexcept {
+  while (std::exchange(queue.front().peeked, false))
+    queue.splice(queue.end(), queue, queue.begin());
   const Script& script = queue.front();
   luaL_unref(vm_.state(), LUA_REGISTRYINDEX, script.function);
   {

@@ -20,6 +20,9 @@ class ScriptCache {
     int function = LUA_NOREF;  // in Lua's registry
     std::size_t bytes = 0;     // of source and code
     bool loaded = false;       // SCRIPT LOAD has named it
+    // Workers that hold only some keys' locks change these, through std::atomic_ref.
+    mutable bool peeked = false;          // since it last moved to the back of its queue
+    mutable std::uint8_t runs_alone = 0;  // this many more times, since it has had to
   };
 
   explicit ScriptCache(std::string_view version);
@@ -38,6 +41,11 @@ class ScriptCache {
   [[nodiscard]] const std::list<Script>& scripts(bool loaded) const {
     return loaded ? loaded_ : evaluated_;
   }
+  // These two need only keep out whoever takes the whole store.
+  [[nodiscard]] const Script* peek(std::string_view sha) const;
+  [[nodiscard]] const Script* peek_source(std::string_view source) const;
+  [[nodiscard]] std::size_t limit() const { return vm_.limit(); }
+  [[nodiscard]] bool reached_limit() const { return vm_.reached_limit(); }
 
   void run(Context& c, RunWorkspace& space, const Script& script, std::size_t keys);
 

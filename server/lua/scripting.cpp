@@ -7,12 +7,34 @@ namespace dewar::server {
 
 lua::Scripting::Scripting(Server& server)
     : scripts(server.settings().get()->compat_version),
-      functions(server.settings().get()->compat_version) {}
+      functions(server.settings().get()->compat_version),
+      locals_(server.shared().workers.size()) {}
+
+void lua::Scripting::try_with_keys(Context& c, const ScriptCache::Script* script,
+                                   std::size_t keys) {
+  constexpr std::size_t kLocalBytes = std::size_t{8} << 20;
+  constexpr std::uint8_t kRunsAlone = 100;
+  const auto go_alone = [&c] { static_cast<void>(c.retries_as(Try::Usual)); };
+  if (script == nullptr || scripts.limit() != c.settings().lua_memory_limit) return go_alone();
+  const std::atomic_ref runs_alone(script->runs_alone);
+  if (const std::uint8_t left = runs_alone.load(std::memory_order_relaxed); left != 0) {
+    runs_alone.store(left - 1, std::memory_order_relaxed);
+    return go_alone();
+  }
+  std::unique_ptr<Local>& local = locals_[c.worker()];
+  if (!local) local = std::make_unique<Local>(c.settings().compat_version);
+  local->scripts.set_limit(std::min(kLocalBytes, scripts.limit()));
+  const ScriptCache::Script* copy = local->scripts.find(script->sha.view());
+  if (copy == nullptr) copy = local->scripts.add(c.reply, script->source, true);
+  if (copy != nullptr) local->scripts.run(c, local->space, *copy, keys);
+  if (copy == nullptr || local->scripts.reached_limit()) go_alone();
+  if (c.execution().retry) runs_alone.store(kRunsAlone, std::memory_order_relaxed);
+}
 
 lua::Scripting& lua::Scripting::locked(Context& c) {
   c.txn().lock();
   auto& all = c.server().extension<Scripting>();
-  all.scripts.set_limit(c.settings().lua_memory_limit);
+  if (!c.has_keys_only()) all.scripts.set_limit(c.settings().lua_memory_limit);
   return all;
 }
 

@@ -49,7 +49,7 @@ void Vm::set_limit(std::size_t bytes) {
 void* Vm::allocate(void* self, void* block, std::size_t old_size, std::size_t new_size) {
   Vm& vm = *static_cast<Vm*>(self);
   if (new_size == 0) {
-    std::free(block);
+    vm.blocks_.release(block, old_size);
     vm.used_ -= old_size;
     return nullptr;
   }
@@ -57,9 +57,11 @@ void* Vm::allocate(void* self, void* block, std::size_t old_size, std::size_t ne
     const std::size_t growth = new_size - old_size;
     if (growth > vm.room() || vm.used_ + growth > vm.collect_at_) vm.wants_collection_ = true;
     if (vm.wants_collection_ || growth >= kSlowAllocation) vm.hook_soon(vm.state_);
+    vm.reached_limit_ |= growth > vm.room();
     if (growth > vm.room()) return nullptr;
   }
-  void* moved = block == nullptr ? std::malloc(new_size) : std::realloc(block, new_size);
+  void* moved =
+      block == nullptr ? vm.blocks_.allocate(new_size) : SmallBlocks::resize(block, new_size);
   if (moved == nullptr && new_size > old_size) {
     if (vm.state_ != nullptr) vm.abort_for_lack_of_memory();
     return nullptr;
@@ -114,7 +116,7 @@ void Vm::raise_if_aborted(lua_State* state) {
 
 void Vm::require_room(lua_State* state, std::size_t bytes) {
   if (bytes <= room()) return;
-  wants_collection_ = true;
+  wants_collection_ = reached_limit_ = true;
   abort_on_bad_alloc(state, [&] { luaL_error(state, "%s", out_of_memory_text().c_str()); });
 }
 
@@ -180,6 +182,7 @@ std::string Vm::describe_error(int status) {
 }
 
 void Vm::prepare() {
+  reached_limit_ = false;
   if (!scratch.json_configured) return;
   ScopeExit clean_up([this] { finish(); });
   reset_json(*this);

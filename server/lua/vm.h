@@ -17,6 +17,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/lua/small_blocks.h"
+
 namespace dewar::server::lua {
 
 // Why a call failed.
@@ -52,6 +54,8 @@ class Vm {
   [[nodiscard]] std::size_t limit() const { return limit_; }
   [[nodiscard]] std::size_t room() const { return used_ < limit_ ? limit_ - used_ : 0; }
   void set_limit(std::size_t bytes);
+  // Whether the limit has refused anything during the latest Use, even if the script caught that.
+  [[nodiscard]] bool reached_limit() const { return reached_limit_; }
 
   // Pushes `source` as a function, or says why it cannot. `name` starts with '@'.
   std::optional<std::string> compile(std::string_view source, const char* name);
@@ -121,12 +125,14 @@ class Vm {
   std::size_t used_at_rest_ = 0;
   std::atomic<std::size_t> reported_use_{0};
   bool capped_ = false;
+  bool reached_limit_ = false;
   bool wants_collection_ = false;
   Driver* driver_ = nullptr;
   std::string_view abort_message_;
   bool system_refused_ = false;
   int error_handler_ = LUA_NOREF;  // in the registry
   std::string error_site_;
+  SmallBlocks blocks_;
   lua_State* state_ = nullptr;
 };
 

@@ -90,6 +90,7 @@ class EventLoop {
   [[nodiscard]] EventSource* next_ready() noexcept { return this_iteration_.pop_front(); }
   // Puts off a source that next_ready() has returned, with its events, until the next iteration.
   void requeue(EventSource& source) noexcept { next_iteration_.push_back(source); }
+  [[nodiscard]] bool iteration_goes_on() const { return !this_iteration_.empty(); }
   [[nodiscard]] bool has_ready() const { return !next_iteration_.empty(); }
 
   // True once a second.

@@ -1,8 +1,24 @@
 #include "server/net/reply_sender.h"
 
+#include "server/base/clock.h"
+
 namespace dewar::server {
 
-void ReplySender::send(Connection& connection, proto::Buffer& replies) {
+namespace {
+
+constexpr std::size_t kLeastGatheredRequests = 8;
+constexpr std::size_t kMostGatheredBytes = 8 * kKiB;
+constexpr std::int64_t kMostGatheredNanos = 200'000;
+
+}  // namespace
+
+void ReplySender::begin_turn(bool more_turns) noexcept {
+  more_turns_ = more_turns;
+  if (gathering_since_ != 0 && steady_nanos() - gathering_since_ >= kMostGatheredNanos)
+    flush_pending();
+}
+
+void ReplySender::send(Connection& connection, proto::Buffer& replies, std::size_t requests) {
   ByteQueue& output = connection.output();
   if (dispatcher_.commits_in_groups()) {
     if (!script_busy_) connection.set_awaiting_sync(true);
@@ -11,6 +27,12 @@ void ReplySender::send(Connection& connection, proto::Buffer& replies) {
     flush_later(connection);
   } else if (!dispatcher_.end_batch()) {
     replies.clear();
+  } else if (more_turns_ && requests >= kLeastGatheredRequests &&
+             replies.size() <= kMostGatheredBytes) {
+    output.take(replies);
+    connections_.count_memory(connection);
+    flush_later(connection);
+    if (gathering_since_ == 0) gathering_since_ = steady_nanos();
   } else if (output.empty() && connection.output_loss() == OutputLoss::None &&
              !over_hard_limit(connection, replies.size())) [[likely]] {
     const std::size_t sent = replies.empty() ? 0 : write(connection, replies.view());
@@ -28,6 +50,7 @@ void ReplySender::flush_later(Connection& connection) noexcept {
 }
 
 void ReplySender::flush_pending() noexcept {
+  gathering_since_ = 0;
   if (!dispatcher_.end_batch()) return;
   if (dispatcher_.commits_in_groups() && std::exchange(mail_delivered_, false) &&
       !dispatcher_.await_other_batches()) {

@@ -30,10 +30,14 @@ class ReplySender {
 
   // Ends the batch, sends or queues `replies`, and empties it. If this throws, the caller must
   // empty `replies` and drop the connection.
-  void send(Connection& connection, proto::Buffer& replies);
+  void send(Connection& connection, proto::Buffer& replies, std::size_t requests);
   // Has the next flush_pending() look at the connection's output and state.
   void flush_later(Connection& connection) noexcept;
   void flush_pending() noexcept;
+  // Call it before each turn, with whether another follows in this iteration. Waking a client on
+  // this machine costs more than a pipeline's requests do, so the replies of a few pipelines are
+  // sent together.
+  void begin_turn(bool more_turns) noexcept;
 
   // Mail can tell of another worker's writes, which must be durable before it is sent.
   void note_mail_delivered() noexcept { mail_delivered_ = true; }
@@ -53,6 +57,8 @@ class ReplySender {
   WorkerStats& stats_;
   ConnectionTable& connections_;
   IntrusiveList<Connection, ReplySender> pending_;
+  bool more_turns_ = false;
+  std::int64_t gathering_since_ = 0;  // in steady_nanos(), or zero
   bool mail_delivered_ = false;
   bool script_busy_ = false;
 };

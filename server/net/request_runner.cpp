@@ -14,13 +14,13 @@ constexpr std::size_t kUnauthenticatedInputBytes = 256 * kKiB;
 
 bool RequestRunner::run_turn(Connection& connection, bool readable) {
   try {
-    const bool ran_requests = read_and_execute(connection, readable);
+    const std::size_t requests = read_and_execute(connection, readable);
     enforce_input_limit(connection);
     if (connection.closing) connection.input().clear();
-    sender_.send(connection, replies_);
+    sender_.send(connection, replies_, requests);
     if (replies_.capacity() > 4 * kTurnBytes) replies_.release();
     window_.shrink();
-    return ran_requests;
+    return requests != 0;
   } catch (...) {
     connection.end_executing(false);
     replies_.release();
@@ -29,7 +29,7 @@ bool RequestRunner::run_turn(Connection& connection, bool readable) {
   }
 }
 
-bool RequestRunner::read_and_execute(Connection& connection, bool readable) {
+std::size_t RequestRunner::read_and_execute(Connection& connection, bool readable) {
   ByteQueue& held = connection.input();
   readable = readable && !connection.input_ended() && !connection.closing;
   // While earlier requests are waiting to run, new ones stay in the socket, which slows the sender.
@@ -56,7 +56,7 @@ bool RequestRunner::read_and_execute(Connection& connection, bool readable) {
   connection.end_executing(done.bytes < input.size() && !done.needs_input);
   uses_shared_buffer ? held.append(input.substr(done.bytes)) : held.consume(done.bytes);
   connection.input_bytes = held.size();
-  return done.requests != 0;
+  return done.requests;
 }
 
 std::size_t RequestRunner::read(Connection& connection, std::span<char> into) {

@@ -31,7 +31,8 @@ class RequestRunner {
     bool needs_input = false;  // The bytes that are left are only the start of a request.
   };
 
-  [[nodiscard]] bool read_and_execute(Connection& connection, bool readable);
+  // Returns how many requests were run.
+  [[nodiscard]] std::size_t read_and_execute(Connection& connection, bool readable);
   [[nodiscard]] std::size_t read(Connection& connection, std::span<char> into);
   [[nodiscard]] Executed execute(Connection& connection, std::string_view input);
   [[nodiscard]] std::size_t execute_window(Connection& connection, proto::Writer& reply);

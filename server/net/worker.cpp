@@ -46,7 +46,9 @@ void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
       static_cast<void>(disk_.take_events());
       continue;
     }
+    sender_.begin_turn(loop_.iteration_goes_on());
     auto& connection = static_cast<Connection&>(*source);
+    if (connection.closed()) continue;
     // A connection that is executing here is the one whose script is busy.
     connection.executing() ? loop_.requeue(connection) : handle_events(runner, connection);
     keep_to_client_memory();

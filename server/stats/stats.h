@@ -40,6 +40,7 @@ struct ServerStats {
   std::uint64_t idle_disconnections = 0;
   std::uint64_t disk_waits = 0;
   std::uint64_t evicted_clients = 0;
+  std::uint64_t parallel_scripts = 0;
   std::vector<CommandStats> commands;           // by Command::id
   std::map<std::string, std::uint64_t> errors;  // by code: "ERR", "WRONGTYPE"
 

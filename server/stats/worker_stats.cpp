@@ -40,6 +40,7 @@ void WorkerStats::add_to(ServerStats& sum) const {
   sum.idle_disconnections += idle_disconnections;
   sum.disk_waits += disk_waits;
   sum.evicted_clients += evicted_clients;
+  sum.parallel_scripts += parallel_scripts;
   sum.blocked_clients += postponed_clients;
 
   sum.commands.resize(commands.size());
@@ -67,7 +68,8 @@ void subtract_counts(ServerStats& stats, const ServerStats& earlier) {
         &S::net_input_bytes, &S::net_output_bytes, &S::reads_processed, &S::writes_processed,
         &S::error_replies, &S::protocol_errors, &S::auth_failures, &S::denied_commands,
         &S::denied_keys, &S::denied_channels, &S::query_buffer_disconnections,
-        &S::output_buffer_disconnections, &S::idle_disconnections, &S::disk_waits, &S::evicted_clients}) {
+        &S::output_buffer_disconnections, &S::idle_disconnections, &S::disk_waits,
+        &S::evicted_clients, &S::parallel_scripts}) {
     stats.*field -= earlier.*field;
   }
   for (std::size_t id = 0; id < earlier.commands.size(); ++id) {

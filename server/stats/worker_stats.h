@@ -56,6 +56,7 @@ class alignas(64) WorkerStats {
   Counter idle_disconnections;
   Counter disk_waits;
   Counter evicted_clients;
+  Counter parallel_scripts;
   Counter postponed_clients;              // as of now
   std::vector<CommandCounters> commands;  // by Command::id
 

@@ -45,6 +45,16 @@ struct Lookup {
   Db db = 0;
   bool writes = false;
 };
+// A place in a collection that is about to be used, for Session::prefetch_members().
+struct MemberLookup {
+  Lookup key;
+  Type type = Type::None;
+  bool at_back = false;     // of a list, rather than at its front
+  bool uses_order = false;  // of a sorted set
+  std::string_view member;
+  double score = 0;             // that the member is about to get, or NaN
+  std::size_t added_bytes = 0;  // roughly, if an entry is about to be written
+};
 inline constexpr std::size_t kMostLookups = 64;
 
 // Whole pages of a pool, in bytes.

@@ -18,8 +18,6 @@ std::size_t alignment_for(std::size_t bytes) {
   return std::min(std::bit_floor(bytes), std::size_t{2} << 20);
 }
 
-thread_local std::int64_t balance = 0;
-
 #ifdef DEWAR_HAVE_MEMKIND
 void* raw_allocate(std::size_t bytes) {
   // Without its background threads memkind keeps freed memory resident.
@@ -50,8 +48,6 @@ void release(void* block) noexcept {
   balance -= static_cast<std::int64_t>(usable(block));
   raw_release(block);
 }
-
-std::int64_t thread_balance() noexcept { return balance; }
 
 #ifdef DEWAR_HAVE_MEMKIND
 

@@ -18,7 +18,8 @@ void release(void* block) noexcept;
 
 // Usable bytes that this thread has allocated, less those it has released. The change across a
 // piece of work is what that work cost, which is how collections are charged to dram-size.
-std::int64_t thread_balance() noexcept;
+inline constinit thread_local std::int64_t balance = 0;  // only allocate() and release() change it
+inline std::int64_t thread_balance() noexcept { return balance; }
 
 // Bytes lost to pages that are only partly in use. Slow, and zero for the system's allocator.
 std::size_t fragmented_bytes() noexcept;

@@ -22,6 +22,13 @@ inline void prefetch_line(const void* address) {
   asm volatile("");  // or GCC deletes a function or a loop that does nothing but prefetch
 }
 
+inline void prefetch_lines(const void* first, std::size_t bytes) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(first);
+  const char* line = static_cast<const char*>(first) - begin % kCacheLine;
+  for (std::size_t done = 0; done < bytes + begin % kCacheLine; done += kCacheLine)
+    prefetch_line(line + done);
+}
+
 // Spins, then yields, then sleeps.
 class Backoff {
  public:

@@ -151,6 +151,13 @@ double Collection::read_fence(PartPosition at) {
   return at->fence;
 }
 
+PartPosition Collection::part_with(std::uint32_t tag) {
+  return chains_.chain(ChainId::Hashed)
+      .search(
+          tag, [this](PartPosition at) { return fence(at); },
+          [](PartPosition /*at*/) { return false; });
+}
+
 Cursor Collection::find_in(PartPosition at, std::string_view member, std::uint32_t tag) {
   const Part* const part = chains_.open(at);
   unsigned ordinal = part != nullptr ? part->find(tag, 0) : Part::kNone;
@@ -165,8 +172,7 @@ Cursor Collection::find(std::string_view member, std::uint32_t tag) {
   const Chain& chain = chains_.chain(id);
   if (size(id) == 0) return {};
   const bool hashed = id == ChainId::Hashed;
-  PartPosition at =
-      hashed ? chain.search([&](PartPosition part) { return fence(part) < tag; }) : chain.first();
+  PartPosition at = hashed ? part_with(tag) : chain.first();
   for (;;) {
     const Cursor found = find_in(at, member, tag);
     if (found) return found;
@@ -178,7 +184,7 @@ Cursor Collection::find(std::string_view member, std::uint32_t tag) {
 Cursor Collection::find_if(std::uint32_t tag, EntryVisitor matches) {
   if (size(ChainId::Hashed) == 0) return {};
   const Chain& chain = chains_.chain(ChainId::Hashed);
-  PartPosition at = chain.search([&](PartPosition part) { return fence(part) < tag; });
+  PartPosition at = part_with(tag);
   do {
     if (const Cursor found = find_in_if(at, tag, matches)) return found;
     at = chain.next(at);
@@ -233,8 +239,7 @@ std::uint64_t Collection::scan(std::uint64_t cursor, std::size_t count,
   std::size_t seen = 0;
   std::uint32_t last = 0;
   Part part;
-  for (PartPosition at = chain.search([&](PartPosition each) { return fence(each) < from; });
-       at && chains_.load(at, part); at = chain.next(at)) {
+  for (PartPosition at = part_with(from); at && chains_.load(at, part); at = chain.next(at)) {
     entries.clear();
     part.append_to(entries);
     sort_by_tag(entries);
@@ -256,12 +261,12 @@ bool Collection::first_satisfies(PartPosition at, EntryVisitor before) {
 PartPosition Collection::part_for(ChainId id, double score, EntryVisitor tie) {
   const Chain& chain = chains_.chain(id);
   if (!chain.first()) return {};
-  return chain.search([&](PartPosition at) {
-    const double least = fence(at);
-    if (least != score) return least < score;
-    return first_satisfies(at,
-                           [&](PartEntry entry) { return entry.score() == score && tie(entry); });
-  });
+  return chain.search(
+      score, [this](PartPosition at) { return fence(at); },
+      [&](PartPosition at) {
+        return first_satisfies(
+            at, [&](PartEntry entry) { return entry.score() == score && tie(entry); });
+      });
 }
 
 unsigned Collection::count_in(PartPosition at, double score, EntryVisitor tie) {

@@ -16,7 +16,7 @@ class Collection {
   [[nodiscard]] std::uint64_t size(ChainId id) { return chains_.size(id); }
   // A member's tag. It depends only on the pool's seed, so a scan's cursor outlasts the process.
   [[nodiscard]] std::uint32_t tag_of(std::string_view member) const {
-    return static_cast<std::uint32_t>(xxh3(member, ~host_.engine().pool().super().hash_seed) >> 32);
+    return member_tag(member, host_.engine().pool().super().hash_seed);
   }
 
   // Texts. One that is too long for an entry is spilled: cut into pieces in a chain of their own.
@@ -96,6 +96,8 @@ class Collection {
   void erase_spilled(std::string_view field);
   [[nodiscard]] bool has_key(PartEntry entry, std::string_view key);
   [[nodiscard]] double fence(PartPosition at) { return at->has_fence ? at->fence : read_fence(at); }
+  // The first part of the hashed chain that may hold the tag.
+  [[nodiscard]] PartPosition part_with(std::uint32_t tag);
   [[nodiscard]] double read_fence(PartPosition at);
   [[nodiscard]] bool first_satisfies(PartPosition at, EntryVisitor before);
 

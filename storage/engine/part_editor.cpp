@@ -124,6 +124,12 @@ bool PartEditor::rewrite(const Range& range, std::span<const PartEntry> entries,
     Part::build(group, tagged, built.data());
     out_.write(engine_.map().offset(slot), built.data(), bytes);
   }
+  if (range.count != 0 && !written_.empty()) {
+    const PartRef& replaced =
+        *(range.previous ? range.chain.next(range.previous) : range.chain.first());
+    written_[0].fence = replaced.fence;
+    written_[0].has_fence = replaced.has_fence;
+  }
   splice(range, written_);
   if (range.count != 0 && written_.size() > range.count) store_.count(PartEvent::Split);
   return true;
@@ -134,6 +140,8 @@ void PartEditor::move(PartPosition at, SlotRef slot) {
   out_.write(engine_.map().offset(slot), engine_.base() + raw(from.offset), from.capacity);
   PartRef part = add_fresh(slot, at->state);
   part.verified = at->verified;
+  part.fence = at->fence;
+  part.has_fence = at->has_fence;
   Chain& chain = *at.block->chain;
   splice({chain, chain.previous(at), 1}, {&part, 1});
 }

@@ -29,6 +29,19 @@ PartPosition Chain::seek(std::uint64_t& rank) const {
   return at;
 }
 
+// Tags are evenly spread, and scores usually are within one block.
+PartPosition Chain::guess(std::size_t number, double key) const {
+  const bool hashed = id_ == ChainId::Hashed;
+  const double low = number > 0 ? blocks_[number].fence : hashed ? 0 : NAN;
+  const double high = number + 1 < blocks_.size() ? blocks_[number + 1].fence
+                      : hashed                    ? UINT32_MAX
+                                                  : NAN;
+  const double share = (key - low) / (high - low);
+  Block* const block = blocks_[number].get();
+  const auto parts = static_cast<double>(block->parts.size());
+  return {block, static_cast<std::size_t>((share >= 0 && share < 1 ? share : 0.5) * parts)};
+}
+
 std::uint64_t Chain::rank_of(PartPosition at) const {
   if (sums_stale_ && at.block->number != 0) build_sums();
   std::uint64_t rank = 0;
@@ -62,15 +75,18 @@ void Chain::renumber(std::size_t from) noexcept {
 void Chain::assign(PartPosition at, const PartRef& part) noexcept {
   if (part.state.count != at->state.count)
     count(*at.block, std::uint64_t{part.state.count} - at->state.count);
+  if (!part.has_fence || part.fence != at->fence) forget_fence(at);
   *at = part;
 }
 
 void Chain::insert(PartPosition at, const PartRef& part) noexcept {
   at.block->parts.insert(at.block->parts.begin() + static_cast<std::ptrdiff_t>(at.offset), part);
   count(*at.block, part.state.count);
+  forget_fence(at);
 }
 
 void Chain::erase(PartPosition at) noexcept {
+  forget_fence(at);
   count(*at.block, -std::uint64_t{at->state.count});
   at.block->parts.erase(at.block->parts.begin() + static_cast<std::ptrdiff_t>(at.offset));
 }
@@ -100,6 +116,7 @@ std::unique_ptr<Block> Chain::merge(Block* block) noexcept {
   const auto at = blocks_.begin() + static_cast<std::ptrdiff_t>(block->number);
   if (!block->parts.empty()) {
     Block& before = *at[-1];
+    at[-1].fence = NAN;
     before.parts.insert(before.parts.end(), block->parts.begin(), block->parts.end());
     before.entries += block->entries;
   }
@@ -111,7 +128,8 @@ std::unique_ptr<Block> Chain::merge(Block* block) noexcept {
 
 void Chain::restore(std::unique_ptr<Block> block) noexcept {
   const std::size_t number = block->number;
-  blocks_.insert(blocks_.begin() + static_cast<std::ptrdiff_t>(number), std::move(block));
+  blocks_.insert(blocks_.begin() + static_cast<std::ptrdiff_t>(number),
+                 OwnedBlock{std::move(block)});
   renumber(number);
 }
 

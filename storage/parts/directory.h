@@ -4,6 +4,7 @@
 // no part is read until a command needs it. The lock of its key's shard guards it.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -88,6 +89,46 @@ class Chain {
             })};
   }
 
+  // The same for `before` being "its fence is below `key`, or is `key` and it satisfies `tie`".
+  // This reads far fewer lines, because it keeps the blocks' fences together and then interpolates.
+  template <class Fence, class Tie>
+  [[nodiscard]] PartPosition search(double key, const Fence& fence_of, const Tie& tie) const {
+    return find_part(find_block(key, fence_of, tie), key, fence_of, tie);
+  }
+
+  // The steps of that, for prefetching between them.
+  template <class Fence, class Tie>
+  [[nodiscard]] std::size_t find_block(double key, const Fence& fence_of, const Tie& tie) const {
+    std::size_t found = 0;
+    // Written so that the usual comparison needs no branch, which would be mispredicted.
+    for (std::size_t size = blocks_.size(); size > 1; size -= size / 2) {
+      const std::size_t middle = found + size / 2;
+      double fence = blocks_[middle].fence;
+      if (!std::islessgreater(fence, key)) [[unlikely]] {
+        if (std::isnan(fence)) fence = fence_of(first_of(middle));
+        if (first_of(middle)->has_fence) blocks_[middle].fence = fence;
+        if (fence == key && tie(first_of(middle))) found = middle;
+      }
+      found = fence < key ? middle : found;
+    }
+    return found;
+  }
+  [[nodiscard]] Block* block(std::size_t number) const { return blocks_[number].get(); }
+  [[nodiscard]] PartPosition guess(std::size_t number, double key) const;
+  template <class Fence, class Tie>
+  [[nodiscard]] PartPosition find_part(std::size_t number, double key, const Fence& fence_of,
+                                       const Tie& tie) const {
+    const PartPosition near = guess(number, key);
+    const std::size_t others = near.block->parts.size() - 1;
+    if (others == 0) return near;
+    return {near.block,
+            count_leading_near(std::min(near.offset, others - 1), others, [&](std::size_t i) {
+              const PartPosition at{near.block, i + 1};
+              const double fence = fence_of(at);
+              return fence < key || (fence == key && tie(at));
+            })};
+  }
+
   // Each change has an inverse here that cannot throw, if changes are undone last to first.
   void assign(PartPosition at, const PartRef& part) noexcept;
   // The block must have the capacity.
@@ -105,6 +146,13 @@ class Chain {
   void push_back(const PartRef& part);
 
  private:
+  struct OwnedBlock : std::unique_ptr<Block> {
+    mutable double fence = NAN;  // its first part's, once a search has needed that
+  };
+
+  void forget_fence(PartPosition at) noexcept {
+    if (at.offset == 0) blocks_[at.block->number].fence = NAN;
+  }
   [[nodiscard]] PartPosition first_of(std::size_t block) const {
     return block < blocks_.size() ? PartPosition{blocks_[block].get(), 0} : PartPosition{};
   }
@@ -120,7 +168,7 @@ class Chain {
   ChainId id_;
   mutable bool sums_stale_ = true;
   std::uint64_t entries_ = 0;
-  std::vector<std::unique_ptr<Block>> blocks_;  // none is empty between two changes
+  std::vector<OwnedBlock> blocks_;  // none is empty between two changes
   // A Fenwick tree over the blocks' entries. It is rebuilt when it is next needed after the blocks
   // have changed, and a queue never needs it.
   mutable std::vector<std::uint64_t> sums_;

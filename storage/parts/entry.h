@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "storage/base/hashing.h"
 #include "storage/parts/part_layout.h"
 
 namespace dewar::storage {
@@ -55,6 +56,10 @@ struct PartEntry {
     return value;
   }
 };
+
+inline std::uint32_t member_tag(std::string_view member, std::uint64_t pool_seed) {
+  return static_cast<std::uint32_t>(xxh3(member, ~pool_seed) >> 32);
+}
 
 inline void sort_by_tag(std::span<PartEntry> entries) {
   std::sort(entries.begin(), entries.end(),

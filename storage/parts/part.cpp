@@ -55,7 +55,7 @@ void Part::read_header(const char* bytes, std::uint32_t room, PartState state) {
   tags_ = ends_ + 2 * header_.base_entries;
   data_ = tags_ + (tagged() ? 4 * header_.base_entries : 0);
   mask_ = {};
-  sorted_ = false;
+  ordered_ = sorted_ = false;
 }
 
 void Part::open(const char* bytes, std::uint32_t room, PartState state) {
@@ -129,14 +129,61 @@ std::uint32_t Part::live_bytes() const {
   return bytes + overhead(size(), tagged());
 }
 
-void Part::sort() {
-  order_ = live_ = kIdentity;
+void Part::order_tail() {
+  if (std::exchange(ordered_, true)) return;
+  order_ = kIdentity;
   for (unsigned ordinal = header_.base_entries; ordinal < written(); ++ordinal) {
     const auto position = load<std::uint8_t>(cell_offset(ordinal) + offsetof(TailCell, position));
     if (position == ordinal) continue;
-    std::memmove(&order_[position + 1], &order_[position], ordinal - position);
-    order_[position] = static_cast<std::uint8_t>(ordinal);
+    // Entries that were added at one place, as LPUSH adds them, share one move.
+    unsigned run = 1;
+    while (ordinal + run < written() &&
+           load<std::uint8_t>(cell_offset(ordinal + run) + offsetof(TailCell, position)) ==
+               position)
+      ++run;
+    std::memmove(&order_[position + run], &order_[position], ordinal - position);
+    ordinal += run - 1;
+    for (unsigned i = 0; i < run; ++i)
+      order_[position + i] = static_cast<std::uint8_t>(ordinal - i);
   }
+}
+
+// Lists and queues mostly use their ends, which need no table of the places in between.
+unsigned Part::find_ordinal(unsigned index) {
+  if (index != 0 && index + 1 != size()) {
+    sort();
+    return order_[live_[index]];
+  }
+  // The base's candidate is followed through the tail's insertions, until one displaces it.
+  const bool first = index == 0;
+  unsigned best = end_of_base(first);
+  unsigned place = best;
+  for (unsigned ordinal = header_.base_entries; ordinal < written(); ++ordinal) {
+    const auto position = load<std::uint8_t>(cell_offset(ordinal) + offsetof(TailCell, position));
+    if (!erased(ordinal) && (best == kNone || (position <= place) == first)) {
+      best = ordinal;
+      place = position;
+    } else if (best != kNone && position <= place) {
+      ++place;
+    }
+  }
+  return best;
+}
+
+unsigned Part::end_of_base(bool first) const {
+  unsigned found = kNone;
+  for (unsigned from = 0; from < header_.base_entries && (found == kNone || !first); from += 64) {
+    const unsigned count = header_.base_entries - from;
+    const std::uint64_t live =
+        ~mask_[from / 64] & (count < 64 ? low_bits(count) : ~std::uint64_t{0});
+    if (live != 0) found = from + (first ? std::countr_zero(live) : 63 - std::countl_zero(live));
+  }
+  return found;
+}
+
+void Part::sort() {
+  order_tail();
+  live_ = kIdentity;
   for (unsigned place = 0, index = 0; written() != size() && index < size(); ++place) {
     live_[index] = static_cast<std::uint8_t>(place);
     index += erased(order_[place]) ? 0 : 1;
@@ -152,18 +199,15 @@ unsigned Part::index_of(unsigned ordinal) {
 }
 
 unsigned Part::find(std::uint32_t tag, unsigned from) const {
-  // The base's tags are compared eight at a time, which the compiler does in vector registers.
+  // The base's tags are compared eight at a time, in vector registers.
+  using Four = std::uint32_t __attribute__((vector_size(16)));
   constexpr unsigned kStride = 8;
-  while (from + kStride <= header_.base_entries) {
-    unsigned matches = 0;
-    for (unsigned i = 0; i < kStride; ++i)
-      matches |= load<std::uint32_t>(tags_ + 4 * (from + i)) == tag ? 1 : 0;
-    if (matches == 0) {
-      from += kStride;
-    } else if (tag_of(from) == tag && !erased(from)) {
-      return from;
-    } else {
-      ++from;
+  for (; from + kStride <= header_.base_entries; from += kStride) {
+    const std::uint32_t at = tags_ + 4 * from;
+    const auto matches = std::bit_cast<std::array<std::uint64_t, 2>>((load<Four>(at) == tag) | (load<Four>(at + sizeof(Four)) == tag));
+    if ((matches[0] | matches[1]) == 0) continue;
+    for (unsigned ordinal = from; ordinal < from + kStride; ++ordinal) {
+      if (load<std::uint32_t>(tags_ + 4 * ordinal) == tag && !erased(ordinal)) return ordinal;
     }
   }
   for (; from < written(); ++from) {
@@ -194,17 +238,20 @@ bool Part::can_insert(std::size_t entry_bytes) const {
 }
 
 void Part::insert(unsigned index, PartEntry added, Writer write) {
-  if (index != size() && !sorted_) sort();
+  if (index != size() && index != 0 && !sorted_) sort();
   const unsigned ordinal = written();
   const std::uint32_t begin = data_end();
   TailCell cell{0, added.tag, static_cast<std::uint16_t>(begin + added.bytes.size()),
-                static_cast<std::uint8_t>(index == size() ? ordinal : live_[index]), 0};
+                static_cast<std::uint8_t>(index == size() ? ordinal
+                                          : index == 0    ? 0
+                                                          : live_[index]),
+                0};
   cell.checksum = cell_checksum(cell, ordinal, added.bytes);
   write(begin, added.bytes);
   write(cell_offset(ordinal), bytes_of(cell));
   ++state_.tail;
   ++state_.count;
-  sorted_ = false;
+  ordered_ = sorted_ = false;
 }
 
 void Part::erase(unsigned ordinal) {
@@ -214,6 +261,7 @@ void Part::erase(unsigned ordinal) {
 }
 
 void Part::erase_indexes(unsigned first, unsigned count) {
+  if (count == 1) return erase(ordinal_at(first));
   if (!sorted_) sort();
   for (unsigned index = first; index < first + count; ++index) erase(order_[live_[index]]);
 }

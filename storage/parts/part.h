@@ -50,21 +50,29 @@ class Part {
     return {{bytes_ + begin, end_of(ordinal) - begin}, tag_of(ordinal)};
   }
   [[nodiscard]] unsigned ordinal_at(unsigned index) {
-    if (!sorted_) sort();
-    return order_[live_[index]];
+    return sorted_ ? order_[live_[index]] : find_ordinal(index);
   }
   [[nodiscard]] PartEntry at(unsigned index) { return entry(ordinal_at(index)); }
   // Adds the entries that are not erased, in order.
   void append_to(std::vector<PartEntry>& entries) {
     const std::size_t first = entries.size();
     entries.resize(first + size());
-    for (unsigned index = 0; index < size(); ++index) entries[first + index] = at(index);
+    order_tail();
+    PartEntry* next = entries.data() + first;
+    for (const unsigned ordinal : std::span(order_).first(written())) {
+      if (!erased(ordinal)) *next++ = entry(ordinal);
+    }
   }
   [[nodiscard]] unsigned index_of(unsigned ordinal);
   // Before a binary search, whose reads would otherwise each wait for the last.
   void prefetch_entries() const {
     for (std::uint32_t line = data_; line < data_end(); line += kCacheLine)
       prefetch_line(bytes_ + line);
+  }
+  // Where the entry would go, or all of the part if it would have to be rewritten.
+  [[nodiscard]] std::string_view bytes_to_insert(std::size_t entry_bytes) const {
+    if (can_insert(entry_bytes)) return {bytes_ + data_end(), entry_bytes};
+    return {bytes_, room_};
   }
   // The first entry from this ordinal on that has the tag and is not erased, or kNone.
   [[nodiscard]] unsigned find(std::uint32_t tag, unsigned from) const;
@@ -123,7 +131,11 @@ class Part {
   [[nodiscard]] std::uint16_t mask_check() const;
   [[nodiscard]] std::uint32_t cell_checksum(const TailCell& cell, unsigned ordinal,
                                             std::string_view entry) const;
+  void order_tail();
   void sort();
+  [[nodiscard]] unsigned find_ordinal(unsigned index);
+  // The first or last base entry that is not erased, or kNone.
+  [[nodiscard]] unsigned end_of_base(bool first) const;
 
   const char* bytes_ = nullptr;
   std::uint32_t room_ = 0;
@@ -134,6 +146,7 @@ class Part {
   std::uint32_t data_ = 0;
   Mask mask_{};
   // These are worked out when first needed, since a search by tag needs neither.
+  bool ordered_ = false;  // order_ alone
   bool sorted_ = false;
   std::array<std::uint8_t, kMostEntries> order_;  // every ordinal, in the part's order
   std::array<std::uint8_t, kMostEntries> live_;   // by index, its place in order_

@@ -19,7 +19,6 @@ void TxnCore::begin(Intent intent) {
   set_intent(intent);
   session_.forget_time();
   session_.start_metering_dram();
-  if (session_.pages().active()) session_.hold_counts();
   // A batch whose writes share one commit holds the store lock exclusively, so that no other
   // session sees a write before it is synced.
   if (session_.exclusive() || (session_.in_group() && intent != Intent::Read)) declare_all();
@@ -175,7 +174,7 @@ void TxnCore::end(std::size_t changed_parts) {
   shards_.clear();
   entered_ = locked_ = false;
   session_.pins().clear();
-  if (session_.holds_counts()) session_.release_counts(ok() || !session_.pages().missed());
+  if (session_.holds_counts()) session_.release_counts(ok());
   if (!undo_.empty() || !new_heads_.empty() || !ok()) {
     undo_.clear();
     flushes_ = 0;

@@ -12,6 +12,7 @@ void eval(Context& c) {
   const auto keys = lua::read_key_count(c);
   if (!keys) return;
   Scripting& all = Scripting::locked(c);
+  if (c.has_keys_only()) return all.try_with_keys(c, all.scripts.peek_source(c.args[1]), *keys);
   if (const auto* script = all.scripts.add(c.reply, c.args[1], false)) {
     all.scripts.run(c, all.space, *script, *keys);
   }
@@ -22,8 +23,10 @@ void evalsha(Context& c) {
   const auto keys = lua::read_key_count(c);
   if (!keys) return;
   Scripting& all = Scripting::locked(c);
-  const auto* script = all.scripts.find(c.args[1]);
+  const auto* script =
+      c.has_keys_only() ? all.scripts.peek(c.args[1]) : all.scripts.find(c.args[1]);
   if (script == nullptr) return c.reply.error(kNoSuchScript);
+  if (c.has_keys_only()) return all.try_with_keys(c, script, *keys);
   all.scripts.run(c, all.space, *script, *keys);
 }
 
@@ -80,7 +83,7 @@ constexpr CommandSpec kScriptSubcommands[] = {
      "script", "Compiles a script into the cache and returns its SHA1."},
 };
 
-constexpr std::uint32_t kEvalFlags = kScript | kNoScript;
+constexpr std::uint32_t kEvalFlags = kScript | kNoScript | kTriesKeysFirst;
 
 constexpr CommandSpec kScriptCommands[] = {
     {"eval",
