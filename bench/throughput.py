@@ -24,6 +24,7 @@ CONTENDERS: dict[str, tuple[str, list[str], dict[str, str]]] = {
     "dewar-no-hot-tier": ("dewar", ["--dram-size", "0"], {}),
     "dewar-flush": ("dewar", [], {"PMEM_IS_PMEM_FORCE": "1"}),
     "dewar-always": ("dewar", ["--pool-sync", "always"], {}),
+    "dewar-everysec": ("dewar", ["--pool-sync", "everysec"], {}),
     "valkey": ("valkey", [], {}),
     "valkey-aof": ("valkey", AOF, {}),
     "valkey-always": ("valkey", [*AOF, "--appendfsync", "always"], {}),

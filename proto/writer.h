@@ -52,6 +52,11 @@ class Writer {
     out_.advance(body - start + size + 2);
     return {body, size};
   }
+  // For a bulk string that follows through raw(), with its CRLF. Nothing in it can then throw.
+  void begin_bulk(std::size_t size) {
+    char* const start = out_.room(kMaxHeader + size + 2);
+    out_.advance(put_header(start, '$', static_cast<std::int64_t>(size)) - start);
+  }
   // `format` has three letters.
   void verbatim(std::string_view text, std::string_view format = "txt");
 
@@ -76,6 +81,8 @@ class Writer {
   [[nodiscard]] std::string_view since(Mark from) const {
     return out_.view().substr(static_cast<std::size_t>(from));
   }
+  // Removes what has been sent already. Earlier marks then mean nothing.
+  void drop_front(std::size_t count) { out_.drop_front(count); }
   // Appends bytes that are already encoded as RESP.
   void raw(std::string_view encoded) { out_.append(encoded); }
 

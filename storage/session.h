@@ -56,6 +56,10 @@ class Session {
   //
   // `found` runs under the key's lock, and not for a miss. It may throw.
   [[nodiscard]] bool try_get(Db db, const Key& key, TextVisitor found);
+  // The same for a plain string that lies in several slots. `found` gets its size, and then `piece`
+  // its bytes in order.
+  [[nodiscard]] bool try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t)> found,
+                                    TextVisitor piece);
   // `before_unlock` runs once the write is durable, and is told whether the key is new. It must not
   // throw or call into storage.
   [[nodiscard]] bool try_put(Db db, const Key& key, std::string_view value, Millis expiry,

@@ -14,6 +14,7 @@ struct Match {
   Entry* entry = nullptr;  // null for a miss
   const char* record = nullptr;
   Word expiry = 0;
+  bool spread = false;  // it is simple but for that
 };
 
 // No word is pending, so the expiry can be read where it lies.
@@ -44,7 +45,8 @@ template <bool kReadsValue>
     if (record.key() != key) continue;
     const Word expiry = load_word(record.bytes());
     const bool alive = expiry == 0 || expiry_of(expiry) >= engine.clock().now();
-    return {alive && record.compact(), entry, record.bytes(), expiry};
+    return {alive && record.compact(), entry, record.bytes(), expiry,
+            alive && record.header().flags == RecordHeader::kSpread};
   }
   return {};
 }
@@ -83,6 +85,29 @@ bool Session::try_get(Db db, const Key& key, TextVisitor found) {
   }
   const Record record(seen.record);
   found(record.compact_value());
+  parts_->keys.count_read(at, key.hash, *seen.entry, record, seen.expiry);
+  seen.entry->touch();
+  return true;
+}
+
+bool Session::try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t)> found,
+                             TextVisitor piece) {
+  SessionState& session = parts_->state;
+  Engine& engine = session.engine();
+  if (session.exclusive() || engine.pool().paging().may_miss()) return false;
+  session.lock_shared();
+  const Place at = engine.databases().place(db, key.hash);
+  at.shard.lock.lock(session.holder());
+  const std::lock_guard guard(at.shard.lock, std::adopt_lock);
+  const Match seen = look_for<false>(session, at, key.name);
+  if (!seen.spread) return false;
+  const Record record(seen.record);
+  const SlotRef head{seen.entry->target()};
+  found(record.header().value_bytes);
+  Body(engine.map(), head, record.body_offset(), at.shard.extents_of(head))
+      .for_each(0, record.header().value_bytes, [&](Offset from, std::uint64_t size) {
+        piece({engine.base() + raw(from), size});
+      });
   parts_->keys.count_read(at, key.hash, *seen.entry, record, seen.expiry);
   seen.entry->touch();
   return true;

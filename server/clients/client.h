@@ -76,6 +76,8 @@ struct Client : std::enable_shared_from_this<Client> {
   void set_label(std::string Labels::*label, std::string value) noexcept;
   // Whether the peer is known to have gone. Call it only while the client is blocked.
   [[nodiscard]] virtual bool hung_up() const { return false; }
+  // On its own worker: sends what the socket takes at once, if no earlier output is waiting.
+  [[nodiscard]] virtual std::size_t send_now(std::string_view /*bytes*/) { return 0; }
 
   [[nodiscard]] Modes modes() const { return modes_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool has(Modes any_of) const { return (modes() & any_of) != 0; }
@@ -154,8 +156,8 @@ struct Client : std::enable_shared_from_this<Client> {
   mutable std::mutex mutex_;  // guards what follows
   Mail mail_;
   std::size_t counted_mail_ = 0;  // by ClientMemory
-  bool announced_ = false;  // it is in the mailbox's list
-  bool killed_ = false;     // it gets no more messages, which it may have lost the right to
+  bool announced_ = false;        // it is in the mailbox's list
+  bool killed_ = false;           // it gets no more messages, which it may have lost the right to
   Labels labels_;
 };
 

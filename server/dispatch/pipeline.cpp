@@ -72,6 +72,31 @@ void ShortcutContext::report_set(std::string_view key, bool created, bool expire
   commit_point_.end_commit(&client_);
 }
 
+bool ShortcutContext::answer_in_pieces(const storage::Key& key) const {
+  constexpr std::size_t kLeastSentBytes = 64 * kKiB;
+  // Replies may have to wait for a sync, or to be measured against a limit.
+  bool direct = !services_.server.store().commits_in_groups() &&
+                services_.settings().output_limit_normal.hard == 0;
+  const auto send = [&](std::string_view bytes) {
+    const std::size_t sent = bytes.empty() ? 0 : client_.send_now(bytes);
+    services_.worker_state.stats.net_output_bytes += sent;
+    direct = sent == bytes.size();
+    return sent;
+  };
+  const auto add = [&](std::string_view piece) {
+    if (direct && piece.size() >= kLeastSentBytes) {
+      reply.drop_front(send(reply.since({})));
+      if (direct) piece.remove_prefix(send(piece));
+    }
+    reply.raw(piece);
+  };
+  if (!session.try_get_pieces(
+          db, key, [this](std::size_t size) { reply.begin_bulk(size); }, add))
+    return false;
+  reply.raw("\r\n");
+  return true;
+}
+
 void Pipeline::prepare(const Client& client, std::span<Request> requests) {
   storage::Session& session = services_.store.session();
   const CommandTable& commands = services_.server.commands();

@@ -19,10 +19,11 @@ struct Request {
 // What a ShortcutHandler works with. It reports to the commit point as a Context would.
 class ShortcutContext {
  public:
-  ShortcutContext(Services& services, const Client& client, proto::Writer& out)
+  ShortcutContext(Services& services, Client& client, proto::Writer& out)
       : session(services.store.session()),
         db(client.db),
         reply(out),
+        services_(services),
         client_(client),
         commit_point_(services.effects.commit_point()) {}
 
@@ -41,11 +42,15 @@ class ShortcutContext {
       commit_point_.notify(db, key, Event::KeyMiss, "keymiss");
     }
   }
+  // Answers with a value that lies in pieces, if the key has one. It sends the large ones straight
+  // from the pool, for as long as the socket takes them.
+  [[nodiscard]] bool answer_in_pieces(const storage::Key& key) const;
 
  private:
   void report_set(std::string_view key, bool created, bool expires) const noexcept;
 
-  const Client& client_;
+  Services& services_;
+  Client& client_;
   CommitPoint& commit_point_;
 };
 

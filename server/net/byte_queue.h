@@ -22,6 +22,13 @@ class ByteQueue {
   // is swapped in, and not copied.
   void take(proto::Buffer& from, std::size_t skip = 0);
 
+  // Empties the queue, and exchanges its memory for that of an empty buffer.
+  void exchange_memory(proto::Buffer& other) noexcept {
+    bytes_.clear();
+    head_ = 0;
+    bytes_.swap(other);
+  }
+
   void consume(std::size_t count) noexcept;
   void clear() noexcept { consume(size()); }
 

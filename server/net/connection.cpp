@@ -42,6 +42,12 @@ std::size_t Connection::write(std::string_view bytes) {
   return done.bytes;
 }
 
+// TLS would have to be given the rest of a partial write from the same place.
+std::size_t Connection::send_now(std::string_view bytes) {
+  if (!output_.empty() || output_loss_ != OutputLoss::None || socket_.uses_tls()) return 0;
+  return write(bytes);
+}
+
 std::int64_t Connection::millis_over_soft_limit(std::uint64_t limit) {
   if (limit == 0 || output_.size() <= limit) {
     reset_soft_limit_clock();

@@ -38,6 +38,7 @@ class Connection final : public Client,
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   [[nodiscard]] bool hung_up() const override;
+  [[nodiscard]] std::size_t send_now(std::string_view bytes) override;
   // These return the number of bytes moved, and record an end or a failure of the socket.
   [[nodiscard]] std::size_t read(std::span<char> into);
   [[nodiscard]] std::size_t write(std::string_view bytes);

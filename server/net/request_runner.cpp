@@ -8,6 +8,7 @@ constexpr std::size_t kTurnBytes = 256 * kKiB;
 // An unfinished request up to this size is copied to the runner's buffer and completed there. A
 // larger one is completed in the connection's own buffer.
 constexpr std::size_t kCopiedInputBytes = 16 * kKiB;
+constexpr std::size_t kMostSpareBytes = 16 * kKiB * kKiB;
 constexpr std::size_t kUnauthenticatedInputBytes = 256 * kKiB;
 
 }  // namespace
@@ -54,9 +55,25 @@ std::size_t RequestRunner::read_and_execute(Connection& connection, bool readabl
   connection.begin_executing();
   const Executed done = execute(connection, input);
   connection.end_executing(done.bytes < input.size() && !done.needs_input);
-  uses_shared_buffer ? held.append(input.substr(done.bytes)) : held.consume(done.bytes);
+  uses_shared_buffer ? keep_rest(held, input.substr(done.bytes)) : consume(held, done.bytes);
   connection.input_bytes = held.size();
   return done.requests;
+}
+
+// A spare may be larger than the request, which must not count against a limit on clients.
+void RequestRunner::keep_rest(ByteQueue& held, std::string_view rest) {
+  if (rest.size() > kCopiedInputBytes && dispatcher_.settings().maxmemory_clients == 0) {
+    held.exchange_memory(*std::ranges::max_element(spares_, {}, &proto::Buffer::capacity));
+  }
+  held.append(rest);
+}
+
+void RequestRunner::consume(ByteQueue& held, std::size_t count) noexcept {
+  if (count == held.size() && held.capacity() > kTurnBytes && held.capacity() <= kMostSpareBytes) {
+    const auto unused = std::ranges::find(spares_, 0, &proto::Buffer::capacity);
+    if (unused != spares_.end()) return held.exchange_memory(*unused);
+  }
+  held.consume(count);
 }
 
 std::size_t RequestRunner::read(Connection& connection, std::span<char> into) {

@@ -23,6 +23,10 @@ class RequestRunner {
   // Reads from the socket only if it is `readable`. Returns whether any request was run. If this
   // throws, requests or replies have been lost, and the caller must close the connection.
   bool run_turn(Connection& connection, bool readable);
+  // Call it once a second.
+  void free_spares() noexcept {
+    for (proto::Buffer& spare : spares_) spare.release();
+  }
 
  private:
   struct Executed {
@@ -33,6 +37,8 @@ class RequestRunner {
 
   // Returns how many requests were run.
   [[nodiscard]] std::size_t read_and_execute(Connection& connection, bool readable);
+  void keep_rest(ByteQueue& held, std::string_view rest);
+  void consume(ByteQueue& held, std::size_t count) noexcept;
   [[nodiscard]] std::size_t read(Connection& connection, std::span<char> into);
   [[nodiscard]] Executed execute(Connection& connection, std::string_view input);
   [[nodiscard]] std::size_t execute_window(Connection& connection, proto::Writer& reply);
@@ -50,6 +56,8 @@ class RequestRunner {
 
   proto::Buffer input_;
   proto::Buffer replies_;
+  // Memory that large requests have arrived in. Reusing it saves a page fault for each 4 KiB.
+  std::array<proto::Buffer, 8> spares_;
   RequestWindow window_;
 };
 

@@ -19,6 +19,8 @@ void Worker::run() {
     if (loop_.take_tick()) {
       dispatcher_.worker_state().last_tick = loop_.now_millis();
       timeouts_.sweep();
+      runner_.free_spares();
+      nested_runner_.free_spares();
       connections_.free_closed();
     }
     dispatcher_.shared().hold.pass();

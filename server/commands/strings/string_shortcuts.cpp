@@ -32,7 +32,7 @@ bool get_shortcut(const ShortcutContext& c, Args args, storage::KeyHash hash) {
   proto::Writer& reply = c.reply;
   const proto::Writer::Mark start = reply.mark();
   const auto answer = [&reply](std::string_view value) { reply.bulk(value); };
-  if (!c.session.try_get(c.db, {args[1], hash}, answer)) return false;
+  if (!c.session.try_get(c.db, {args[1], hash}, answer)) return c.answer_in_pieces({args[1], hash});
   if (reply.mark() != start) return true;
   reply.null();
   c.missed(args[1]);
