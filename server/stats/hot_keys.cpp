@@ -92,7 +92,7 @@ std::uint32_t SamplingClock::random_below(std::uint32_t bound) {
 // The countdown is random, so that a load that repeats cannot keep in step with it.
 std::uint32_t SamplingClock::take(std::int64_t now_nanos) {
   constexpr std::int64_t kWantedNanos = 250'000;
-  constexpr std::int64_t kLongestInterval = 256;
+  constexpr std::int64_t kLongestInterval = 512;
   const std::uint32_t stands_for = interval_;
   const std::int64_t took = std::max<std::int64_t>(now_nanos - last_nanos_, 1);
   last_nanos_ = now_nanos;

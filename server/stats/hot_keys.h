@@ -67,7 +67,7 @@ struct HotKeys {
 };
 
 // Chooses which of one worker's commands to sample: all of them while there are few, and otherwise
-// about 4,000 a second, but at least one in 256.
+// about 4,000 a second, but at least one in 512.
 class SamplingClock {
  public:
   // Call it for each command. If it is true, take() must follow.
