@@ -97,6 +97,7 @@ install_test_packages() {
   unpack_tool nutcracker nutcracker
   unpack_tool prometheus-redis-exporter prometheus-redis-exporter
   unpack_tool promtool promtool prometheus
+  unpack_tool prometheus prometheus
 }
 
 # configure FOLDER [cmake options]

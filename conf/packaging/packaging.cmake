@@ -3,6 +3,7 @@
 # The configuration files are samples, so that installing never overwrites one in use.
 install(FILES conf/dewar.conf conf/dewar-dax.conf conf/60-dewar-dax.rules conf/wait-for-dax.conf
         DESTINATION ${CMAKE_INSTALL_DATADIR}/dewar)
+install(DIRECTORY conf/monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/dewar)
 install(FILES conf/dewar.service DESTINATION lib/systemd/system)
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dewar)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/dewar RENAME copyright)
