@@ -95,6 +95,11 @@ class Connection {
   }
 
   void receive(std::span<char> buffer, Tally& tally) {
+    // Most of a large value is thrown away without being copied.
+    if (skipped_ > buffer.size() / 4) {
+      skipped_ -= std::max<ssize_t>(
+          recv(socket_.get(), nullptr, skipped_ - 2, MSG_DONTWAIT | MSG_TRUNC), 0);
+    }
     const std::size_t held = line_.copy(buffer.data(), buffer.size());
     const ssize_t got = recv(socket_.get(), &buffer[held], buffer.size() - held, MSG_DONTWAIT);
     if (got == 0) throw std::runtime_error("the server closed a connection");
@@ -178,7 +183,7 @@ void generate(const Run& run, const Mix& mix) {
   const Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
   std::deque<Connection> connections;
   for (unsigned i = 0; i < run.connections; ++i) connections.emplace_back(run.port, epoll.get());
-  std::vector<char> buffer(std::size_t{256} << 10);
+  std::vector<char> buffer(std::size_t{160} << 10);
   Tally tally;
   const Clock::time_point began = Clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - began).count(); };

@@ -133,6 +133,11 @@ class MappedMedium final : public Medium {
     }
   }
 
+  bool write_file(Offset at, std::string_view bytes) override {
+    return pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(raw(at))) ==
+           std::ssize(bytes);
+  }
+
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override {
     if (writer.durability() != Durability::Msync) {
       pmem_drain();

@@ -88,6 +88,8 @@ class Medium {
   // cache, and may then overwrite what follows them, up to `room`.
   virtual void copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
                     std::size_t room);
+  // The same through the file instead of the mapping. False if the caller has to store them.
+  [[nodiscard]] virtual bool write_file(Offset /*at*/, std::string_view /*bytes*/) { return false; }
   // Returns once all that `writer` has stored is durable. It lies in [begin, end).
   [[nodiscard]] virtual bool barrier(const Persister& writer, Barrier why, Offset begin,
                                      Offset end) = 0;

@@ -17,6 +17,8 @@ constexpr auto kBusyRest = 2ms;
 constexpr auto kIdleRest = 20ms;
 // Bounds how long one writer keeps the others waiting.
 constexpr std::uint64_t kMostEntryBytes = std::uint64_t{256} << 10;
+// From this size, a system call costs less than the faults of storing to clean pages.
+constexpr std::size_t kLeastWrittenBytes = 2048;
 constexpr std::uint64_t kPagesReleasedAtOnce = 64;
 // The view's own pages may take this many times the ring's size.
 constexpr std::uint64_t kPrivateBytesPerRingByte = 2;
@@ -40,6 +42,7 @@ WriteBehind::WriteBehind(Medium& medium, std::atomic<bool>& failed, const LogRin
       in_place_(medium, Durability::Ordered, failed),
       synced_(ring.done),
       applied_(ring.done),
+      released_(ring.done),
       synced_at_(clock.now()),
       header_(medium, Durability::Msync, failed),
       start_(ring.start),
@@ -104,7 +107,8 @@ std::unique_lock<SpinLock> WriteBehind::lock_with_room(std::size_t payload_bytes
     std::unique_lock guard(lock_);
     const std::uint64_t left = ring_.left_in_lap(tail_);
     const std::uint64_t skipped = room > left ? left : 0;
-    const bool has_room = tail_ + skipped + room <= start_ + ring_.bytes;
+    const bool has_room =
+        tail_ + skipped + room <= std::min(start_.load(), released_.load()) + ring_.bytes;
     if (has_room && private_pages_ < 2 * most_pages_) [[likely]] {
       if (skipped != 0) {
         ring_.write_entry(entries_, tail_, LogEntry::Kind::NextLap, tail_ - synced_, {});
@@ -114,6 +118,7 @@ std::unique_lock<SpinLock> WriteBehind::lock_with_room(std::size_t payload_bytes
     }
     guard.unlock();
     sync();
+    release_before(tail_);
     if (!has_room) checkpoint();
   }
   return {};
@@ -141,10 +146,14 @@ bool WriteBehind::is_behind() const {
 std::chrono::milliseconds WriteBehind::sync_if_due() {
   const Millis now = clock_.now();
   const std::uint64_t waiting = tail_ - synced_;
-  if (waiting == 0 || waiting >= ring_.bytes / 8 || private_pages_ >= most_pages_ / 2 ||
+  if (waiting == 0 || waiting >= ring_.bytes / 8 || private_pages_ >= most_pages_ / 4 * 3 ||
       std::abs(now - synced_at_) >= kSyncEvery) {
     sync();
   }
+  // A page that keeps being stored to, as one of commit words is, would only be copied again.
+  const bool keeps =
+      waiting != 0 && private_pages_ < most_pages_ / 2 && tail_ - released_ < ring_.bytes / 2;
+  release_before(tail_ - (keeps ? std::min<std::uint64_t>(tail_, ring_.bytes / 4) : 0));
   return waiting == 0 ? kIdleRest : kBusyRest;
 }
 
@@ -172,11 +181,22 @@ void WriteBehind::sync() {
   synced_ = to;
   ring_.for_each_store(medium_, from, to,
                        [this](Offset at, std::string_view bytes, std::uint64_t /*position*/) {
-                         in_place_.write(at, bytes);
+                         if (bytes.size() < kLeastWrittenBytes || !medium_.write_file(at, bytes))
+                           in_place_.write(at, bytes);
                        });
   write_state(in_place_, State::LogDone, to / kLogUnit);
-  release_pages(from, to);
   applied_ = to;
+  marks_[++last_mark_ % marks_.size()] = to;
+}
+
+// It goes as far as the last sync that ended by then, since only there is an entry known to begin.
+void WriteBehind::release_before(std::uint64_t position) {
+  const std::lock_guard syncing(sync_lock_);
+  std::uint64_t to = released_;
+  for (const std::uint64_t mark : marks_) to = mark <= position ? std::max(to, mark) : to;
+  if (to == released_) return;
+  release_pages(released_, to);
+  released_ = to;
 }
 
 // Lets the view show the file again, in the pages whose last store is among these entries.

@@ -52,6 +52,7 @@ class WriteBehind {
   void stamp(Offset at, std::size_t size);
   void append(LogEntry::Kind kind, Offset target, std::span<const std::string_view> payload);
   void sync_range(Barrier why, Offset begin, Offset end);
+  void release_before(std::uint64_t position);
   void release_pages(std::uint64_t from, std::uint64_t to);
   void checkpoint();
 
@@ -72,6 +73,9 @@ class WriteBehind {
   Persister in_place_;
   Relaxed<std::uint64_t> synced_;
   std::atomic<std::uint64_t> applied_;
+  std::atomic<std::uint64_t> released_;   // the pages of earlier entries have been looked at
+  std::array<std::uint64_t, 8> marks_{};  // where the last few syncs ended
+  unsigned last_mark_ = 0;
   Relaxed<Millis> synced_at_;  // every store from before this time is durable
 
   SpinLock checkpoint_lock_;  // guards the rest

@@ -399,7 +399,9 @@ void Allocator::finish_restoring() {
 // each write would dirty a page of its own. Meanwhile more slots become free in the old chunks.
 bool Allocator::scattered(const Heap& heap, ClassId size_class) const {
   const Heap::Bin& bin = heap.bins[size_class];
-  const std::uint64_t few = map_.size_class(size_class).slots / kScatteredShare;
+  // With everysec, a page that is stored to is copied as well as written.
+  const std::uint64_t few = map_.size_class(size_class).slots / kScatteredShare *
+                            (pool_.durability() == Durability::Deferred ? 3 : 1);
   return bin.chunks >= kScatteredChunks && bin.free_slots < bin.chunks * few &&
          chunks_[bin.first].free_slots < few && used() < limit() - limit() / 4;
 }

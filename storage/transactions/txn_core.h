@@ -154,6 +154,7 @@ class TxnCore final : public PartHost {
 
   Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
                          NewRecord& record);
+  RecordHeader spread(const Key& key, std::string_view value, const NewRecord& record);
   Status allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents);
   Status admit_key(Db db, const Key& key);
   void write_collection_head(const Key& key, SlotRef head, Type type, std::uint8_t flags,

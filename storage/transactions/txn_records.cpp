@@ -24,15 +24,32 @@ Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Mill
   const bool slow = value.size() >= kLineAlignedSlotBytes;
   if (slow) prefetch_before_write(session_, {key.hash, db, true}, location);
   const RecordHeader header =
-      string_header(key, value, record.extents.empty() ? 0 : RecordHeader::kSpread);
+      record.extents.empty() ? string_header(key, value, 0) : spread(key, value, record);
   if (slow) prefetch_record(session_, {key.hash, db, true});
-  write_head<kPlainKeyOffset>(session_.persister(), location, header, key.name, expiry,
-                              record.extents.empty() ? value : std::string_view());
-  if (!record.extents.empty()) {
-    Body(engine_.map(), record.head, kPlainKeyOffset + header.key_bytes, &record.extents)
-        .write(session_.persister(), 0, value);
-  }
+  write_head<kPlainKeyOffset>(
+      session_.persister(), location, header, key.name, expiry,
+      value.substr(0, location.capacity - kPlainKeyOffset - key.name.size()));
   return Status::Ok;
+}
+
+// Writes what the head has no room for, and returns the header. Each block is copied just after it
+// is hashed, while it is still in the cache.
+RecordHeader TxnCore::spread(const Key& key, std::string_view value, const NewRecord& record) {
+  constexpr std::size_t kBlockBytes = std::size_t{64} << 10;
+  RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), Type::String,
+                      RecordHeader::kSpread, static_cast<std::uint32_t>(value.size())};
+  const std::uint32_t prefix = kPlainKeyOffset + header.key_bytes;
+  const Body body(engine_.map(), record.head, prefix, &record.extents);
+  Xxh3Stream hash;
+  const std::size_t in_head = engine_.map().capacity(record.head) - prefix;
+  hash.add(value.substr(0, in_head));
+  for (std::size_t at = in_head; at < value.size(); at += kBlockBytes) {
+    const std::string_view block = value.substr(at, kBlockBytes);
+    hash.add(block);
+    body.write(session_.persister(), at, block);
+  }
+  header.checksum = record_checksum(header, key.hash, hash.digest());
+  return header;
 }
 
 Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view changes,
