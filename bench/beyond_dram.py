@@ -62,7 +62,9 @@ def main() -> None:
                 [memtier.run(args.memtier, one, *flags, all_hits=False) for one in (dewar, valkey)]
                 for _ in range(args.rounds)
             ]
-            ours, theirs = (memtier.median(each).per_cpu_second for each in zip(*rounds, strict=True))
+            ours, theirs = (
+                memtier.median(each).per_cpu_second for each in zip(*rounds, strict=True)
+            )
             allowed = dram + int(dewar.client().info()["index_bytes"])
             rows.append(
                 [

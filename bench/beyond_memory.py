@@ -8,8 +8,8 @@ There are a fifth more keys than Dewar's pool holds. Kvrocks evicts nothing, and
 import argparse
 from pathlib import Path
 
-from harness import Server, argument_parser, found, print_table
 from generator import GET, SET, Load
+from harness import Server, argument_parser, found, print_table
 
 MIB = 1 << 20
 
@@ -39,7 +39,9 @@ def main() -> None:
     parser.add_argument("--servers", default="dewar,dewar-no-hot-tier,kvrocks,memcached")
     parser.add_argument("--sizes", default="200,4096", help="of values")
     parser.add_argument("--dram-share", type=float, default=0.5, help="of the memory")
-    parser.add_argument("--seconds", type=float, default=180, help="after a third as many to warm up")
+    parser.add_argument(
+        "--seconds", type=float, default=180, help="after a third as many to warm up"
+    )
     args = parser.parse_args()
     memory = memory_limit(args.cgroup)
     present = ["dewar", *found(args, "kvrocks", "memcached")]
@@ -57,8 +59,12 @@ def main() -> None:
                     pass
             got = run.result
             hits = f"{1 - run.nulls / 0.9:.1%}"
-            rows.append([size, name, f"{got.per_second:,.0f}", f"{got.p50:.2f}", f"{got.p99:.2f}", hits])
-    print_table(["Value bytes", "Server", "Operations a second", "p50, ms", "p99, ms", "Hits"], rows)
+            rows.append(
+                [size, name, f"{got.per_second:,.0f}", f"{got.p50:.2f}", f"{got.p99:.2f}", hits]
+            )
+    print_table(
+        ["Value bytes", "Server", "Operations a second", "p50, ms", "p99, ms", "Hits"], rows
+    )
 
 
 if __name__ == "__main__":

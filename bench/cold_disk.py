@@ -10,8 +10,8 @@ import signal
 import time
 from pathlib import Path
 
-from harness import Server, argument_parser, found, print_table
 from generator import GET, Load, bystander
+from harness import Server, argument_parser, found, print_table
 
 
 def reboot(server: Server) -> None:
@@ -32,7 +32,10 @@ def measure(server: Server, keys: int, seconds: float) -> list[str]:
         time.sleep(8)
         io = Path(f"/proc/{server.process.pid}/io").read_text()
         idle = int(io.split("read_bytes:")[1].split()[0])
-        with bystander(GET).running(server, seconds) as hot, gets.running(server, seconds, True) as cold:
+        with (
+            bystander(GET).running(server, seconds) as hot,
+            gets.running(server, seconds, True) as cold,
+        ):
             pass
         if cold.nulls != 0:
             raise SystemExit(f"{server.kind} has lost keys")

@@ -77,7 +77,9 @@ def main() -> None:
             ]
         ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
         ratios.append(ours / max(theirs))
-        rows.append([title, f"{ours / 1000:,.0f}k", f"{max(theirs) / 1000:,.0f}k", f"{ratios[-1]:.2f}x"])
+        rows.append(
+            [title, f"{ours / 1000:,.0f}k", f"{max(theirs) / 1000:,.0f}k", f"{ratios[-1]:.2f}x"]
+        )
     rows.append(["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}x"])
     print_table(["Command", "Dewar", "The better peer", "Ratio"], rows)
 

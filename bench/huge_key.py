@@ -2,8 +2,8 @@
 """One key of ten million elements: how soon it answers after kill -9, and whom it holds up.
 
 Valkey loads a snapshot that it was given time to write. Straight after the restart, the key is read
-and churned at random, and then renamed and deleted. Meanwhile a bystander sends a GET of another key
-every half millisecond, from the core that the load is on.
+and churned at random, and then renamed and deleted. Meanwhile a bystander sends a GET of another
+key every half millisecond, from the core that the load is on.
 """
 
 import time

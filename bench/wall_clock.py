@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""GETs and SETs a second, under a load generator that is light enough for the server to be the limit.
+"""GETs and SETs a second, under a load generator so light that the server is the limit.
 
 The server has one core and one worker. Valkey and Redis have persistence off. Servers take turns,
 and each figure is the median of the rounds.
@@ -43,7 +43,9 @@ def main() -> None:
             for server in servers:
                 next(iter(same_data.values())).each_once(server)
             for title, load in same_data.items():
-                rounds = [[turn(load, one, args.seconds) for one in servers] for _ in range(args.rounds)]
+                rounds = [
+                    [turn(load, one, args.seconds) for one in servers] for _ in range(args.rounds)
+                ]
                 ours, *theirs = map(memtier.median, zip(*rounds, strict=True))
                 best = max(theirs, key=lambda result: result.per_second)
                 rates = [f"{result.per_second:,.0f}" for result in (ours, *theirs)]

@@ -136,9 +136,10 @@ class Dashboard {
     for (std::size_t i = 0; i < rows; ++i) {
       const RankedKey* hot = i < now_.hottest.size() ? &now_.hottest[i] : nullptr;
       const RankedKey* large = i < now_.largest.size() ? &now_.largest[i] : nullptr;
-      lines_.push_back(fmt::format(
-          kColumns, hot != nullptr ? key_label(*hot) : "", hot != nullptr ? human_count(hot->value) : "",
-          large != nullptr ? key_label(*large) : "", large != nullptr ? human_bytes(large->value) : ""));
+      lines_.push_back(fmt::format(kColumns, hot != nullptr ? key_label(*hot) : "",
+                                   hot != nullptr ? human_count(hot->value) : "",
+                                   large != nullptr ? key_label(*large) : "",
+                                   large != nullptr ? human_bytes(large->value) : ""));
     }
     lines_.emplace_back();
   }

@@ -94,7 +94,8 @@ class Screen {
       const std::string text = row + 1 == size.ws_row ? "q quits"
                                : row < lines.size()   ? lines[row]
                                                       : "";
-      const bool heading = text.starts_with("TIER") || text.starts_with("HOTTEST KEY ") || text.starts_with("COMMAND");
+      const bool heading = text.starts_with("TIER") || text.starts_with("HOTTEST KEY ") ||
+                           text.starts_with("COMMAND");
       frame += fmt::format("\x1b[{}H\x1b[K{}{}\x1b[m", row + 1, heading ? "\x1b[7m" : "",
                            text.substr(0, size.ws_col));
     }

@@ -65,8 +65,7 @@ class MetricsEndpoint::Loop {
   explicit Loop(std::vector<ListeningSocket> sockets)
       : sockets_(std::move(sockets)),
         base_(http_required(event_base_new())),
-        stop_event_(
-            http_required(event_new(base_.get(), stop_.get(), EV_READ, on_stop, this))),
+        stop_event_(http_required(event_new(base_.get(), stop_.get(), EV_READ, on_stop, this))),
         http_(http_required(evhttp_new(base_.get()))) {
     evhttp_set_allowed_methods(http_.get(), EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http_.get(), kMaxHttpHeaderBytes);

@@ -82,7 +82,8 @@ ScriptFlags ScriptCache::flags_of(std::string_view sha) const {
   return found == by_sha_.end() ? 0 : found->second->flags.value_or(0);
 }
 
-const ScriptCache::Script* ScriptCache::add(proto::Writer& reply, std::string_view source, bool loaded) {
+const ScriptCache::Script* ScriptCache::add(proto::Writer& reply, std::string_view source,
+                                            bool loaded) {
   if (const auto found = by_source_.find(source); found != by_source_.end()) {
     return touch(found->second, loaded);
   }

@@ -63,7 +63,8 @@ void cache_scripts(Server& server, const std::vector<CachedScript>& scripts) {
   proto::Buffer errors;
   proto::Writer reply(errors);
   for (const CachedScript& script : scripts) {
-    static_cast<void>(error_from([&] { static_cast<void>(cache.add(reply, script.source, script.loaded)); }));
+    static_cast<void>(
+        error_from([&] { static_cast<void>(cache.add(reply, script.source, script.loaded)); }));
   }
 }
 

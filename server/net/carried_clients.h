@@ -25,12 +25,13 @@ struct CarriedConnection {
   bool closing = false;
   bool watching = false;
   bool multi_aborted = false;
-  std::vector<std::vector<std::string>> queued;       // since MULTI
+  std::vector<std::vector<std::string>> queued;    // since MULTI
   std::array<std::vector<std::string>, 3> topics;  // by Subscription
   ClientId redirect = 0;
   std::vector<std::string> prefixes;
 
-  // The command on which it is blocked, if any, which is run again in the order of `block_position`.
+  // The command on which it is blocked, if any, which is run again in the order of
+  // `block_position`.
   std::vector<std::string> blocked_request;
   std::int64_t block_position = 0;
   std::int64_t block_deadline = 0;

@@ -156,7 +156,8 @@ void ConnectionCarrier::restore_state(Connection& connection, const CarriedConne
                            views_of(from.prefixes));
   }
   if ((from.modes & kMonitoring) != 0) shared.monitors.add(connection);
-  connection.set_modes(from.modes & (kInMulti | kReplyOff | kReplySkip | kNoTouch | kCaching), true);
+  connection.set_modes(from.modes & (kInMulti | kReplyOff | kReplySkip | kNoTouch | kCaching),
+                       true);
 }
 
 void ConnectionCarrier::resume(const CarriedConnection& from) noexcept {

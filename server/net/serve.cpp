@@ -108,10 +108,12 @@ void unpack_clients(CarriedClients carried, SharedState& shared, Workers workers
   std::vector<CarriedConnection>& all = carried.connections;
   std::sort(all.begin(), all.end(),
             [](const auto& a, const auto& b) { return a.block_position < b.block_position; });
-  for (std::size_t i = 0; i < all.size(); ++i) workers[i % workers.size()]->carrier().unpack(all[i]);
+  for (std::size_t i = 0; i < all.size(); ++i)
+    workers[i % workers.size()]->carrier().unpack(all[i]);
   // Which keys the clients have cached is not carried, so they are told to forget them all.
   shared.tracking.invalidate_everything();
-  for (std::size_t i = 0; i < all.size(); ++i) workers[i % workers.size()]->carrier().resume(all[i]);
+  for (std::size_t i = 0; i < all.size(); ++i)
+    workers[i % workers.size()]->carrier().resume(all[i]);
 }
 
 CarriedClients pack_clients(SharedState& shared, Workers workers) {

@@ -4,8 +4,8 @@
 // serving.
 #pragma once
 
-#include "server/net/disk_waits.h"
 #include "server/net/connection_carrier.h"
+#include "server/net/disk_waits.h"
 #include "server/net/request_runner.h"
 
 namespace dewar::server {
@@ -44,8 +44,9 @@ class Worker {
   RequestRunner runner_{dispatcher_, mail_, timeouts_, sender_};
   // A busy script's turn is still using the first runner's buffers, so other clients get this one.
   RequestRunner nested_runner_{dispatcher_, mail_, timeouts_, sender_};
-  ConnectionCarrier carrier_{dispatcher_, loop_, connections_, mail_, sender_,
-                             [this](Connection& connection) { handle_events(runner_, connection); }};
+  ConnectionCarrier carrier_{
+      dispatcher_, loop_,   connections_,
+      mail_,       sender_, [this](Connection& connection) { handle_events(runner_, connection); }};
   std::int64_t last_request_nanos_ = 0;
 };
 

@@ -49,8 +49,8 @@ class ListpackWriter {
   // The result lasts until clear(), which must come next.
   [[nodiscard]] std::string_view finish();
   void clear();
-  // Whether it has ever written an entry whose size is 14, 21 or 28 ones. Redis 7 expects a needless
-  // byte after such an entry, and Redis 8.8 and Valkey 9 expect none.
+  // Whether it has ever written an entry whose size is 14, 21 or 28 ones. Redis 7 expects a
+  // needless byte after such an entry, and Redis 8.8 and Valkey 9 expect none.
   [[nodiscard]] bool needs_new_reader() const { return needs_new_reader_; }
 
  private:

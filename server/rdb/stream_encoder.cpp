@@ -32,7 +32,8 @@ class StreamEncoder {
     append_length(out_, groups.size());
     for (const storage::StreamGroup& each : groups) group(each);
     out_.append(active_times_);
-    const std::uint16_t newest = dialect == Dialect::Valkey ? kFirstValkeyVersion : kVersionOfRedis88;
+    const std::uint16_t newest =
+        dialect == Dialect::Valkey ? kFirstValkeyVersion : kVersionOfRedis88;
     seal(out_, node_.needs_new_reader() || body_.needs_new_reader() ? newest : kVersionOfCounters);
     return std::move(out_);
   }
@@ -154,6 +155,8 @@ class StreamEncoder {
 
 }  // namespace
 
-std::string encode_stream(const Stream& stream, Dialect dialect) { return StreamEncoder(stream).run(dialect); }
+std::string encode_stream(const Stream& stream, Dialect dialect) {
+  return StreamEncoder(stream).run(dialect);
+}
 
 }  // namespace dewar::server::rdb

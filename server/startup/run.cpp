@@ -197,7 +197,8 @@ bool serve_until_stopped(Server& server, const Listeners& listeners, Process& pr
     Server& server;
     std::thread thread;
   };
-  const Forwarder forwarder{server, std::thread([&] { process.signals.forward_to(server, process.upgrader); })};
+  const Forwarder forwarder{
+      server, std::thread([&] { process.signals.forward_to(server, process.upgrader); })};
   return serve(server, listeners, &clients);
 }
 
@@ -232,9 +233,11 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
     };
     const MetricsEndpoint::Attachment attachment(endpoint, server);
     announce(settings, store.report(), listeners);
-    CarriedClients clients = inheritance != nullptr ? inheritance->accept(server) : CarriedClients();
+    CarriedClients clients =
+        inheritance != nullptr ? inheritance->accept(server) : CarriedClients();
     if (!serve_until_stopped(server, listeners, process, clients)) return 1;
-    if (server.upgrading()) process.upgrader.gather(server, listeners, endpoint, std::move(clients));
+    if (server.upgrading())
+      process.upgrader.gather(server, listeners, endpoint, std::move(clients));
   }
   if (!store.close())
     throw std::runtime_error("the pool could not be synced, and is not marked clean");

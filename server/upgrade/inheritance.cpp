@@ -70,7 +70,8 @@ std::vector<ListeningSocket> Inheritance::listeners(bool for_metrics) const {
   for (const Handover::Listener& listener : handover_.listeners) {
     if (listener.for_metrics != for_metrics) continue;
     Descriptor fd(::fcntl(listener.fd, F_DUPFD_CLOEXEC, 0));
-    if (!fd) throw std::system_error(errno, std::generic_category(), "cannot use " + listener.address);
+    if (!fd)
+      throw std::system_error(errno, std::generic_category(), "cannot use " + listener.address);
     sockets.push_back({std::move(fd), listener.transport, listener.address});
   }
   return sockets;

@@ -77,7 +77,8 @@ std::string read_whole(int fd, std::size_t most) {
   if (size < 0) fail_with(errno, "cannot read the previous program's state");
   std::string content(std::min<std::size_t>(size, most), '\0');
   for (std::size_t done = 0; done < content.size();) {
-    const ssize_t got = ::pread(fd, &content[done], content.size() - done, static_cast<off_t>(done));
+    const ssize_t got =
+        ::pread(fd, &content[done], content.size() - done, static_cast<off_t>(done));
     if (got <= 0) fail_with(got == 0 ? EIO : errno, "cannot read a file in memory");
     done += got;
   }

@@ -13,7 +13,8 @@ namespace dewar::server {
 // changing one is a usual way to install a release. Call it before changing the working folder.
 [[nodiscard]] std::string program_path();
 
-// Returns a text that changes when the file is replaced or written. It is empty if there is no file.
+// Returns a text that changes when the file is replaced or written. It is empty if there is no
+// file.
 [[nodiscard]] std::string file_identity(const std::string& path);
 
 // These throw std::system_error.

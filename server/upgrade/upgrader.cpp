@@ -14,8 +14,8 @@ namespace dewar::server {
 
 void report_refused_upgrade(Server& server, std::string_view program, std::string_view why) {
   server.extension<Admin>().upgrades_refused += 1;
-  const std::string message =
-      fmt::format("Not upgraded to {}, and Dewar " DEWAR_VERSION " keeps serving: {}", program, why);
+  const std::string message = fmt::format(
+      "Not upgraded to {}, and Dewar " DEWAR_VERSION " keeps serving: {}", program, why);
   log::write(log::Level::Warning, message);
   notify_supervisor("STATUS=" + log::one_line(message));
 }
@@ -86,7 +86,8 @@ void Upgrader::gather(Server& server, const Listeners& listeners, const MetricsE
   handover.scripts = cached_scripts(server);
   const auto add = [&](std::span<const ListeningSocket> sockets, bool for_metrics) {
     for (const ListeningSocket& socket : sockets) {
-      handover.listeners.push_back({socket.fd.get(), socket.transport, socket.address, for_metrics});
+      handover.listeners.push_back(
+          {socket.fd.get(), socket.transport, socket.address, for_metrics});
       sockets_.push_back(socket.fd.get());
     }
   };

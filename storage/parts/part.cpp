@@ -204,7 +204,8 @@ unsigned Part::find(std::uint32_t tag, unsigned from) const {
   constexpr unsigned kStride = 8;
   for (; from + kStride <= header_.base_entries; from += kStride) {
     const std::uint32_t at = tags_ + 4 * from;
-    const auto matches = std::bit_cast<std::array<std::uint64_t, 2>>((load<Four>(at) == tag) | (load<Four>(at + sizeof(Four)) == tag));
+    const auto matches = std::bit_cast<std::array<std::uint64_t, 2>>(
+        (load<Four>(at) == tag) | (load<Four>(at + sizeof(Four)) == tag));
     if ((matches[0] | matches[1]) == 0) continue;
     for (unsigned ordinal = from; ordinal < from + kStride; ++ordinal) {
       if (load<std::uint32_t>(tags_ + 4 * ordinal) == tag && !erased(ordinal)) return ordinal;

@@ -75,7 +75,8 @@ TEST_CASE("top ranks the hottest and the largest keys, and keeps their names har
   c({"SET", "a:very:long:name:that:goes:on:and:ends:in:42", std::string(2 << 20, 'x')});
   c("SELECT 3");
   for (int i = 0; i < 2000; ++i) c({"GET", "hot\x1b[2J"});
-  const Words argv{test::build_path("dewar"), "top", "--port", std::to_string(server.port()), "--count", "1"};
+  const Words argv{test::build_path("dewar"),     "top",     "--port",
+                   std::to_string(server.port()), "--count", "1"};
   const std::string output = test::run(argv).output;
   CHECK_THAT(output, Has("LARGEST KEY") && Has("SIZE\n[3] hot") && !Has("\x1b") &&
                          Has("a:very:long:..:and:ends:in:42   2.0 MiB\n"));

@@ -58,15 +58,8 @@ void TestServer::abort_on_unseen_failure() {
 
 bool TestServer::try_start(const Words& extra) {
   if (running()) throw std::logic_error("the server is running already");
-  Words argv{program_,
-             "--dir",
-             dir_.path(),
-             "--port",
-             port_.text(),
-             "--threads",
-             "2",
-             "--pool-size",
-             "32mb"};
+  Words argv{program_,    "--dir", dir_.path(),   "--port", port_.text(),
+             "--threads", "2",     "--pool-size", "32mb"};
   argv.insert(argv.end(), flags_.begin(), flags_.end());
   argv.insert(argv.end(), extra.begin(), extra.end());
   const ReadinessSocket readiness;

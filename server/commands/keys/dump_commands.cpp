@@ -50,7 +50,8 @@ void dump_collection(Context& c, const Item& item, Kind kind) {
 }
 
 rdb::Dialect dialect_of(const Context& c) {
-  return c.settings().dump_dialect == DumpDialect::Valkey ? rdb::Dialect::Valkey : rdb::Dialect::Redis;
+  return c.settings().dump_dialect == DumpDialect::Valkey ? rdb::Dialect::Valkey
+                                                          : rdb::Dialect::Redis;
 }
 
 void dump_hash(Context& c, const Item& item) {
@@ -60,8 +61,7 @@ void dump_hash(Context& c, const Item& item) {
   hash.for_each_with_deadline([&](std::string_view, std::string_view, Millis deadline) {
     if (deadline != storage::kNoExpiry) earliest = std::min(earliest, deadline);
   });
-  rdb::Encoder out = rdb::Encoder::hash_with_deadlines(
-      dialect_of(c), hash.size(), earliest);
+  rdb::Encoder out = rdb::Encoder::hash_with_deadlines(dialect_of(c), hash.size(), earliest);
   hash.for_each_with_deadline([&](std::string_view field, std::string_view value, Millis deadline) {
     out.field(field, value, deadline);
   });
@@ -77,7 +77,8 @@ void dump(Context& c) {
     case Type::SortedSet: return dump_collection<SortedSet>(c, item, Kind::SortedSet);
     case Type::Hash: return dump_hash(c, item);
     case Type::String: break;
-    case Type::Stream: return c.reply.bulk(rdb::encode_stream(c.txn().view<storage::Stream>(item), dialect_of(c)));
+    case Type::Stream:
+      return c.reply.bulk(rdb::encode_stream(c.txn().view<storage::Stream>(item), dialect_of(c)));
   }
   rdb::Encoder out(Kind::String);
   out.text(copy_string(c, item));

@@ -21,7 +21,8 @@ std::string for_many_keys(const std::string& before, const std::string& after) {
 
 Words ranked_names(const Reply& rows) {
   Words names;
-  for (const Reply& row : rows.items) names.push_back(row.items.at(0).text + "/" + row.items.at(1).text);
+  for (const Reply& row : rows.items)
+    names.push_back(row.items.at(0).text + "/" + row.items.at(1).text);
   return names;
 }
 
@@ -83,9 +84,10 @@ TEST_CASE("MEMORY BIGKEYS finds the few large keys among many, though nobody use
   server.kill_and_restart();
   Connection c(server.port());
   const Reply rows = c.call("MEMORY BIGKEYS 4");
-  CHECK_THAT(rows.render(), StartsWith("[[:0, string, " + c("MEMORY USAGE string") + "], [:0, set, " +
-                                       c("MEMORY USAGE set") + "], [:9, other, ") &&
-                                Has("[:0, key:"));
+  CHECK_THAT(rows.render(),
+             StartsWith("[[:0, string, " + c("MEMORY USAGE string") + "], [:0, set, " +
+                        c("MEMORY USAGE set") + "], [:9, other, ") &&
+                 Has("[:0, key:"));
   CHECK(mismatches(c, {{"MULTI", "OK"},
                        {"DEL string", "QUEUED"},
                        {"MEMORY BIGKEYS 1", "QUEUED"},

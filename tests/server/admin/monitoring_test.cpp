@@ -156,7 +156,9 @@ TEST_CASE("an HTTP connection's descriptor is closed once, however the connectio
   for (int i = 0; i < 100; ++i) {
     {
       RawConnection http(port.number());
-      http.send_bytes(i % 3 == 0 ? "GET /re" : i % 3 == 1 ? "\x01\r\n\r\n" : "GET /ready HTTP/1.1\r\n\r\nGET");
+      http.send_bytes(i % 3 == 0   ? "GET /re"
+                      : i % 3 == 1 ? "\x01\r\n\r\n"
+                                   : "GET /ready HTTP/1.1\r\n\r\nGET");
       if (i % 2 == 0 && i % 3 != 0) CHECK_THAT(http.read_until_closed(), StartsWith("HTTP/1."));
     }
     // This one is likely to get the same descriptor.

@@ -24,8 +24,8 @@ std::ptrdiff_t descriptors_of(const TestServer& server) {
 long long count_up(int port, const std::string& key, const std::atomic<bool>& stop) {
   constexpr int kDepth = 200;
   RawConnection c(port);
-  const std::string batch =
-      times_over("*2\r\n$4\r\nINCR\r\n$" + std::to_string(key.size()) + "\r\n" + key + "\r\n", kDepth);
+  const std::string batch = times_over(
+      "*2\r\n$4\r\nINCR\r\n$" + std::to_string(key.size()) + "\r\n" + key + "\r\n", kDepth);
   long long answered = 0;
   const auto read_batch = [&] {
     for (int i = 0; i < kDepth; ++i) {
@@ -171,7 +171,8 @@ TEST_CASE("an open transaction goes on, unless it was refused or watches a key")
   std::deque<RawConnection> c;
   for (int i = 0; i < 3; ++i) c.emplace_back(server.port());
   CHECK(c[2]("WATCH w") == "OK");
-  for (RawConnection& each : c) CHECK(mismatches(each, {{"MULTI", "OK"}, {"INCR n", "QUEUED"}}) == "");
+  for (RawConnection& each : c)
+    CHECK(mismatches(each, {{"MULTI", "OK"}, {"INCR n", "QUEUED"}}) == "");
   CHECK_THAT(c[1]("NONSENSE"), StartsWith("-ERR"));
 
   REQUIRE_THAT(server.upgrade(), Upgraded());
