@@ -12,6 +12,7 @@
 #pragma once
 
 #include <chrono>
+#include <mutex>
 
 #include "storage/base/locks.h"
 #include "storage/pool/log_ring.h"
