@@ -192,10 +192,15 @@ std::uint64_t size_without_log(const Medium& medium) {
   return std::min(size.value_or(bytes.size()), bytes.size());
 }
 
+// It stands at the pool's last heartbeat.
 struct StoppedClock final : Clock {
-  explicit StoppedClock(Millis at) : time(at) {}
+  explicit StoppedClock(const char* base)
+      : time(static_cast<Millis>(read_state(base, State::Heartbeat).value_or(0))),
+        booted(static_cast<Millis>(read_state(base, State::BootTime).value_or(0))) {}
   [[nodiscard]] Millis now() const override { return time; }
+  [[nodiscard]] Millis boot_time() const override { return booted; }
   Millis time;
+  Millis booted;
 };
 
 // Opens the pool, which formats or grows it as needed, and then stops it cleanly.
@@ -287,8 +292,7 @@ void grow_pool(const std::string& path, std::uint64_t size) {
             reason));
   }
   // Nothing is served here, so the pool's downtime goes on.
-  const StoppedClock last_alive(
-      static_cast<Millis>(read_state(medium->bytes().data(), State::Heartbeat).value_or(0)));
+  const StoppedClock last_alive(medium->bytes().data());
   open_and_close(std::move(medium), size, last_alive);
 }
 

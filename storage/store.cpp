@@ -17,6 +17,11 @@ class SystemClock final : public Clock {
     using namespace std::chrono;
     return duration_cast<milliseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
   }
+  [[nodiscard]] Millis boot_time() const override {
+    timespec uptime{};
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    return now() - uptime.tv_sec * 1000 - uptime.tv_nsec / 1'000'000;
+  }
 };
 
 std::unique_ptr<Medium> medium_for(const Options& options) {
@@ -26,8 +31,9 @@ std::unique_ptr<Medium> medium_for(const Options& options) {
   if ((size < kMinPoolBytes && options.shape.chunk_bytes == 0) || size > kMaxPoolBytes) {
     throw OpenError(fmt::format("pool-size {} is out of range: a pool has from 4mb to 2tb", size));
   }
-  return options.path.empty() ? volatile_medium(options.volatile_kind, size)
-                              : open_medium(options.path, Access::Serve, size);
+  const Growth growth{options.may_grow};
+  return options.path.empty() ? volatile_medium(options.volatile_kind, size, growth)
+                              : open_medium(options.path, Access::Serve, size, growth);
 }
 
 void describe_medium(const Pool& pool, StartReport& report) {
@@ -41,6 +47,8 @@ void describe_medium(const Pool& pool, StartReport& report) {
       pool.durability() != Durability::Ordered && !traits.in_memory && !forced;
   if (traits.is_volatile) {
     report.survives = "nothing, not even a restart";
+  } else if (traits.is_device && traits.in_memory) {
+    report.survives = "a restart or kill -9, but not a reboot";
   } else if (pool.durability() == Durability::Deferred) {
     report.survives = "a restart or kill -9, and a power cut but for the last two seconds";
   } else if (report.survives_power_loss) {
@@ -107,6 +115,8 @@ Store::~Store() = default;
 void Store::quarantine_on_sigbus() { install_sigbus_handler(); }
 bool Store::close() { return engine_->pool().close(engine_->clock().now()); }
 bool Store::sync() { return engine_->pool().sync(); }
+void Store::grow(std::uint64_t size) { engine_->grow(size); }
+bool Store::is_at_its_path() const { return engine_->pool().medium().is_at_its_path(); }
 void Store::set_limits(const Limits& limits) { engine_->set_limits(limits); }
 const StartReport& Store::report() const { return report_; }
 Stats Store::stats() const { return engine_->stats(); }

@@ -30,6 +30,12 @@ class Store {
   // Writes the whole pool to its medium. It may take seconds, and holds up no other thread.
   [[nodiscard]] bool sync();
 
+  // Makes the pool this large, if it is smaller. The room is used from the next set_limits(). It
+  // may take seconds, but holds up other threads only at the end, so call it outside a batch. A
+  // crash leaves the old size or the new. It throws OpenError or std::bad_alloc, and then the store
+  // goes on as it was, unless it has failed().
+  void grow(std::uint64_t size);
+
   // From now on a SIGBUS in the pool quarantines its chunk before the process ends. Call it
   // before opening, so that it covers recovery.
   static void quarantine_on_sigbus();
@@ -38,6 +44,8 @@ class Store {
   void set_limits(const Limits& limits);
   [[nodiscard]] const StartReport& report() const;
   [[nodiscard]] Stats stats() const;
+  // False while the file is deleted, replaced or renamed, so that the next start would not find it.
+  [[nodiscard]] bool is_at_its_path() const;
   // More than maxmemory is in use and eviction cannot help: a write that adds data will fail.
   [[nodiscard]] bool over_limit() const;
   // Replies must wait for Session::end_batch(), and batches should be as large as possible.

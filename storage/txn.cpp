@@ -2,6 +2,7 @@
 #include "storage/txn.h"
 
 #include "storage/session.h"
+#include "storage/transactions/field_expirer.h"
 #include "storage/transactions/key_scanner.h"
 #include "storage/transactions/txn_core.h"
 
@@ -16,7 +17,9 @@ constexpr std::size_t kRewrittenBytes = 512;
 Txn::Txn(Session& session, Intent intent) : core_(session.txn_core()) { core_.begin(intent); }
 
 Txn::~Txn() {
-  if (open_) core_.abort();
+  if (!open_) return;
+  core_.abort();
+  FieldExpirer(core_).repeat_after_rollback();
 }
 
 void Txn::declare(Db db, const Key& key) { core_.declare(db, key.hash); }
@@ -43,7 +46,9 @@ void Txn::expect(std::uint64_t bytes) {
 Status Txn::commit(const std::function<void()>& before_unlock) {
   core_.prepare();
   open_ = false;
-  return core_.commit(before_unlock);
+  const Status status = core_.commit(before_unlock);
+  if (status != Status::Ok) FieldExpirer(core_).repeat_after_rollback();
+  return status;
 }
 
 Item Txn::find(Db db, const Key& key, Touch touch) {

@@ -74,6 +74,12 @@ endif()
 pkg_check_modules(PMEM REQUIRED IMPORTED_TARGET libpmem)
 add_executable(dax-probe dax/probe.cpp)
 target_link_libraries(dax-probe PRIVATE PkgConfig::PMEM)
+# Its own build of dram.cpp has the system's allocator, as on Debian 13.
+if(TARGET PkgConfig::MEMKIND)
+  set(own_allocator ../storage/base/dram.cpp)
+endif()
+add_executable(server-without-memkind EXCLUDE_FROM_ALL ../server/main.cpp ${own_allocator})
+target_link_libraries(server-without-memkind PRIVATE dewar_server_startup)
 
 find_program(PYTHON3 python3)
 if(PYTHON3)

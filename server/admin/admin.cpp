@@ -52,6 +52,12 @@ storage::Limits storage_limits(const Settings& settings) {
           .policy = storage_policy(settings.maxmemory_policy)};
 }
 
+std::string absolute_pool_path(const Settings& settings) {
+  const std::string& path = settings.pool_path;
+  if (path.empty() || path.starts_with('/')) return path;
+  return settings.dir + (settings.dir.ends_with('/') ? "" : "/") + path;
+}
+
 Admin::Admin(Server& server, Settings given)
     : server_(server),
       given_(std::move(given)),
@@ -130,7 +136,7 @@ Settings Admin::chosen_settings() const {
   Settings wanted = *server_.settings().get();
   wanted.threads = given_.threads;
   wanted.dir = given_.dir;
-  wanted.pool_size = given_.pool_size;
+  if (wanted.pool_size == first_pool_size_) wanted.pool_size = given_.pool_size;
   return wanted;
 }
 

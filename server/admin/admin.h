@@ -10,6 +10,7 @@
 
 #include "server/admin/buffer_trimmer.h"
 #include "server/admin/latency_monitor.h"
+#include "server/admin/pool_grower.h"
 #include "server/admin/saver.h"
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
@@ -19,6 +20,8 @@
 namespace dewar::server {
 
 [[nodiscard]] storage::Limits storage_limits(const Settings& settings);
+// Empty for a pool in memory.
+[[nodiscard]] std::string absolute_pool_path(const Settings& settings);
 
 // The server's figures at one moment. Counters start from the last CONFIG RESETSTAT.
 struct Reading {
@@ -44,6 +47,7 @@ class Admin : public Extension {
   ~Admin() override;
 
   [[nodiscard]] Saver& saver() { return saver_; }
+  [[nodiscard]] PoolGrower& pool_grower() { return pool_grower_; }
   [[nodiscard]] LatencyMonitor& latency() { return latency_; }
 
   [[nodiscard]] Reading read();
@@ -72,11 +76,13 @@ class Admin : public Extension {
 
   Server& server_;
   const Settings given_;
+  const std::uint64_t first_pool_size_ = server_.settings().get()->pool_size;
   const std::string run_id_;
   const Clock::time_point started_ = Clock::now();
   LatencyMonitor latency_;
   Saver saver_;
   BufferTrimmer trimmer_;  // only the sampler uses it
+  PoolGrower pool_grower_{server_};
   std::mutex rewrite_mutex_;
 
   std::mutex mutex_;  // guards the four fields below, and orders readings with resets

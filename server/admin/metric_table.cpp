@@ -177,12 +177,13 @@ Metrics stats_metrics(Server& server, const Reading& now) {
 
 Metrics tier_metrics(Server& server, const Reading& now) {
   const storage::StartReport& start = server.store().report();
+  const bool in_place = server.store().is_at_its_path();
   const storage::Stats& s = now.store;
   return {
       {"pool_medium", start.medium},
       {"pool_is_pmem", start.is_pmem, "pool_is_pmem", "1 if the pool is on persistent memory."},
-      {"pool_survives_kill", start.survives_kill, "pool_survives_kill", "1 if keys survive kill -9."},
-      {"pool_survives_power_loss", start.survives_power_loss, "pool_survives_power_loss",
+      {"pool_survives_kill", start.survives_kill && in_place, "pool_survives_kill", "1 if keys survive kill -9."},
+      {"pool_survives_power_loss", start.survives_power_loss && in_place, "pool_survives_power_loss",
        "1 if keys survive a power cut."},
       {"pool_size", s.pool_size, "pool_size_bytes", "The pool's capacity."},
       {"pool_used", s.pool_used, "pool_used_bytes", "Pool slots that hold records."},

@@ -67,7 +67,7 @@ Saver::Status Saver::sync(Status before) {
   const auto start = steady_clock::now();
   Status after = before;
   after.last_ok = false;
-  best_effort([&] { after.last_ok = server_.store().sync(); });
+  best_effort([&] { after.last_ok = server_.store().sync() && server_.store().is_at_its_path(); });
   const std::int64_t took = duration_cast<milliseconds>(steady_clock::now() - start).count();
   ++after.finished;
   after.last_seconds = took / 1000;

@@ -34,6 +34,8 @@ void tighten(CgroupLimits& limits, const std::string& folder) {
       limits.memory_bytes = std::min(*bytes, limits.memory_bytes.value_or(*bytes));
     }
   }
+  if (std::uint64_t swap = 0; std::ifstream(folder + "/memory.swap.max") >> swap)
+    limits.swap_bytes = std::min(swap, limits.swap_bytes.value_or(swap));
   auto quota = read_kernel_number(folder + "/cpu.max");
   auto period = read_kernel_number(folder + "/cpu.max", 1);
   if (!period) {

@@ -11,6 +11,7 @@ namespace dewar::server {
 struct CgroupLimits {
   std::optional<double> cpus;
   std::optional<std::uint64_t> memory_bytes;
+  std::optional<std::uint64_t> swap_bytes;  // only version 2 is asked
 };
 
 // The tightest limits of this process's cgroup and its ancestors, in version 1 or 2. /proc and /sys

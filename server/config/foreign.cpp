@@ -46,7 +46,6 @@ constexpr InertSetting kInertSettings[] = {
     {"replica-read-only", "yes", "slave-read-only"},
     {"replica-serve-stale-data", "yes", "slave-serve-stale-data"},
     {"appendonly", "no", "", kFollowsPoolSync},
-    {"databases", "16", "", "Dewar has 16 databases"},
     {"cluster-enabled", "no", "", kNoClusterMode},
     {"min-replicas-to-write", "0", "min-slaves-to-write", kNoReplication},
 };

@@ -31,6 +31,7 @@ enum class MaxmemoryPolicy : std::uint8_t {
 
 enum class PoolMemory : std::uint8_t { Dram, Kmem };
 enum class DumpDialect : std::uint8_t { Redis, Valkey };
+enum class PoolOnDamage : std::uint8_t { Refuse, Format };
 enum class PoolPreload : std::uint8_t { Auto, Yes, No };
 enum class PoolSync : std::uint8_t { No, Always, Everysec };
 enum class PubSubDefault : std::uint8_t { ResetChannels, AllChannels };
@@ -91,7 +92,7 @@ struct Settings {
   std::uint16_t metrics_port = 0;
   std::uint32_t threads = 0;  // start-up replaces 0 by the CPUs that the process may use
 
-  // The pool, fixed at start-up.
+  // The pool. Only its size changes after start-up.
   std::string dir = ".";
   std::string pool_path = "dewar.pool";
   std::uint64_t pool_size = 0;
@@ -99,6 +100,8 @@ struct Settings {
   PoolSync pool_sync = PoolSync::No;
   PoolPreload pool_preload = PoolPreload::Auto;
   std::uint64_t pool_max_downtime = 0;  // seconds
+  PoolOnDamage pool_on_damage = PoolOnDamage::Refuse;
+  std::uint32_t databases = 16;  // start-up fits it to the pool
 
   // See storage::Limits.
   std::uint64_t maxmemory = 0;

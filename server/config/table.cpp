@@ -16,6 +16,7 @@ constexpr std::string_view kPolicyNames =
     "volatile-ttl|noeviction";
 constexpr std::string_view kPoolMemoryNames = "dram|kmem";
 constexpr std::string_view kDumpDialectNames = "redis|valkey";
+constexpr std::string_view kPoolOnDamageNames = "refuse|format";
 constexpr std::string_view kPoolPreloadNames = "auto|yes|no";
 constexpr std::string_view kPoolSyncNames = "no|always|everysec";
 constexpr std::string_view kPubSubDefaultNames = "resetchannels|allchannels";
@@ -42,9 +43,9 @@ const Setting kPoolSettings[] = {
      "The working folder. Other settings' relative paths start here."},
     {"pool-path", AtStart, text<&S::pool_path>("path"),
      "The pool's file or DAX device. Empty keeps the pool in memory, so nothing survives a restart."},
-    {"pool-size", AtStart, size<&S::pool_size, 0, storage::kMaxPoolBytes>(),
+    {"pool-size", AnyTime, size<&S::pool_size, 0, storage::kMaxPoolBytes>(),
      "The pool's capacity. 0 leaves a device or an existing pool at its own size, and makes a new "
-     "one as large as maxmemory, or 1gb without that."},
+     "one as large as maxmemory, or 1gb without that. It can grow, but not shrink."},
     {"pool-memory", AtStart, choice<&S::pool_memory, kPoolMemoryNames>(),
      "Where a pool with an empty pool-path lives: DRAM, or CXL or persistent memory that is online "
      "as system RAM."},
@@ -56,6 +57,11 @@ const Setting kPoolSettings[] = {
      "Whether a pool on a disk is read into memory after a start. auto does so only if it fits."},
     {"pool-max-downtime", AtStart, number<&S::pool_max_downtime>("seconds"),
      "Start empty after being down for longer than this, having missed invalidations. 0 is no limit."},
+    {"pool-on-damage", AtStart, choice<&S::pool_on_damage, kPoolOnDamageNames>(),
+     "What a start does with a pool of its own that it cannot open, such as a truncated one. format "
+     "starts empty. A foreign file or a newer format is always refused."},
+    {"databases", AtStart, number<&S::databases, 1>(),
+     "How many databases SELECT may choose from, up to 64."},
 };
 
 const Setting kMemorySettings[] = {

@@ -46,7 +46,7 @@ std::optional<long double> Context::long_real(std::size_t i, std::string_view er
 std::optional<storage::Db> Context::database(std::size_t i, std::string_view error) {
   const auto index = integer_in(i, INT32_MIN, INT32_MAX, error);
   if (!index) return std::nullopt;
-  if (*index >= 0 && *index < storage::kDatabases) return static_cast<Db>(*index);
+  if (*index >= 0 && *index < settings().databases) return static_cast<Db>(*index);
   reply.error(errors::kBadDb);
   return std::nullopt;
 }
@@ -82,7 +82,7 @@ void Context::flush(Db which) {
 void Context::flush_all() {
   txn().flush_all();
   changed_any_ = true;
-  for (Db which = 0; which < storage::kDatabases; ++which) services_.effects.add_flush(which);
+  for (Db which = 0; which < settings().databases; ++which) services_.effects.add_flush(which);
 }
 
 void Context::swap(Db a, Db b) {

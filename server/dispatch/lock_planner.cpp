@@ -32,7 +32,7 @@ void LockPlanner::declare_queue(const Context& c) {
   for (const StoredRequest& request : client.multi.requests()) {
     if (&request.command() == select_) {
       const std::int64_t index = proto::parse_integer(request.args()[1]).value_or(-1);
-      if (index >= 0 && index < storage::kDatabases) db = static_cast<storage::Db>(index);
+      if (index >= 0 && index < c.settings().databases) db = static_cast<storage::Db>(index);
     }
     declare_request(c, request.command(), request.args(), db);
   }

@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdio>
 #include <ctime>
+#include <filesystem>
 #include <system_error>
 #include <thread>
 
@@ -13,6 +14,7 @@
 #include "server/admin/admin.h"
 #include "server/admin/http.h"
 #include "server/admin/metrics.h"
+#include "server/admin/pool_memory.h"
 #include "server/base/host.h"
 #include "server/commands/families.h"
 #include "server/config/table.h"
@@ -65,12 +67,6 @@ std::string enter_folder(const std::string& dir) {
   return path;
 }
 
-std::string absolute_pool_path(const Settings& settings) {
-  const std::string& path = settings.pool_path;
-  if (path.empty() || path.starts_with('/')) return path;
-  return settings.dir + (settings.dir.ends_with('/') ? "" : "/") + path;
-}
-
 // A quarter of the memory is left for the index and the clients.
 std::uint64_t preload_bytes(const Settings& settings) {
   if (settings.pool_preload != PoolPreload::Auto)
@@ -88,6 +84,9 @@ storage::Options storage_options(const Settings& settings) {
   }
   options.volatile_kind = settings.pool_memory == PoolMemory::Kmem ? storage::dram::Kind::DaxKmem
                                                                    : storage::dram::Kind::Default;
+  options.may_grow = true;
+  options.format_if_damaged = settings.pool_on_damage == PoolOnDamage::Format;
+  options.databases = settings.databases;
   options.sync_always = settings.pool_sync == PoolSync::Always;
   options.sync_every_second = settings.pool_sync == PoolSync::Everysec;
   options.max_downtime = static_cast<storage::Millis>(settings.pool_max_downtime) * 1000;
@@ -101,22 +100,33 @@ storage::Options storage_options(const Settings& settings) {
   return options;
 }
 
-void warn_about_memory(const Settings& settings, const storage::StartReport& report) {
-  // The kernel can reclaim the pages of a file on disk, but not those of a pool in memory.
-  const bool pool_is_memory = report.medium == "dram" || report.medium == "tmpfs";
-  const std::uint64_t pool = pool_is_memory ? settings.pool_size : 0;
-  const std::uint64_t usable = usable_memory(cgroup_limits());
-  if (settings.dram_size + pool > usable / 4 * 3) {
-    log::warning(
-        "dram-size {}{} leaves little of the {} that this process may use for the index and the "
-        "clients: lower it, or the kernel may kill the server",
-        human_bytes(settings.dram_size),
-        pool == 0 ? "" : fmt::format(" with the {} pool in memory", human_bytes(pool)),
-        human_bytes(usable));
+storage::Options checked_storage_options(const Settings& settings) {
+  storage::Options options = storage_options(settings);
+  std::error_code missing;
+  const std::uintmax_t present = std::filesystem::file_size(options.path, missing);
+  const std::uint64_t own_size = missing || present == 0 ? options.size_if_new : present;
+  require_room_on_tmpfs(options.path, options.size != 0 ? options.size : own_size,
+                        available_memory());
+  return options;
+}
+
+// No key is ever out of reach: it would go stale unseen, and come back when `databases` is raised.
+void fit_to_pool(Settings& settings, const storage::Stats& stats) {
+  if (settings.pool_size != 0 && settings.pool_size < stats.pool_size) {
+    log::warning("pool-size is {}, but CONFIG SET has grown the pool to {}, which it keeps",
+                 human_bytes(settings.pool_size), human_bytes(stats.pool_size));
   }
-  if (settings.maxmemory > settings.pool_size) {
-    log::warning("maxmemory {} is more than the pool's {}: raise pool-size to grow the pool",
-                 human_bytes(settings.maxmemory), human_bytes(settings.pool_size));
+  settings.pool_size = stats.pool_size;
+  if (settings.databases > storage::kDatabases) {
+    log::warning("databases is {}, but Dewar has {} at most", settings.databases,
+                 storage::kDatabases);
+    settings.databases = storage::kDatabases;
+  }
+  for (storage::Db db = storage::kDatabases - 1; db >= settings.databases; --db) {
+    if (stats.databases[db].keys == 0) continue;
+    log::warning("databases is {}, but database {} has keys, so there are {}", settings.databases,
+                 db, db + 1);
+    settings.databases = db + 1;
   }
 }
 
@@ -210,13 +220,14 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
   Listeners listeners(settings, process.inherited(false));
   MetricsEndpoint endpoint(settings, process.inherited(true));
   storage::Store::quarantine_on_sigbus();
-  storage::Store store(storage_options(settings));
-  settings.pool_size = store.stats().pool_size;
+  storage::Store store(checked_storage_options(settings));
 
   // Warnings wait until here, so that a failure to start is the only line.
   if (!invocation.warning.empty()) log::write(log::Level::Warning, invocation.warning);
   if (!access_warning.empty()) log::write(log::Level::Warning, access_warning);
-  warn_about_memory(settings, store.report());
+  fit_to_pool(settings, store.stats());
+  warn_if_memory_is_short(settings, store.report().medium);
+  warn_if_maxmemory_exceeds_pool(settings);
   const PidFile pid_file(settings.pidfile);
   {
     LiveSettings live(settings);
@@ -242,6 +253,9 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
   if (!store.close())
     throw std::runtime_error("the pool could not be synced, and is not marked clean");
   if (process.upgrader.gathered()) process.upgrader.execute();
+  if (!store.is_at_its_path())
+    log::warning(
+        "The pool file is no longer at pool-path, so the next start will not find its keys");
   log::notice("Stopped cleanly");
   return 0;
 }

@@ -14,6 +14,8 @@ if(DEWAR_MEMKIND AND NOT DEWAR_SANITIZE)
   pkg_check_modules(MEMKIND IMPORTED_TARGET GLOBAL memkind)
   if(MEMKIND_FOUND)
     target_compile_definitions(dewar_storage_base PRIVATE DEWAR_HAVE_MEMKIND)
+    # So that tests can link a server that has the other build of this one file.
+    set_source_files_properties(dram.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     target_link_libraries(dewar_storage_base PRIVATE PkgConfig::MEMKIND)
   endif()
 endif()

@@ -12,7 +12,9 @@ using Millis = std::int64_t;
 inline constexpr Millis kNoExpiry = 0;
 
 using Db = unsigned;
-inline constexpr Db kDatabases = 16;
+inline constexpr Db kDatabases = 64;
+// Redis's default, and all that the first release had.
+inline constexpr Db kFirstDatabases = 16;
 // Holds the server's own durable state. Never evicted, counted, or emptied by flush_all().
 inline constexpr Db kSystemDb = kDatabases;
 
@@ -92,6 +94,8 @@ class Clock {
  public:
   virtual ~Clock() = default;
   [[nodiscard]] virtual Millis now() const = 0;
+  // When the host booted, by this clock. Within a boot it changes only if the clock is set.
+  [[nodiscard]] virtual Millis boot_time() const { return 0; }
 };
 
 const Clock& system_clock();

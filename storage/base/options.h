@@ -38,6 +38,9 @@ struct Options {
   std::uint64_t size = 0;  // pool-size; 0 leaves a device or an existing pool at its own
   std::uint64_t size_if_new = kDefaultPoolBytes;  // for a new file or volatile pool, if size is 0
   dram::Kind volatile_kind = dram::Kind::Default;
+  bool may_grow = false;           // reserves the address space that Store::grow() needs
+  bool format_if_damaged = false;  // pool-on-damage
+  Db databases = kFirstDatabases;  // those after these work too, but are not laid out for speed
   bool sync_always = false;
   bool sync_every_second = false;
   std::optional<std::uint64_t> log_bytes;    // of the redo log; by the pool's size if unset

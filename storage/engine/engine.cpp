@@ -12,7 +12,7 @@ constexpr std::uint64_t kLeastIndexBytes = std::uint64_t{16} << 20;
 constexpr std::uint64_t kDamageLogged = 20;
 
 bool is_slower_than_dram(const Medium& medium) {
-  return medium.traits().is_pmem || medium.traits().name == "kmem";
+  return medium.traits().is_pmem || medium.traits().is_device || medium.traits().name == "kmem";
 }
 
 }  // namespace
@@ -23,10 +23,12 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       pool_(std::move(medium), options),
       base_(pool_.at(Offset{0})),
       hasher_(pool_.super()),
-      map_(pool_.geometry()),
+      map_(pool_.geometry(),
+           Geometry(pool_.super(), std::min(pool_.medium().reach(), kMaxPoolBytes)).chunks()),
       max_key_bytes_(std::min<std::size_t>(
           kMaxKeyBytes, geometry().chunk_bytes() - kWordAreaAlignment - kLoggedKeyOffset)),
       writes_parts_(!options.logged_collections),
+      served_databases_(options.databases),
       preload_bytes_(options.preload_bytes),
       allocator_(pool_, map_),
       lanes_(geometry()),
@@ -50,6 +52,27 @@ void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
     return;
   for (Shard& shard : shards) shard.index.clear(databases_.arena());
   best_effort([&] { hot_.free_later(std::move(keyspace)); });
+}
+
+// All that needs memory comes before the pool's header changes, and is harmless if that never does.
+void Engine::grow(std::uint64_t size) {
+  const std::lock_guard growing(growth_lock_);
+  if (size <= pool_.size()) return;
+  if (size > kMaxPoolBytes) throw OpenError("a pool has 2tb at most");
+  pool_.make_room_to_grow(size);
+
+  const std::lock_guard resizing(size_lock_);
+  store_lock_.lock_exclusive();
+  const ScopeExit unlock([this] { store_lock_.unlock_exclusive(); });
+  const ChunkId chunks = Geometry(pool_.super(), size).chunks();
+  allocator_.prepare_to_grow(chunks);
+  deadlines_.grow(chunks);
+  field_deadlines_.grow(chunks);
+  pool_.grow_while_serving(size);
+  if (pool_.failed()) refuse(pool_.medium(), "the medium failed to sync");
+  map_.grow(pool_.geometry());
+  allocator_.grow();
+  ghosts_.grow(size / kMinSlotBytes);
 }
 
 void Engine::set_limits(const Limits& limits) {

@@ -16,13 +16,14 @@ class Engine {
  public:
   Engine(const Options& options, std::unique_ptr<Medium> medium);
 
-  // These never change.
+  // These never change, but for the geometry's count of chunks: see grow().
   [[nodiscard]] const Clock& clock() const { return clock_; }
   [[nodiscard]] const char* base() const { return base_; }
   [[nodiscard]] const Geometry& geometry() const { return map_.geometry(); }
   [[nodiscard]] const KeyHasher& hasher() const { return hasher_; }
   [[nodiscard]] std::size_t max_key_bytes() const { return max_key_bytes_; }
   [[nodiscard]] std::uint64_t preload_bytes() const { return preload_bytes_; }
+  [[nodiscard]] Db served_databases() const { return served_databases_; }
   // Whether the transactions of a batch share one commit, because each commit costs a sync.
   [[nodiscard]] bool commits_in_groups() const { return pool_.durability() == Durability::Msync; }
 
@@ -61,12 +62,21 @@ class Engine {
     if (writes_parts_) conversions_.push(logged);
   }
 
+  // See Store::grow(). The calling thread must not hold the store lock.
+  void grow(std::uint64_t size);
+  // Background work holds this, because it looks at chunks without the store lock.
+  [[nodiscard]] SpinLock& size_lock() { return size_lock_; }
+
   void set_limits(const Limits& limits);
   [[nodiscard]] Policy policy() const { return policy_; }
   [[nodiscard]] bool over_limit() const;
   // Moves eviction's CLOCK hand on by a chunk. Returns how many chunks it had passed before.
   [[nodiscard]] std::uint64_t advance_clock_hand() {
     return clock_hand_.fetch_add(1, std::memory_order_relaxed);
+  }
+  // Moves it past chunks that have nothing to evict, unless another session has moved it.
+  [[nodiscard]] bool skip_clock_hand(std::uint64_t from, std::uint64_t chunks) {
+    return clock_hand_.compare_exchange_strong(from, from + chunks, std::memory_order_relaxed);
   }
 
   [[nodiscard]] Stats stats() const;
@@ -88,6 +98,7 @@ class Engine {
   SlotMap map_;
   const std::size_t max_key_bytes_;
   const bool writes_parts_;
+  const Db served_databases_;
   const std::uint64_t preload_bytes_;
   Relaxed<Policy> policy_;
   Relaxed<std::uint64_t> max_bytes_;
@@ -100,6 +111,8 @@ class Engine {
   Deadlines field_deadlines_;  // of hash fields, by the chunk of their hash's head
   Ghosts ghosts_;
   HotTier hot_;
+  SpinLock growth_lock_;  // taken before the next two
+  SpinLock size_lock_;
   StoreLock store_lock_;
   SessionRegistry sessions_;
   ConversionQueue conversions_;

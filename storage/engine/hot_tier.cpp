@@ -248,14 +248,14 @@ bool HotTier::drop_unreferenced(Shard& shard, const LoggedObject* spare) {
 // CLOCK, a shard at a time. Two turns clear every reference and then reach every object.
 bool HotTier::drop_objects(std::uint32_t holder, const LoggedObject* spare, std::int64_t bytes) {
   const std::int64_t goal = dram::thread_balance() - bytes;
-  const std::size_t shards = databases_.keyspace(0).shards().size();
+  const std::size_t shards = databases_.most_shards();
   std::uint64_t hand = hand_.load(std::memory_order_relaxed);
   bool dropped = false;
   for (const std::uint64_t end = hand + 2 * shards * (kSystemDb + 1);
        hand < end && dram::thread_balance() > goal; ++hand) {
     const Keyspace& keyspace = databases_.keyspace(hand / shards % (kSystemDb + 1));
     if (!keyspace.used) hand |= shards - 1;
-    Shard& shard = keyspace.shards()[hand % shards];
+    Shard& shard = keyspace.shards()[hand % keyspace.shards().size()];
     if (shard.objects == 0U) continue;
     const bool held = shard.lock.held_by(holder);
     if (!held && !shard.lock.try_lock(holder)) continue;

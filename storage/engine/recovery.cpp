@@ -152,12 +152,16 @@ class Recovery {
 
   void open_keyspaces(const TableScan& tables) {
     engine_.databases().reserve_ids(tables.highest_keyspace);
+    std::array<bool, TableScan::kNoDb + 1> has_chunks{};
+    for (const std::uint8_t db : db_of_) has_chunks[db] = true;
     for (Db db = 0; db <= kSystemDb; ++db) {
-      engine_.databases().replace(db, engine_.databases().make_keyspace(tables.keyspaces[db]));
-      if (tables.keyspaces[db] == 0)
-        write_state(out_, State::Databases + db, engine_.databases().keyspace(db).heap.keyspace);
+      const bool expected = db < engine_.served_databases() || db == kSystemDb || has_chunks[db];
+      engine_.databases().replace(
+          db, engine_.databases().make_keyspace(tables.keyspaces[db], Databases::Expect{expected}));
+      const Keyspace& keyspace = engine_.databases().keyspace(db);
+      if (tables.keyspaces[db] == 0) write_state(out_, database_state(db), keyspace.heap.keyspace);
+      first_shard_[db + 1] = first_shard_[db] + (has_chunks[db] ? keyspace.shards().size() : 0);
     }
-    shards_ = engine_.databases().keyspace(0).shards().size();
   }
 
   [[nodiscard]] bool is_free(SlotRef slot) const {
@@ -179,7 +183,7 @@ class Recovery {
   }
 
   void count_words(Share& share) {
-    share.heads.resize((kSystemDb + 1) * shards_);
+    share.heads.resize(first_shard_.back());
     share.expiring.resize(share.heads.size());
     for_each_chunk(share, [this](ChunkId id, Db /*db*/) {
       if (const ClassId size_class = map_.class_of(id); size_class < kRunClass)
@@ -206,7 +210,7 @@ class Recovery {
         } else if (word.is_extent()) {
           share.extents.push_back({word.owner(), word.sequence(), slot});
         } else {
-          const std::size_t shard = db * shards_ + keyspace.shard_number(word.hash());
+          const std::size_t shard = first_shard_[db] + keyspace.shard_number(word.hash());
           ++share.heads[shard];
           if (wide) share.wide_heads.push_back(slot);
           share.expiring[shard] += word.expires() ? 1 : 0;
@@ -226,7 +230,7 @@ class Recovery {
   std::vector<std::uint64_t> lay_out_entries() {
     std::vector<std::uint64_t> starts;
     std::uint64_t next = 0;
-    for (std::size_t shard = 0; shard < (kSystemDb + 1) * shards_; ++shard) {
+    for (std::size_t shard = 0; shard < first_shard_.back(); ++shard) {
       starts.push_back(next);
       for (Share& share : shares_) next += std::exchange(share.heads[shard], next);
     }
@@ -240,7 +244,7 @@ class Recovery {
       const Keyspace& keyspace = engine_.databases().keyspace(db);
       for_each_word(engine_.base(), map_, id, [&](SlotRef slot, Offset at, CommitWord word) {
         if (!word.is_head() || !word.intact(at)) return;
-        entries[share.heads[db * shards_ + keyspace.shard_number(word.hash())]++] =
+        entries[share.heads[first_shard_[db] + keyspace.shard_number(word.hash())]++] =
             Entry(keyspace.tag(word.hash()), slot, Entry::kUnverified);
       });
     });
@@ -252,8 +256,10 @@ class Recovery {
          number += shares_.size()) {
       const std::span<Entry> found(entries + starts[number], entries + starts[number + 1]);
       if (found.empty()) continue;
-      Keyspace& keyspace = engine_.databases().keyspace(static_cast<Db>(number / shards_));
-      Shard& shard = keyspace.shards()[number % shards_];
+      const auto db = static_cast<Db>(std::ranges::upper_bound(first_shard_, number) -
+                                      first_shard_.begin() - 1);
+      Keyspace& keyspace = engine_.databases().keyspace(db);
+      Shard& shard = keyspace.shards()[number - first_shard_[db]];
       keyspace.used = true;
       for (const Share& counted : shares_) shard.expiring += counted.expiring[number];
       sort_by_tag(found, spare);
@@ -393,7 +399,8 @@ class Recovery {
   std::vector<Share> shares_;
   std::vector<std::vector<std::uint64_t>> free_bits_;  // by chunk
   std::vector<std::uint8_t> db_of_;
-  std::size_t shards_ = 0;
+  // The shards of the databases that have chunks are numbered in one sequence.
+  std::array<std::size_t, kSystemDb + 2> first_shard_{};
 };
 
 }  // namespace

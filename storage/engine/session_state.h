@@ -73,6 +73,7 @@ class SessionState {
     return now_;
   }
   void forget_time() { now_ = 0; }
+  void go_by(Millis time) { now_ = time; }
 
   // What this thread allocates and frees through dram:: is charged to the hot tier. Unless
   // `exactly`, a few kilobytes may be held back, so that the shared counter is seldom written.

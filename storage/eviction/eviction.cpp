@@ -22,6 +22,8 @@ constexpr std::uint64_t kTurnsPerForcedAging = 4;
 // with one more recent use. Otherwise a write might wait for a whole turn.
 constexpr std::uint64_t kPatience = 1024;
 constexpr std::size_t kHandLookahead = 32;
+// After this many chunks with no key that may go, it is cheaper to ask whether there is any.
+constexpr unsigned kBarrenChunks = 8;
 
 bool is_volatile(Policy policy) {
   return policy == Policy::Volatile || policy == Policy::VolatileRandom ||
@@ -66,6 +68,8 @@ Reclaimer::~Reclaimer() {
 bool Reclaimer::evict(unsigned round, std::uint64_t bytes) {
   const Policy policy = engine_.policy();
   if (policy == Policy::NoEviction) return false;
+  if (found_no_victim_ && is_volatile(policy) && engine_.databases().expiring_keys() == 0)
+    return false;
   const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
   Quota quota{std::min<std::uint64_t>(batch_size() << std::min(round, 8U), 256), chunk_bytes / 8};
   if (engine_.commits_in_groups())
@@ -76,6 +80,7 @@ bool Reclaimer::evict(unsigned round, std::uint64_t bytes) {
       (policy == Policy::VolatileTtl && evict_soonest(quota)) || evict_by_clock(quota, policy);
   evictions_before_sweep_ -=
       std::min(evictions_before_sweep_, session_.counters().evicted - before);
+  found_no_victim_ = !any;
   return any;
 }
 
@@ -208,22 +213,45 @@ void Reclaimer::prefetch(KeyRef ref) const {
   }
 }
 
+// Evicting a chunk's last key with a deadline leaves that deadline on record, and the hand would
+// walk the chunk in vain at every turn.
+void Reclaimer::forget_if_barren(ChunkId chunk) {
+  const auto has_deadlines = [&] {
+    bool any = false;
+    walk(chunk, 0, [&](const Heap& /*heap*/, SlotRef /*slot*/, CommitWord word) {
+      return !(any = word.is_head() && word.expires());
+    });
+    return any;
+  };
+  if (const Millis earliest = engine_.deadlines().forget(chunk);
+      earliest != Deadlines::kNone && has_deadlines())
+    engine_.deadlines().note(chunk, earliest);
+}
+
 // Sessions take chunks in turn from one counter, and each walks its own.
 bool Reclaimer::advance_hand(bool volatile_only, std::uint64_t& chunks_left) {
-  while (under_hand_.empty()) {
+  const ChunkId chunks = engine_.geometry().chunks();
+  for (unsigned barren = 0; under_hand_.empty();) {
     if (hand_index_ == 0 && !std::exchange(hand_waits_, false)) {
       if (chunks_left == 0) return false;
       --chunks_left;
       const std::uint64_t count = engine_.advance_clock_hand();
-      hand_chunk_ = static_cast<ChunkId>(count % engine_.geometry().chunks());
-      hand_turn_ = count / engine_.geometry().chunks() + 1;
-      if (volatile_only && !engine_.deadlines().may_be_due(hand_chunk_, Deadlines::kNone)) continue;
+      hand_chunk_ = static_cast<ChunkId>(count % chunks);
+      hand_turn_ = count / chunks + 1;
+      if (volatile_only && !engine_.deadlines().may_be_due(hand_chunk_, Deadlines::kNone)) {
+        const std::uint64_t passed = std::min<std::uint64_t>(
+            engine_.deadlines().first_with_any(hand_chunk_ + 1, chunks) - hand_chunk_ - 1,
+            chunks_left);
+        if (engine_.skip_clock_hand(count + 1, passed)) chunks_left -= passed;
+        continue;
+      }
     }
     if (hand_index_ == 0 && !words_ready(hand_chunk_)) {
       hand_waits_ = missed();
       if (hand_waits_) return false;
       continue;
     }
+    const bool from_its_start = hand_index_ == 0;
     hand_index_ =
         walk(hand_chunk_, hand_index_, [&](const Heap& heap, SlotRef slot, CommitWord word) {
           if (!word.is_head() || (volatile_only && !word.expires())) return true;
@@ -231,6 +259,9 @@ bool Reclaimer::advance_hand(bool volatile_only, std::uint64_t& chunks_left) {
           prefetch(under_hand_.back().ref);
           return under_hand_.size() < kHandLookahead;
         });
+    if (!volatile_only || !from_its_start || !under_hand_.empty()) continue;
+    forget_if_barren(hand_chunk_);
+    if (++barren == kBarrenChunks && engine_.databases().expiring_keys() == 0) return false;
   }
   std::reverse(under_hand_.begin(), under_hand_.end());
   return true;

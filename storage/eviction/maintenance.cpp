@@ -35,6 +35,7 @@ std::chrono::milliseconds Maintenance::step() {
   if (std::abs(session_.now() - last_heartbeat_) >= kHeartbeatEvery) {
     last_heartbeat_ = session_.now();
     engine_.pool().heartbeat(last_heartbeat_);
+    best_effort([this] { watch_the_file(); });
   }
   session_.start_metering_dram();
   // A job that runs out of memory goes on from the same place in a later slice.
@@ -57,6 +58,19 @@ std::chrono::milliseconds Maintenance::step() {
   const std::chrono::milliseconds rest = busy ? kBusyRest : unhurried ? kUnhurriedRest : kIdleRest;
   rested_ += rest;
   return rest;
+}
+
+void Maintenance::watch_the_file() {
+  if (engine_.pool().check_for_lost_writes())
+    engine_.log(
+        Severity::Warning,
+        "the disk failed to write a page of the pool, so its keys can no longer be trusted");
+  const bool there = engine_.pool().medium().is_at_its_path();
+  if (std::exchange(at_its_path_, there) == there) return;
+  engine_.log(there ? Severity::Notice : Severity::Warning,
+              there ? "the pool file is back at pool-path"
+                    : "the pool file has been deleted, replaced or renamed: keys are still served, "
+                      "but a restart will not find them");
 }
 
 bool Maintenance::run(Visitor<bool()> job, SlowReader* slowly) {

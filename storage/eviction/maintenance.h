@@ -20,6 +20,7 @@ class Maintenance {
   bool free_parts();
   bool keep_to_limits();
   bool scrub();
+  void watch_the_file();
   // Runs a job, and then reads the pages that it missed, with no lock held. With `slowly`, that is
   // done at a pace that clients do not notice.
   bool run(Visitor<bool()> job, SlowReader* slowly = nullptr);
@@ -29,6 +30,7 @@ class Maintenance {
   IndexOps& keys_;
   Reclaimer& reclaimer_;
   Millis last_heartbeat_ = 0;
+  bool at_its_path_ = true;
   std::chrono::milliseconds rested_{0};
   ChunkId scrub_chunk_;
   std::uint32_t scrub_index_ = 0;

@@ -5,6 +5,7 @@ namespace {
 
 constexpr unsigned kMostWaits = 2000;
 constexpr std::size_t kPartsPerRound = 32;
+constexpr Millis kShortfallMillis = 1000;
 // If a sweep finds fewer than one key in kPoorYield expired, some evictions come before the next
 // sweep, so that it is not repeated for every write that needs room.
 constexpr std::uint64_t kPoorYield = 32;
@@ -179,6 +180,15 @@ bool Reclaimer::could_free(std::uint64_t bytes) {
   if (policy == Policy::AllKeys || policy == Policy::AllKeysRandom) return true;
   // A volatile policy may remove any key that has a deadline, and noeviction only expired keys.
   const Millis horizon = policy == Policy::NoEviction ? session_.now() - 1 : Deadlines::kNone;
+  if (policy == Policy::NoEviction && !engine_.deadlines().any_may_be_due(horizon)) return false;
+  // Looking may read every word in the pool, so a store that has not changed gets the same answer.
+  const Shortfall state{0, engine_.databases().expiring_keys(), engine_.bytes_in_use(),
+                        session_.now()};
+  if (state.expiring_keys == 0 || (policy != Policy::NoEviction && bytes > shortfall_.found &&
+                                   state.expiring_keys == shortfall_.expiring_keys &&
+                                   state.bytes_in_use == shortfall_.bytes_in_use &&
+                                   std::abs(state.time - shortfall_.time) < kShortfallMillis))
+    return false;
   std::uint64_t found = 0;
   for (ChunkId chunk = 0; chunk < engine_.geometry().chunks() && found < bytes; ++chunk) {
     if (!engine_.deadlines().may_be_due(chunk, horizon)) continue;
@@ -193,6 +203,7 @@ bool Reclaimer::could_free(std::uint64_t bytes) {
       return found < bytes;
     });
   }
+  if (found < bytes && policy != Policy::NoEviction) (shortfall_ = state).found = found;
   return found >= bytes;
 }
 

@@ -100,6 +100,13 @@ class Reclaimer {
     KeyRef ref;
     SlotRef head;
   };
+  // All that could_free() found when it last fell short, and the state of the store at that time.
+  struct Shortfall {
+    std::uint64_t found = 0;
+    std::uint64_t expiring_keys = 0;
+    std::uint64_t bytes_in_use = 0;
+    Millis time = 0;
+  };
   struct Quota {
     std::uint64_t keys;
     std::uint64_t bytes;
@@ -150,6 +157,7 @@ class Reclaimer {
   std::uint64_t judge_probationer(bool may_evict);
   std::uint64_t judge_under_hand(Policy policy, bool forced, std::uint64_t passed_over);
   bool words_ready(ChunkId chunk);
+  void forget_if_barren(ChunkId chunk);
   bool advance_hand(bool volatile_only, std::uint64_t& chunks_left);
   void prefetch(KeyRef ref) const;
   void note_outcome(bool was_wanted);
@@ -163,6 +171,8 @@ class Reclaimer {
   std::vector<Shard*> locks_;
   std::vector<Removed> removed_;
   bool contended_ = false;
+  bool found_no_victim_ = false;  // the last time
+  Shortfall shortfall_;
   std::uint64_t evictions_before_sweep_ = 0;
   std::size_t changes_since_upkeep_ = 0;
   ChunkId awaited_sweep_ = 0;  // it is being read

@@ -2,8 +2,8 @@
 
 namespace dewar::storage {
 
-std::unique_ptr<Keyspace> Databases::make_keyspace(KeyspaceId id) {
-  auto made = std::make_unique<Keyspace>(shard_bits_, arena_);
+std::unique_ptr<Keyspace> Databases::make_keyspace(KeyspaceId id, Expect expect) {
+  auto made = std::make_unique<Keyspace>(expect == Expect::Keys ? shard_bits_ : 0, arena_);
   allocator_.open_heap(made->heap, id != 0 ? id : ++highest_id_);
   return made;
 }
@@ -19,6 +19,15 @@ std::unique_ptr<Keyspace> Databases::replace(Db db, std::unique_ptr<Keyspace> ke
 void Databases::swap(Db a, Db b) {
   const std::lock_guard guard(mutex_);
   keyspaces_[a].swap(keyspaces_[b]);
+}
+
+std::uint64_t Databases::expiring_keys() const {
+  std::uint64_t keys = 0;
+  for (const auto& keyspace : std::span(keyspaces_).first(kDatabases)) {
+    if (!keyspace->used) continue;
+    for (const Shard& shard : keyspace->shards()) keys += shard.expiring;
+  }
+  return keys;
 }
 
 void Databases::count_keys(std::int64_t change) {

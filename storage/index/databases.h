@@ -27,10 +27,16 @@ class Databases {
     }
     return std::nullopt;
   }
+  // The keys that have a deadline. It looks at every shard.
+  [[nodiscard]] std::uint64_t expiring_keys() const;
   [[nodiscard]] IndexArena& arena() { return arena_; }
 
   // These need the store lock exclusively. An id of zero asks for one that has never been used.
-  [[nodiscard]] std::unique_ptr<Keyspace> make_keyspace(KeyspaceId id = 0);
+  // One that is not expected to get any key has a single shard, which saves 64 KiB.
+  enum class Expect : bool { NoKeys, Keys };
+  [[nodiscard]] std::unique_ptr<Keyspace> make_keyspace(KeyspaceId id = 0,
+                                                        Expect expect = Expect::Keys);
+  [[nodiscard]] std::size_t most_shards() const { return std::size_t{1} << shard_bits_; }
   void reserve_ids(KeyspaceId up_to) { highest_id_ = up_to; }
   // Returns the keyspace that the database had.
   std::unique_ptr<Keyspace> replace(Db db, std::unique_ptr<Keyspace> keyspace);

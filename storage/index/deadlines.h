@@ -15,9 +15,15 @@ class Deadlines {
   static constexpr Millis kNone = std::numeric_limits<Millis>::max();
   static constexpr Millis kUnknown = 0;
 
-  explicit Deadlines(ChunkId chunks) : earliest_(chunks) {
-    for (std::atomic<Millis>& deadline : earliest_)
-      deadline.store(kNone, std::memory_order_relaxed);
+  explicit Deadlines(ChunkId chunks) { grow(chunks); }
+
+  // Nobody else may use it meanwhile.
+  void grow(ChunkId chunks) {
+    std::vector<std::atomic<Millis>> longer(std::max<std::size_t>(chunks, earliest_.size()));
+    for (std::size_t id = 0; id < longer.size(); ++id)
+      longer[id].store(id < earliest_.size() ? earliest_[id].load() : kNone,
+                       std::memory_order_relaxed);
+    earliest_.swap(longer);
   }
 
   // Call this after storing the key's words and a full fence. A concurrent sweep then either sees
@@ -28,11 +34,19 @@ class Deadlines {
     lower(floor_, deadline);
   }
 
-  // A sweep calls this first, and notes again what it leaves.
-  void forget(ChunkId chunk) { earliest_[chunk].store(kNone); }
+  // A sweep calls this first, and notes again what it leaves. It returns the time that it had.
+  Millis forget(ChunkId chunk) { return earliest_[chunk].exchange(kNone); }
+
+  [[nodiscard]] bool any_may_be_due(Millis horizon) const { return floor_.load() <= horizon; }
 
   [[nodiscard]] bool may_be_due(ChunkId chunk, Millis horizon) const {
     return earliest_[chunk].load() <= std::min(horizon, kNone - 1);
+  }
+
+  // The first chunk in the range that may have any deadline, or the range's end.
+  [[nodiscard]] ChunkId first_with_any(ChunkId from, ChunkId end) const {
+    while (from < end && earliest_[from].load(std::memory_order_relaxed) == kNone) ++from;
+    return from;
   }
 
   // The next chunk, in rotation, that may have a deadline at or before `horizon`; or 0.

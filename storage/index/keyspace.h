@@ -94,6 +94,12 @@ class Keyspace {
     return static_cast<Tag>(raw(hash) << shard_bits_ >> (64 - kTagBits));
   }
 
+  // A hash that leads to this shard and tag.
+  [[nodiscard]] KeyHash hash_of(const Shard& shard, Tag tag) const {
+    const auto number = static_cast<std::uint64_t>(&shard - shards_.get());
+    return KeyHash{(number << kTagBits | tag) << (64 - kTagBits - shard_bits_)};
+  }
+
   // Includes the changes of open transactions, so it is exact only under the exclusive lock.
   [[nodiscard]] std::uint64_t size() const {
     std::uint64_t keys = 0;

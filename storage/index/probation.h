@@ -70,6 +70,16 @@ class Ghosts {
   Ghosts(const Ghosts&) = delete;
   ~Ghosts() { munmap(buckets_, capacity_ * sizeof(Word)); }
 
+  // Nobody else may use it meanwhile. If there is no address space, it stays as it is.
+  void grow(std::uint64_t most_keys) noexcept {
+    const std::uint64_t capacity = most_keys / kWays + 1;
+    void* address =
+        mremap(buckets_, capacity_ * sizeof(Word), capacity * sizeof(Word), MREMAP_MAYMOVE);
+    if (address == MAP_FAILED) return;
+    buckets_ = static_cast<Word*>(address);
+    capacity_ = capacity;
+  }
+
   [[nodiscard]] std::uint64_t bytes() const { return count_ * sizeof(Word); }
 
   // Resizes the table for that many keys. Resizing invalidates every ghost, so it is done only when

@@ -8,6 +8,9 @@
 namespace dewar::storage {
 namespace {
 
+// A clock that is being kept in step may be set back by this much.
+constexpr Millis kClockSlack = 1000;
+
 bool all_zero(std::span<const char> bytes) {
   return bytes.empty() ||
          (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
@@ -19,7 +22,23 @@ bool plausible(const Superblock& super) {
          super.lane_bytes % 64 == 0 && super.hash_bits >= 1 && super.hash_bits <= 64;
 }
 
+// The bytes that are missing from a file that has been cut short read as zeros.
+std::optional<Word> read_state_if_there(std::span<const char> bytes, State state) {
+  if (bytes.size() >= raw(kLanesOffset)) return read_state(bytes.data(), state);
+  std::vector<Word> padded(raw(kLanesOffset) / sizeof(Word));
+  std::memcpy(padded.data(), bytes.data(), bytes.size());
+  return read_state(reinterpret_cast<const char*>(padded.data()), state);
+}
+
 }  // namespace
+
+DamagedPool::DamagedPool(const Medium& medium, const std::string& what_is_wrong,
+                         std::uint64_t own_size)
+    : OpenError(fmt::format("pool {}: {}; restore it, or start afresh with `dewar pool format` or "
+                            "pool-on-damage format",
+                            medium.traits().path, what_is_wrong)),
+      finding(what_is_wrong),
+      size(own_size) {}
 
 void refuse(const Medium& medium, const std::string& cause) {
   throw OpenError(fmt::format("pool {}: {}", medium.traits().path, cause));
@@ -66,6 +85,7 @@ bool is_blank(const Medium& medium) {
 Header::Header(const Medium& medium, Log reading, Word known_features) {
   const std::span<const char> bytes = medium.bytes();
   bool signed_by_us = false;
+  bool has_known_version = false;
   bool found = false;
   for (const Offset at : kSuperblocks) {
     Superblock copy{};
@@ -73,6 +93,8 @@ Header::Header(const Medium& medium, Log reading, Word known_features) {
       std::memcpy(&copy, bytes.data() + raw(at), std::min(sizeof copy, bytes.size() - raw(at)));
     }
     signed_by_us |= copy.signature == kSignature;
+    has_known_version |= copy.signature == kSignature && copy.version <= kFormatVersion &&
+                         copy.incompatible_features == 0;
     if (copy.signature != kSignature || copy.checksum != superblock_checksum(copy)) {
       damaged_superblock = at;
       continue;
@@ -92,35 +114,37 @@ Header::Header(const Medium& medium, Log reading, Word known_features) {
            "it is not a Dewar pool and is not blank; choose another pool-path, or erase it "
            "with `dewar pool format`");
   }
-  if (bytes.size() < raw(kLanesOffset))
-    refuse(medium, fmt::format("it is truncated to {} bytes", bytes.size()));
-  if (!found || !plausible(super)) {
-    refuse(medium, "both superblocks are damaged; `dewar pool format` makes it an empty pool");
+  const std::optional<Word> recorded_features = read_state_if_there(bytes, State::Features);
+  features = recorded_features.value_or(0);
+  if ((features & ~known_features) != 0) {
+    refuse(medium, fmt::format("it holds records of a newer format (features {:#x}); upgrade Dewar",
+                               features & ~known_features));
   }
-  const std::optional<Word> recorded_features = read_state(bytes.data(), State::Features);
+  const std::optional<Word> recorded_size = read_state_if_there(bytes, State::Size);
+  const auto damaged = [&](const std::string& finding) {
+    return DamagedPool(medium, finding, recorded_size.value_or(0));
+  };
+  if (!has_known_version || (found && !plausible(super))) {
+    refuse(medium,
+           "both superblocks are damaged, so it may hold a newer format; `dewar pool format` makes "
+           "it an empty pool");
+  }
+  if (bytes.size() < raw(kLanesOffset))
+    throw damaged(fmt::format("it is truncated to {} bytes", bytes.size()));
   if (!recorded_features) {
     refuse(
         medium,
         "both copies of its feature word are damaged, so it may hold a newer format; `dewar pool "
         "format` makes it an empty pool");
   }
-  features = *recorded_features;
-  if ((features & ~known_features) != 0) {
-    refuse(medium, fmt::format("it holds records of a newer format (features {:#x}); upgrade Dewar",
-                               features & ~known_features));
-  }
+  if (!found) throw damaged("both superblocks are damaged");
 
   const Word log_bytes = read_state(bytes.data(), State::LogBytes).value_or(0);
-  size = read_state(bytes.data(), State::Size)
-             .value_or(bytes.size() - std::min<Word>(log_bytes, bytes.size()));
-  if (size > bytes.size()) {
-    refuse(medium, fmt::format("it is truncated: {} bytes of {}; restore it, or start afresh with "
-                               "`dewar pool format`",
-                               bytes.size(), size));
-  }
-  if (size > kMaxPoolBytes || Geometry(super, size).chunks() < 2) {
-    refuse(medium, "its size is damaged; `dewar pool format` makes it an empty pool");
-  }
+  size = recorded_size.value_or(bytes.size() - std::min<Word>(log_bytes, bytes.size()));
+  if (size > bytes.size())
+    throw damaged(fmt::format("it is truncated: {} bytes of {}", bytes.size(), size));
+  if (size > kMaxPoolBytes || Geometry(super, size).chunks() < 2)
+    throw damaged("its size is damaged");
   const Word recorded = read_state(bytes.data(), State::Status).value_or(0);
   if (recorded >= static_cast<Word>(PoolStatus::Clean) &&
       recorded <= static_cast<Word>(PoolStatus::SyncFailed)) {
@@ -141,16 +165,44 @@ bool Header::same_boot(const Medium& medium) {
          read_state(medium.bytes().data(), State::BootId) == (boot_id & low_bits(55));
 }
 
+std::string Header::excess_downtime(const Medium& medium, const Clock& clock, Millis most) {
+  const auto time_in = [&](State state) {
+    return static_cast<Millis>(read_state(medium.bytes().data(), state).value_or(0));
+  };
+  Millis gap = clock.now() - time_in(State::Heartbeat);
+  // Setting the clock back takes as much off the boot time as off the gap.
+  if (same_boot(medium)) gap += std::max<Millis>(time_in(State::BootTime) - clock.boot_time(), 0);
+  const double seconds = static_cast<double>(std::abs(gap)) / 1000;
+  if (gap > most)
+    return fmt::format("it was down for {:.1f} s, longer than pool-max-downtime", seconds);
+  if (gap >= -kClockSlack) return {};
+  return fmt::format(
+      "it was last served {:.1f} s ahead of this clock, so it may have been down for longer than "
+      "pool-max-downtime",
+      seconds);
+}
+
 std::string Header::distrust(const Medium& medium) const {
-  if (status == PoolStatus::Clean) return {};
-  if (status == PoolStatus::Discarding) return "an earlier start had begun to empty it";
   const char* base = medium.bytes().data();
   const Medium::Traits& traits = medium.traits();
+  if (traits.is_device && traits.in_memory && !same_boot(medium))
+    return "it is from before a reboot, which this device is not sure to survive";
+  if (status == PoolStatus::Clean) return {};
+  if (status == PoolStatus::Discarding) return "an earlier start had begun to empty it";
+  if (status == PoolStatus::SyncFailed && read_state(base, State::BootId) == Word{0})
+    return "the disk failed to write some of its pages, and the kernel may have dropped them";
   if (read_state(base, State::FileId) != (traits.file_id & low_bits(55))) {
     return "it is a copy of a pool that was not stopped cleanly";
   }
   // Even in the same boot: a volume that was pulled out has lost its page cache too.
   if (log_condition.damaged) return "it was not stopped cleanly, and its redo log is damaged";
+  if (const Word counted = read_state(base, State::UnsafeShutdowns).value_or(0);
+      counted != 0 && traits.unsafe_shutdowns != counted - 1 && !same_boot(medium)) {
+    return traits.unsafe_shutdowns
+               ? "its device had an unsafe shutdown while it was in use, and may have lost writes"
+               : "it was not stopped cleanly, and its device's count of unsafe shutdowns is "
+                 "unreadable";
+  }
   if (status == PoolStatus::DirtyMsync || status == PoolStatus::DirtyFlush || same_boot(medium))
     return {};
   if (traits.boot_id == 0) {

@@ -11,6 +11,15 @@ namespace dewar::storage {
 
 [[noreturn]] void refuse(const Medium& medium, const std::string& cause);
 
+// The pool is Dewar's and shows no sign of a newer format, but it cannot be opened.
+class DamagedPool : public OpenError {
+ public:
+  DamagedPool(const Medium& medium, const std::string& what_is_wrong, std::uint64_t own_size);
+
+  std::string finding;
+  std::uint64_t size;  // what it was, or zero if that is unknown
+};
+
 std::uint64_t superblock_checksum(const Superblock& super);
 
 // The first copy that is intact.
@@ -31,6 +40,10 @@ struct Header {
 
   // Why the keys must not be served; empty if they may be.
   [[nodiscard]] std::string distrust(const Medium& medium) const;
+
+  // The same, for a pool that may have been out of service for `most` milliseconds.
+  [[nodiscard]] static std::string excess_downtime(const Medium& medium, const Clock& clock,
+                                                   Millis most);
 
   [[nodiscard]] static bool same_boot(const Medium& medium);
 

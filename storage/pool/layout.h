@@ -85,7 +85,9 @@ inline constexpr std::uint32_t kHashXxh3 = 1;
 inline constexpr Word kFeatureParts = 1;           // collections in parts: parts/part_layout.h
 inline constexpr Word kFeatureStreams = 2;         // collections/stream_rows.h
 inline constexpr Word kFeatureFieldDeadlines = 4;  // TTLs on hash fields: docs/field-ttls.md
-inline constexpr Word kKnownFeatures = kFeatureParts | kFeatureStreams | kFeatureFieldDeadlines;
+inline constexpr Word kFeatureMoreDatabases = 16;  // those from kFirstDatabases on
+inline constexpr Word kKnownFeatures =
+    kFeatureParts | kFeatureStreams | kFeatureFieldDeadlines | kFeatureMoreDatabases;
 
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {
@@ -125,8 +127,11 @@ enum class State : unsigned {
   LogSalt = 8,
   LogStart = 9,  // these two are positions, in kLogUnit
   LogDone = 10,
-  Databases = 32,    // a KeyspaceId for each database, then the system's
-  Quarantine = 128,  // page number << 6 | log2 of the length, for each poisoned range
+  BootTime = 11,         // by the clock that gave the heartbeat
+  UnsafeShutdowns = 12,  // the device's count plus one; zero if it keeps none
+  GrownFrom = 13,        // the size before it grew while it was served; zero if it has not
+  Databases = 32,        // a KeyspaceId for each database: see database_state()
+  Quarantine = 128,      // page number << 6 | log2 of the length, for each poisoned range
 };
 inline constexpr unsigned kQuarantineRanges = 256;
 constexpr State operator+(State base, unsigned n) { return State{static_cast<unsigned>(base) + n}; }
@@ -136,6 +141,13 @@ constexpr Offset state_offset(State state, unsigned copy) {
 constexpr Word state_word(State state, Word value) {
   return seal_marked(value, static_cast<Word>(state));
 }
+
+// The system's word comes after those of the first databases, and before those of the rest.
+constexpr State database_state(Db db) {
+  return State::Databases + (db == kSystemDb ? kFirstDatabases : db + (db >= kFirstDatabases));
+}
+static_assert(database_state(kDatabases - 1) < State::Quarantine);
+constexpr bool is_later_database(Db db) { return db >= kFirstDatabases && db != kSystemDb; }
 
 constexpr bool is_database_word(Offset at) {
   return std::any_of(kStatePages.begin(), kStatePages.end(), [at](Offset page) {
@@ -168,6 +180,7 @@ static_assert(sizeof(LaneHeader) == 24);
 // ---- The redo log: a ring of entries, each followed by its payload.
 
 inline constexpr std::uint64_t kLogUnit = 16;
+inline constexpr std::uint64_t kMostLogBytes = std::uint64_t{64} << 20;
 
 struct WordChange {
   Offset at;
@@ -238,6 +251,13 @@ struct ChunkFormat {
     return ChunkFormat{kind, kind == Kind::Run ? units : units * 8, word & low_bits(kKeyspaceBits)};
   }
 };
+
+// A later database has this id for as long as its word is zero, so a pool that has only the first
+// databases needs no word for it. Ids that are given out stay far below these.
+constexpr KeyspaceId implied_keyspace(Db db) { return ChunkFormat::kPartsKeyspace - 1 - db; }
+constexpr bool is_implied(KeyspaceId id) {
+  return id > implied_keyspace(kDatabases) && id <= implied_keyspace(kFirstDatabases);
+}
 
 // A wide slot has this many words: its commit word, and then the first part of each of its chains.
 inline constexpr unsigned kWideWordShift = 6;

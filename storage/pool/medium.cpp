@@ -1,4 +1,4 @@
-// A file or a DAX device, through libpmem.
+// A file or a DAX device. libpmem flushes and syncs it.
 #include "storage/pool/medium.h"
 
 #include <fcntl.h>
@@ -19,14 +19,14 @@
 #include <cstdlib>
 #include <system_error>
 #include <thread>
-#include <utility>
 
 #include "storage/base/descriptor.h"
-#include "storage/base/hashing.h"
 #include "storage/base/locks.h"
-#include "storage/base/options.h"
+#include "storage/pool/file_system.h"
+#include "storage/pool/hardware.h"
 #include "storage/pool/huge_pages.h"
 #include "storage/pool/persister.h"
+#include "storage/pool/stream_lines.h"
 
 namespace dewar::storage {
 namespace {
@@ -39,69 +39,15 @@ constexpr std::size_t kReadAheadBytes = std::size_t{128} << 10;
 
 std::string reason(int error) { return std::generic_category().message(error); }
 
-std::string first_line_of(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 128> text{};
-  if (!file || ::read(file.get(), text.data(), text.size() - 1) <= 0) return {};
-  return {text.data(), std::strcspn(text.data(), "\n")};
-}
-
-std::uint64_t current_boot_id() {
-  const std::string id = first_line_of("/proc/sys/kernel/random/boot_id");
-  return id.empty() ? 0 : xxh3(id) | 1;
-}
-
-// A copy has another inode or birth time. The device number is left out: it changes with mounts.
-std::uint64_t identity_of(int fd) {
-  struct statx about {};
-  if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &about) != 0) {
-    struct stat plain {};
-    return fstat(fd, &plain) == 0 ? mix(plain.st_ino) : 0;
-  }
-  if ((about.stx_mask & STATX_BTIME) == 0) return mix(about.stx_ino);
-  return mix(mix(about.stx_ino) + about.stx_btime.tv_sec * 1'000'000'000 + about.stx_btime.tv_nsec);
-}
-
 std::string sysfs_node(const struct stat& device) {
   return fmt::format("/sys/dev/char/{}:{}", major(device.st_rdev), minor(device.st_rdev));
 }
 
-std::string folder_of(const std::string& path) {
-  const std::size_t slash = path.rfind('/');
-  if (slash == std::string::npos) return ".";
-  return slash == 0 ? "/" : path.substr(0, slash);
-}
-
-// Only whole lines are stored, so none has to be read first or flushed afterwards.
-void stream_lines(char* to, std::span<const std::string_view> parts) {
-  const auto stream = [&to](const char* from, std::size_t size) {
-    pmem_memcpy(to, from, size, PMEM_F_MEM_NODRAIN | PMEM_F_MEM_NONTEMPORAL);
-    to += size;
-  };
-  std::array<char, kCacheLine> line{};
-  std::size_t filled = 0;
-  for (std::string_view part : parts) {
-    while (!part.empty()) {
-      const bool whole_lines = filled == 0 && part.size() >= kCacheLine;
-      const std::size_t size = whole_lines ? part.size() / kCacheLine * kCacheLine
-                                           : std::min(part.size(), kCacheLine - filled);
-      if (whole_lines) {
-        stream(part.data(), size);
-      } else {
-        std::memcpy(&line[filled], part.data(), size);
-        filled = (filled + size) % kCacheLine;
-        if (filled == 0) stream(line.data(), kCacheLine);
-      }
-      part.remove_prefix(size);
-    }
-  }
-  if (filled != 0) stream(line.data(), kCacheLine);
-}
-
 class MappedMedium final : public Medium {
  public:
-  MappedMedium(const std::string& path, Access access, std::uint64_t new_size)
-      : writable_(access == Access::Serve || access == Access::Modify) {
+  MappedMedium(const std::string& path, Access access, std::uint64_t new_size, Growth growth)
+      : writable_(access == Access::Serve || access == Access::Modify), growth_(growth) {
+    traits_.page_bytes = kernel_page_bytes();
     traits_.path = path;
     try {
       open(access, new_size);
@@ -113,6 +59,9 @@ class MappedMedium final : public Medium {
   ~MappedMedium() override { abandon(); }
 
   [[nodiscard]] std::span<char> bytes() const override { return {base_, size_}; }
+  [[nodiscard]] std::uint64_t reach() const override {
+    return traits_.is_device ? size_.get() : space_.size();
+  }
 
   void stored(const Persister& writer, Offset at, std::size_t size) override {
     if (writer.durability() == Durability::Flush) pmem_flush(base_ + raw(at), size);
@@ -121,7 +70,7 @@ class MappedMedium final : public Medium {
   void copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
             std::size_t room) override {
     const bool flushes = writer.durability() == Durability::Flush;
-    if (room >= (flushes ? kLineAlignedSlotBytes : kUncachedFillBytes) &&
+    if (kHasStreamingStores && room >= (flushes ? kLineAlignedSlotBytes : kUncachedFillBytes) &&
         (raw(at) | room) % kCacheLine == 0) {
       stream_lines(base_ + raw(at), parts);
       // Non-temporal stores are ordered only by a fence, and a barrier has one only if it flushes.
@@ -141,6 +90,7 @@ class MappedMedium final : public Medium {
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override {
     if (writer.durability() != Durability::Msync) {
       pmem_drain();
+      if (why == Barrier::RunStatus || why == Barrier::Clean) drain_to_media();
       return true;
     }
     if (why == Barrier::Checkpoint || why == Barrier::Heartbeat)
@@ -149,22 +99,24 @@ class MappedMedium final : public Medium {
     return pmem_msync(base_ + raw(begin), raw(end) - raw(begin)) == 0;
   }
 
-  bool sync_all() override { return traits_.is_device || sync_separately(0, size_); }
+  bool sync_all() override {
+    drain_to_media();
+    return traits_.is_device || sync_separately(0, size_);
+  }
 
   void extend(std::uint64_t size) override {
-    if (!traits_.is_device) fill_holes();
+    if (const int error = traits_.is_device ? 0 : fill_holes(file_.get()); error != 0)
+      fail_as_sparse(error);
     if (size <= size_) return;
-    if (traits_.is_device) fail(fmt::format("the device holds {} bytes, not {}", size_, size));
+    if (traits_.is_device) fail(fmt::format("the device holds {} bytes, not {}", reach(), size));
     reserve(size_, size);
-    unmap();
-    map();
+    lengthen(size);
   }
 
   bool try_extend(std::uint64_t size) override {
     if (size <= size_) return true;
     if (try_reserve(size_, size) != 0) return false;
-    unmap();
-    map();
+    lengthen(size);
     return true;
   }
 
@@ -176,18 +128,20 @@ class MappedMedium final : public Medium {
     madvise(base_, size_, MADV_DONTDUMP);
   }
 
+  // The part that is not in use yet has no access, so that it does not count as committed memory.
   char* open_view(std::uint64_t size) override {
-    void* address =
-        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file_.get(), 0);
-    if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
-    view_ = {static_cast<char*>(address), size};
-    madvise(address, size, MADV_DONTDUMP);
-    madvise(address, size, MADV_RANDOM);
-    return view_.data();
+    if (view_ == nullptr) {
+      view_space_ = AddressSpace(reach(), Growth::AtStartOnly);
+      view_ = map_over(view_space_, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE, file_);
+      madvise(view_, reach(), MADV_RANDOM);
+    }
+    if (mprotect(view_, size, PROT_READ | PROT_WRITE) != 0) fail("cannot map it: " + reason(errno));
+    view_bytes_ = size;
+    return view_;
   }
 
   void refresh_view(Offset at, std::size_t size) override {
-    madvise(view_.data() + raw(at), size, MADV_DONTNEED);
+    advise(view_ + raw(at), size, MADV_DONTNEED);
   }
 
   void make_private() override {
@@ -215,7 +169,7 @@ class MappedMedium final : public Medium {
 
   void prefault(Offset at, std::size_t size) override {
     read_ahead(at, size);
-    const std::size_t unit = traits_.is_device ? kHugePageBytes : kPageBytes;
+    const std::size_t unit = traits_.is_device ? kHugePageBytes : traits_.page_bytes;
     const std::uint64_t begin = raw(at) / unit * unit;
     const std::uint64_t end = std::min<std::uint64_t>(round_up(raw(at) + size, unit), size_);
     const bool dax = traits_.is_pmem && !traits_.in_memory;
@@ -223,21 +177,21 @@ class MappedMedium final : public Medium {
     madvise(used_mapping() + begin, end - begin, dax ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
     // The file may be a copy, or from a time when the kernel had no huge pages to spare.
     const std::uint64_t huge_end = end / kHugePageBytes * kHugePageBytes;
-    if (traits_.in_memory && huge_end > begin)
+    if (traits_.in_memory && !traits_.is_device && huge_end > begin)
       collapse_to_huge_page(base_ + huge_end - kHugePageBytes);
   }
 
   void read_ahead(Offset at, std::size_t size) const override {
     if (!on_disk()) return;
     const std::uint64_t end = raw(at) + size;
-    for (std::uint64_t from = raw(at) / kPageBytes * kPageBytes; from < end;
+    for (std::uint64_t from = raw(at) - raw(at) % traits_.page_bytes; from < end;
          from += kReadAheadBytes)
       madvise(base_ + from, std::min<std::uint64_t>(kReadAheadBytes, end - from), MADV_WILLNEED);
   }
 
   [[nodiscard]] bool can_read(Offset at, std::size_t size) const override {
     read_ahead(at, size);
-    if (madvise(base_ + raw(at), size, MADV_POPULATE_READ) == 0) return true;
+    if (advise(base_ + raw(at), size, MADV_POPULATE_READ)) return true;
     // Perhaps the kernel is older than 5.14.
     char byte = 0;
     for (std::uint64_t page = raw(at); page < raw(at) + size; page += kPageBytes) {
@@ -247,17 +201,21 @@ class MappedMedium final : public Medium {
   }
 
   void find_resident(Offset at, std::span<std::uint8_t> pages) const override {
-    char* const mapping = raw(at) < view_.size() ? view_.data() : base_;
-    if (mincore(mapping + raw(at), pages.size() * kPageBytes, pages.data()) != 0)
-      Medium::find_resident(at, pages);
+    char* const first = (raw(at) < view_bytes_ ? view_ : base_) + raw(at);
+    const std::span<char> whole = whole_pages(first, pages.size() * kPageBytes);
+    if (mincore(whole.data(), whole.size(), pages.data()) != 0)
+      return Medium::find_resident(at, pages);
+    // The kernel answers once for each of its own pages, which may be larger.
+    for (std::size_t i = pages.size(); traits_.page_bytes != kPageBytes && i-- > 0;)
+      pages[i] = pages[(first + i * kPageBytes - whole.data()) / traits_.page_bytes];
   }
 
   // The kernel keeps pages that are mapped. Only MADV_PAGEOUT spares the view's private ones.
   void drop_pages(Offset at, std::size_t size) override {
-    madvise(base_ + raw(at), size, MADV_DONTNEED);
-    if (!view_.empty()) madvise(view_.data() + raw(at), size, MADV_PAGEOUT);
-    posix_fadvise(file_.get(), static_cast<off_t>(raw(at)), static_cast<off_t>(size),
-                  POSIX_FADV_DONTNEED);
+    const std::span<char> pages = whole_pages(base_ + raw(at), size);
+    madvise(pages.data(), pages.size(), MADV_DONTNEED);
+    if (view_ != nullptr) advise(view_ + raw(at), size, MADV_PAGEOUT);
+    posix_fadvise(file_.get(), pages.data() - base_, std::ssize(pages), POSIX_FADV_DONTNEED);
   }
 
   [[nodiscard]] std::uint64_t disk_waits() const override {
@@ -274,19 +232,31 @@ class MappedMedium final : public Medium {
            static_cast<std::size_t>(about.st_size) < size_;
   }
 
+  [[nodiscard]] bool is_at_its_path() const override {
+    return traits_.is_device || is_named(file_.get(), traits_.path);
+  }
+
+  [[nodiscard]] bool lost_a_write() override { return watch_ && take_write_error(watch_.get()); }
+
  private:
   [[noreturn]] void fail(const std::string& cause) const {
     throw OpenError(fmt::format("pool {}: {}", traits_.path, cause));
   }
 
-  [[nodiscard]] bool on_disk() const { return !traits_.is_pmem && !traits_.in_memory; }
+  [[nodiscard]] bool on_disk() const { return !traits_.is_pmem && !traits_.in_memory && !direct_; }
 
-  [[nodiscard]] char* used_mapping() const { return view_.empty() ? base_ : view_.data(); }
+  [[nodiscard]] char* used_mapping() const { return view_ != nullptr ? view_ : base_; }
+
+  // Empties the memory controller's queues, which an unsafe shutdown would lose. The kernel lets
+  // only root do that, so a failure is no error.
+  void drain_to_media() const {
+    if (from_libpmem_) pmem_deep_drain(base_, size_);
+  }
 
   // For a sync that may overlap a commit's. The kernel reports a failed write once to each open of
-  // a file, so this one must not use libpmem's, or the commit might be told that all went well.
+  // a file, so this one must not use the mapping's, or the commit might be told that all went well.
   [[nodiscard]] bool sync_separately(std::uint64_t begin, std::uint64_t end) const {
-    const std::uint64_t from = begin / kPageBytes * kPageBytes;
+    const std::uint64_t from = begin - begin % traits_.page_bytes;
     void* view =
         mmap(nullptr, end - from, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(from));
     if (view == MAP_FAILED) return fdatasync(file_.get()) == 0;
@@ -295,9 +265,15 @@ class MappedMedium final : public Medium {
     return synced;
   }
 
-  // libpmem maps by name. This one leads to the file that was locked, even if it has no other.
+  // This name leads to the file that was locked, even if it has no other.
   [[nodiscard]] std::string own_path() const {
     return fmt::format("/proc/self/fd/{}", file_.get());
+  }
+
+  [[nodiscard]] Descriptor open_again() const {
+    Descriptor file(::open(own_path().c_str(), (writable_ ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+    if (!file) fail("cannot open it again through /proc: " + reason(errno));
+    return file;
   }
 
   void open(Access access, std::uint64_t new_size) {
@@ -317,12 +293,11 @@ class MappedMedium final : public Medium {
     }
     if (access != Access::Inspect) lock(writable_ ? LOCK_EX : LOCK_SH);
     if (!traits_.is_device) adopt_file(access, new_size);
-    map();
+    traits_.is_device ? map_device() : map_file();
     traits_.on_disk = on_disk();
     if (on_disk()) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
+    if (on_disk() && writable_) watch_ = open_again();
     traits_.boot_id = current_boot_id();
-    if (!traits_.is_device)
-      traits_.name = traits_.in_memory ? "tmpfs" : really_dax() ? "fsdax" : "file";
   }
 
   void adopt_device(const struct stat& about) {
@@ -334,6 +309,11 @@ class MappedMedium final : public Medium {
     }
     traits_.is_device = true;
     traits_.name = "devdax";
+    traits_.device_id = about.st_rdev;
+    const MemoryDevice device = describe_device(node);
+    traits_.is_pmem = device.persistent;
+    traits_.in_memory = !device.persistent;
+    traits_.unsafe_shutdowns = device.unsafe_shutdowns;
     size_ = std::strtoull(first_line_of(node + "/size").c_str(), nullptr, 10);
   }
 
@@ -345,8 +325,6 @@ class MappedMedium final : public Medium {
     if (fstat(file_.get(), &ours) != 0) fail(reason(errno));
     if (realpath(sysfs_node(ours).c_str(), buffer.data()) == nullptr) fail(reason(errno));
     const std::string place = buffer.data();
-    if (place.find("/ndbus") == std::string::npos)
-      fail("it is a DAX device, but libpmem maps only those that `ndctl list` shows");
     const std::string name = "/dev" + place.substr(place.rfind('/'));
     struct stat named {};
     if (stat(name.c_str(), &named) != 0 || named.st_rdev != ours.st_rdev)
@@ -360,12 +338,22 @@ class MappedMedium final : public Medium {
     traits_.in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
     traits_.file_id = identity_of(file_.get());
     size_ = about.st_size;
+    direct_ = bypasses_page_cache(file_.get());
+    synchronous_ = maps_synchronously(file_.get());
+    traits_.name = traits_.in_memory ? "tmpfs" : synchronous_ ? "fsdax" : "file";
+    if (synchronous_) {
+      traits_.unsafe_shutdowns =
+          describe_device(
+              fmt::format("/sys/dev/block/{}:{}", major(about.st_dev), minor(about.st_dev)))
+              .unsafe_shutdowns;
+    }
     // On tmpfs even reading a hole takes a page, and raises SIGBUS if there is none.
     const auto room = static_cast<off_t>(system.f_bfree * system.f_bsize) + about.st_blocks * 512;
     if (traits_.in_memory && system.f_blocks != 0 && room < about.st_size) fail_as_sparse(ENOSPC);
     if (size_ != 0) return;
     if (access != Access::Serve) fail("it is empty");
     reserve(0, new_size);
+    size_ = new_size;
     traits_.is_new = true;
   }
 
@@ -430,49 +418,52 @@ class MappedMedium final : public Medium {
     return error;
   }
 
-  // `truncate` makes sparse files, and so may a copy.
-  void fill_holes() {
-    struct stat about {};
-    if (fstat(file_.get(), &about) != 0 || about.st_blocks * 512 >= about.st_size) return;
-    if (fallocate(file_.get(), 0, 0, about.st_size) != 0 && (errno == ENOSPC || errno == EDQUOT))
-      fail_as_sparse(errno);
-  }
-
   [[noreturn]] void fail_as_sparse(int error) const {
     fail("it is sparse, and its holes cannot be filled: " + reason(error));
   }
 
-  void map() {
-    if (writable_) {
-      if (traits_.is_device) require_namespace();
-      int is_pmem = 0;
-      const std::string name = traits_.is_device ? traits_.path : own_path();
-      base_ = static_cast<char*>(pmem_map_file(name.c_str(), 0, 0, 0, &size_, &is_pmem));
-      if (base_ == nullptr) fail(fmt::format("cannot map it: {}", pmem_errormsg()));
-      traits_.is_pmem = is_pmem != 0 || traits_.is_device;
-    } else {
-      void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file_.get(), 0);
-      if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
-      base_ = static_cast<char*>(address);
-      traits_.is_pmem = traits_.is_device || really_dax();
-    }
-    madvise(base_, size_, MADV_DONTDUMP);
-    if (traits_.in_memory) madvise(base_, size_, MADV_HUGEPAGE);
+  char* map_over(const AddressSpace& space, int access, int flags, const Descriptor& file) const {
+    if (space.size() == 0 ||
+        mmap(space.data(), space.size(), access, flags | MAP_FIXED, file.get(), 0) == MAP_FAILED)
+      fail("cannot map it: " + reason(errno));
+    madvise(space.data(), space.size(), MADV_DONTDUMP);
+    return space.data();
+  }
+
+  // The mapping goes on past the file's end, so it takes in whatever the file grows by.
+  void map_file() {
+    space_ = AddressSpace(size_, growth_);
+    base_ = writable_
+                ? map_over(space_, PROT_READ | PROT_WRITE,
+                           synchronous_ ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED, open_again())
+                : map_over(space_, PROT_READ, MAP_SHARED, file_);
+    const bool forced = writable_ && std::getenv("PMEM_IS_PMEM_FORCE") != nullptr;
+    traits_.is_pmem = forced ? pmem_is_pmem(base_, size_) != 0 : synchronous_;
+    if (traits_.in_memory) madvise(base_, reach(), MADV_HUGEPAGE);
     // A fault's read-ahead makes folios of up to 2 MiB, each written whole when a byte of it
     // changes.
-    if (on_disk() && writable_) madvise(base_, size_, MADV_RANDOM);
+    if (on_disk() && writable_) madvise(base_, reach(), MADV_RANDOM);
   }
 
-  // PMEM_IS_PMEM_FORCE makes libpmem say yes to any file. Only fs-DAX accepts MAP_SYNC.
-  [[nodiscard]] bool really_dax() const {
-    void* probe =
-        mmap(nullptr, kPageBytes, PROT_READ, MAP_SHARED_VALIDATE | MAP_SYNC, file_.get(), 0);
-    return probe != MAP_FAILED && munmap(probe, kPageBytes) == 0;
+  void lengthen(std::uint64_t size) {
+    size_ = size;
+    if (size > reach()) map_file();
   }
 
-  void unmap() {
-    if (base_ != nullptr) writable_ ? pmem_unmap(base_, size_) : munmap(base_, size_);
-    base_ = nullptr;
+  // The kernel chooses an address that suits the device's alignment.
+  void map_device() {
+    if (writable_ && traits_.is_pmem) {
+      require_namespace();
+      base_ = static_cast<char*>(pmem_map_file(traits_.path.c_str(), 0, 0, 0, nullptr, nullptr));
+      if (base_ == nullptr) fail(fmt::format("cannot map it: {}", pmem_errormsg()));
+      from_libpmem_ = true;
+    } else {
+      void* address = mmap(nullptr, size_, PROT_READ | (writable_ ? PROT_WRITE : 0), MAP_SHARED,
+                           file_.get(), 0);
+      if (address == MAP_FAILED) fail("cannot map it: " + reason(errno));
+      base_ = static_cast<char*>(address);
+    }
+    madvise(base_, size_, MADV_DONTDUMP);
   }
 
   void remove_temporary() {
@@ -481,38 +472,33 @@ class MappedMedium final : public Medium {
   }
 
   void abandon() {
-    if (!view_.empty()) munmap(view_.data(), view_.size());
-    unmap();
+    if (traits_.is_device && base_ != nullptr)
+      from_libpmem_ ? pmem_unmap(base_, size_) : munmap(base_, size_);
     remove_temporary();
   }
 
-  bool writable_;
+  const bool writable_;
+  const Growth growth_;
   Descriptor file_;
+  Descriptor watch_;  // for lost_a_write(), which must not take the error that a sync waits for
   bool unnamed_ = false;
+  bool direct_ = false;
+  bool synchronous_ = false;
+  bool from_libpmem_ = false;
   std::string temporary_;
+  AddressSpace space_;
   char* base_ = nullptr;
-  std::size_t size_ = 0;
-  std::span<char> view_;
+  Relaxed<std::uint64_t> size_;
+  AddressSpace view_space_;
+  char* view_ = nullptr;
+  Relaxed<std::uint64_t> view_bytes_;
 };
 
 }  // namespace
 
-void Medium::copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
-                  std::size_t /*room*/) {
-  char* const start = bytes().data() + raw(at);
-  char* end = start;
-  for (const std::string_view part : parts) end = std::copy(part.begin(), part.end(), end);
-  stored(writer, at, end - start);
-}
-
-std::unique_ptr<Medium> open_medium(const std::string& path, Access access,
-                                    std::uint64_t new_size) {
-  return std::make_unique<MappedMedium>(path, access, new_size);
-}
-
-bool is_locked(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+std::unique_ptr<Medium> open_medium(const std::string& path, Access access, std::uint64_t new_size,
+                                    Growth growth) {
+  return std::make_unique<MappedMedium>(path, access, new_size, growth);
 }
 
 }  // namespace dewar::storage

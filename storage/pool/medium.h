@@ -8,6 +8,7 @@
 #include <string>
 
 #include "storage/base/options.h"
+#include "storage/pool/address_space.h"
 #include "storage/pool/layout.h"
 
 namespace dewar::storage {
@@ -46,13 +47,15 @@ enum class Barrier : std::uint8_t {
   LogDrop,
   DiscardBegin,
   DiscardWipe,
-  GrowTables,
   RunIdentity,
   RunStatus,
   Feature,
   Clean,
   Heartbeat,
   Quarantine,
+  // pool_growth.cpp
+  GrowTables,
+  GrowSize,
   // recovery.cpp, and a record's first use after it
   Inherit,
   Repair,
@@ -75,12 +78,17 @@ class Medium {
     bool observed = false;      // told of stores and barriers under Durability::Ordered too
     std::uint64_t boot_id = 0;  // zero if unreadable
     std::uint64_t file_id = 0;
+    std::uint64_t device_id = 0;                    // the same in every container, until a reboot
+    std::optional<std::uint64_t> unsafe_shutdowns;  // see hardware.h
+    std::uint64_t page_bytes = kPageBytes;          // the unit in which the view becomes private
   };
 
   virtual ~Medium() = default;
 
   [[nodiscard]] const Traits& traits() const { return traits_; }
   [[nodiscard]] virtual std::span<char> bytes() const = 0;
+  // How long bytes() can become without moving.
+  [[nodiscard]] virtual std::uint64_t reach() const { return bytes().size(); }
 
   // `writer` has stored to this range, or wants it persisted at its next barrier.
   virtual void stored(const Persister& writer, Offset at, std::size_t size) = 0;
@@ -96,7 +104,7 @@ class Medium {
   // Every store by anyone, on a file.
   [[nodiscard]] virtual bool sync_all() = 0;
 
-  // Makes bytes() at least this long, durably, and may move it. Throws OpenError.
+  // Makes bytes() at least this long, durably. Past reach(), it moves. Throws OpenError.
   virtual void extend(std::uint64_t size) = 0;
   // The same, but false if the file's disk has no room.
   [[nodiscard]] virtual bool try_extend(std::uint64_t size) {
@@ -108,7 +116,8 @@ class Medium {
   // Lets a file that is open read-only take stores, which only this process sees. Throws OpenError.
   virtual void copy_on_write() {}
   // A second mapping of the first `size` bytes. A page of it shows the medium until it is stored
-  // to, and is private from then until refresh_view(). Throws OpenError.
+  // to, and is private from then until refresh_view(). A later call lengthens it where it is.
+  // Throws OpenError.
   [[nodiscard]] virtual char* open_view(std::uint64_t /*size*/) {
     throw OpenError("this medium cannot have pool-sync everysec");
   }
@@ -135,6 +144,10 @@ class Medium {
   [[nodiscard]] virtual int descriptor() const { return -1; }
   // Whether someone has cut the file short since it was mapped. Safe in a signal handler.
   [[nodiscard]] virtual bool truncated() const { return false; }
+  // Whether its path still leads to it, so that the next start would find it.
+  [[nodiscard]] virtual bool is_at_its_path() const { return true; }
+  // Whether the kernel, writing pages back in its own time, has failed since the last call.
+  [[nodiscard]] virtual bool lost_a_write() { return false; }
 
  protected:
   Traits traits_;
@@ -149,8 +162,9 @@ enum class Access : std::uint8_t {
 };
 
 // A file or a DAX device. `new_size` is for a file that is missing or empty. Throws OpenError.
-std::unique_ptr<Medium> open_medium(const std::string& path, Access access, std::uint64_t new_size);
-std::unique_ptr<Medium> volatile_medium(dram::Kind kind, std::uint64_t size);
+std::unique_ptr<Medium> open_medium(const std::string& path, Access access, std::uint64_t new_size,
+                                    Growth growth = Growth::AtStartOnly);
+std::unique_ptr<Medium> volatile_medium(dram::Kind kind, std::uint64_t size, Growth growth);
 
 // Whether a process holds the lock on `path`.
 bool is_locked(const std::string& path);

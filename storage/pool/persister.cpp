@@ -7,6 +7,14 @@
 
 namespace dewar::storage {
 
+void Medium::copy(const Persister& writer, Offset at, std::span<const std::string_view> parts,
+                  std::size_t /*room*/) {
+  char* const start = bytes().data() + raw(at);
+  char* end = start;
+  for (const std::string_view part : parts) end = std::copy(part.begin(), part.end(), end);
+  stored(writer, at, end - start);
+}
+
 Persister::Persister(Medium& medium, std::atomic<bool>& failed, WriteBehind& behind)
     : Persister(medium, Durability::Deferred, failed) {
   behind_ = &behind;
@@ -63,8 +71,10 @@ bool Persister::commit_through_log(std::span<const WordChange> changes) {
   return true;
 }
 
-// After a failed sync the kernel drops its errors, so the next start must write every page. A pool
-// that is clean or being discarded has only pages that the next start stores to anyway.
+// After a failed sync the kernel takes the pages for written, and may drop them and read the old
+// bytes back. That is no worse than a power cut, which a DirtyMsync pool is made to survive: the
+// next start only has to write every page again. A DirtyOrdered pool is lost. One that is clean or
+// being discarded has only pages that the next start stores to anyway.
 void Persister::fail() {
   failed_.store(true);
   const auto status =
@@ -72,9 +82,9 @@ void Persister::fail() {
   if (status != PoolStatus::DirtyOrdered && status != PoolStatus::DirtyMsync) return;
   std::atomic<bool> ignored{false};
   Persister out(medium_, Durability::Ordered, ignored);
-  // A DirtyMsync pool is valid after any reboot, but a SyncFailed one only within the same boot.
-  // The boot id is written here because a start that is failing may not have recorded it yet.
-  if (status == PoolStatus::DirtyMsync) write_state(out, State::BootId, medium_.traits().boot_id);
+  // A SyncFailed pool is trusted only in the boot that it names. A start that is failing may not
+  // have named its own yet.
+  write_state(out, State::BootId, status == PoolStatus::DirtyMsync ? medium_.traits().boot_id : 0);
   write_status(out, PoolStatus::SyncFailed);
 }
 

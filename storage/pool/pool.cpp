@@ -9,7 +9,6 @@ namespace {
 
 constexpr std::uint64_t kLogShare = 16;
 constexpr std::uint64_t kLeastLogBytes = std::uint64_t{1} << 20;
-constexpr std::uint64_t kMostLogBytes = std::uint64_t{64} << 20;
 
 // About 4,096 chunks: few enough to recover fast, and enough for every size class to have some.
 std::uint32_t chunk_shift_for(std::uint64_t pool_bytes) {
@@ -44,14 +43,28 @@ PoolStatus dirty_status(Durability durability) {
 }
 
 Durability strongest_on(const Medium& medium) {
-  if (medium.traits().is_volatile) return Durability::Ordered;
-  return medium.traits().is_pmem ? Durability::Flush : Durability::Msync;
+  const Medium::Traits& traits = medium.traits();
+  if (traits.is_pmem) return Durability::Flush;
+  return traits.is_volatile || traits.is_device ? Durability::Ordered : Durability::Msync;
+}
+
+// The first databases get the lowest ids, and the later ones their implied ones.
+void reset_databases(Persister& out) {
+  for (unsigned word = 0; word <= kDatabases; ++word) {
+    const State state = State::Databases + word;
+    for (unsigned copy = 0; copy < kStatePages.size(); ++copy)
+      out.store(state_offset(state, copy),
+                word <= kFirstDatabases ? state_word(state, word + 1) : 0);
+  }
 }
 
 }  // namespace
 
 Pool::Pool(std::unique_ptr<Medium> medium, const Options& options)
-    : medium_(std::move(medium)), known_features_(kKnownFeatures | options.extra_features) {
+    : medium_(std::move(medium)),
+      clock_(*options.clock),
+      given_log_bytes_(options.log_bytes),
+      known_features_(kKnownFeatures | options.extra_features) {
   base_ = medium_->bytes().data();
   // With everysec, begin_run() changes this once there is a redo log.
   const bool syncs =
@@ -60,7 +73,7 @@ Pool::Pool(std::unique_ptr<Medium> medium, const Options& options)
   durable_heartbeat_ = durability_ == Durability::Flush || options.max_downtime > 0;
   try {
     if (is_blank(*medium_)) {
-      format(options);
+      format(options, options.size);
     } else {
       reopen(options);
     }
@@ -80,9 +93,13 @@ Durability Pool::strongest() const { return strongest_on(*medium_); }
 
 void Pool::adopt_size(std::uint64_t size) {
   base_ = medium_->bytes().data();
+  adopt_size(size, quarantined_chunks(base_, Geometry(super_, size)));
+}
+
+void Pool::adopt_size(std::uint64_t size, std::vector<bool> quarantined) {
   size_ = size;
   geometry_ = Geometry(super_, size);
-  quarantined_ = quarantined_chunks(base_, geometry_);
+  quarantined_ = std::move(quarantined);
   quarantined_bytes_ = std::count(quarantined_.begin(), quarantined_.end(), true) *
                        std::uint64_t{geometry_.chunk_bytes()};
   watch_for_sigbus(this, nullptr);
@@ -107,10 +124,8 @@ void Pool::erase(Medium& medium) {
 }
 
 // The unfinished signature comes first, so that a crash leaves something known to be blank.
-void Pool::format(const Options& options) {
-  const std::uint64_t size = options.size != 0
-                                 ? options.size
-                                 : std::min<std::uint64_t>(medium_->bytes().size(), kMaxPoolBytes);
+void Pool::format(const Options& options, std::uint64_t size) {
+  if (size == 0) size = std::min<std::uint64_t>(medium_->bytes().size(), kMaxPoolBytes);
   if (size < kMinPoolBytes && options.shape.chunk_bytes == 0) {
     refuse(*medium_,
            fmt::format("it has {} bytes, and a pool needs at least {}", size, kMinPoolBytes));
@@ -140,7 +155,7 @@ void Pool::format(const Options& options) {
   write_state(out, State::Features, 0);
   write_state(out, State::LogBytes, 0);
   write_status(out, PoolStatus::Clean);
-  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  reset_databases(out);
   const auto* bytes = reinterpret_cast<const char*>(&super_);
   out.write(kSuperblocks[1], bytes, sizeof super_);
   out.write(kSuperblocks[0] + sizeof(Word), bytes + sizeof(Word), sizeof super_ - sizeof(Word));
@@ -150,9 +165,34 @@ void Pool::format(const Options& options) {
   begin_run(options, false);
 }
 
+// Nothing is erased until the new pool is sure of its room.
+void Pool::start_afresh(const Options& options, const DamagedPool& damage) {
+  std::uint64_t size = options.size;
+  if (medium_->traits().is_device) {
+    if (DeviceClaim::is_held(*medium_)) refuse(*medium_, "it is in use by another process");
+  } else if (size == 0) {
+    const bool sound = damage.size >= kMinPoolBytes && damage.size <= kMaxPoolBytes;
+    size = sound ? damage.size : options.size_if_new;
+  }
+  medium_->extend(size);
+  erase(*medium_);
+  format(options, size);
+  start_ = Start::Discarded;
+  discard_reason_ = damage.finding + ", and pool-on-damage is format";
+}
+
 void Pool::reopen(const Options& options) {
-  const std::uint64_t own_size = Header(*medium_, Header::Log::Skip, known_features_).size;
-  if (options.size != 0 && options.size < own_size) {
+  std::uint64_t own_size = 0;
+  try {
+    own_size = Header(*medium_, Header::Log::Skip, known_features_).size;
+  } catch (const DamagedPool& damage) {
+    if (!options.format_if_damaged) throw;
+    return start_afresh(options, damage);
+  }
+  // After CONFIG SET, the configuration file may still have the size from before.
+  const Word grown_from = read_state(base_, State::GrownFrom).value_or(0);
+  if (options.size != 0 && options.size < own_size &&
+      (grown_from == 0 || options.size < grown_from)) {
     refuse(*medium_,
            fmt::format("it has {} bytes and cannot shrink to pool-size {}; leave pool-size out "
                        "and lower maxmemory, or start afresh with `dewar pool format`",
@@ -166,14 +206,9 @@ void Pool::reopen(const Options& options) {
   super_ = header.super;
   features_ = header.features;
   adopt_size(header.size);
-  const Millis now = options.clock->now();
   discard_reason_ = header.distrust(*medium_);
-  const auto last_alive = static_cast<Millis>(read_state(base_, State::Heartbeat).value_or(0));
-  if (discard_reason_.empty() && options.max_downtime > 0 &&
-      now - last_alive > options.max_downtime) {
-    discard_reason_ = fmt::format("it was down for {:.1f} s, longer than pool-max-downtime",
-                                  static_cast<double>(now - last_alive) / 1000);
-  }
+  if (discard_reason_.empty() && options.max_downtime > 0)
+    discard_reason_ = Header::excess_downtime(*medium_, clock_, options.max_downtime);
   start_ = header.status == PoolStatus::Clean ? Start::Clean : Start::Recovered;
 
   const bool trusted = discard_reason_.empty();
@@ -181,7 +216,7 @@ void Pool::reopen(const Options& options) {
   // checkpoint.
   const bool resumes_log = trusted && header.log && !header.log_condition.ragged &&
                            header.status == PoolStatus::DirtyMsync && options.size <= size_ &&
-                           header.log->bytes == wanted_log_bytes(options);
+                           header.log->bytes == wanted_log_bytes();
   if (trusted) {
     if (header.status == PoolStatus::SyncFailed) rewrite_every_page();
     if (header.log) redo(*header.log, header.log_condition.end);
@@ -193,7 +228,10 @@ void Pool::reopen(const Options& options) {
     repaired_superblock_ = true;
   }
   if (!trusted) discard();
-  if (options.size > size_) grow(options.size);
+  Persister out = durable();
+  if (grown_from != 0 && options.size >= size_) write_state(out, State::GrownFrom, 0);
+  if (options.size > size_)
+    add_chunks(out, options.size, quarantined_chunks(base_, Geometry(super_, options.size)));
   begin_run(options, resumes_log);
 }
 
@@ -246,29 +284,19 @@ void Pool::discard() {
   write_state(out, State::LogBytes, 0);
   clear_tables(out, 0);
   for (std::uint32_t lane = 0; lane < geometry_.lanes(); ++lane) out.store(geometry_.lane(lane), 0);
-  for (Db db = 0; db <= kSystemDb; ++db) write_state(out, State::Databases + db, db + 1);
+  reset_databases(out);
   out.barrier(Barrier::DiscardWipe);
   start_ = Start::Discarded;
 }
 
-void Pool::grow(std::uint64_t size) {
-  Persister out = durable();
-  const ChunkId first_new = geometry_.chunks();
-  adopt_size(size);
-  clear_tables(out, first_new);
-  out.barrier(Barrier::GrowTables);
-  write_state(out, State::Size, size);
-}
-
-std::uint64_t Pool::wanted_log_bytes(const Options& options) const {
-  if (durability_ != Durability::Msync) return 0;
-  if (options.log_bytes) return *options.log_bytes;
+std::uint64_t Pool::log_bytes_for(std::uint64_t size) const {
+  if (given_log_bytes_) return *given_log_bytes_;
   if (medium_->traits().in_memory) return 0;  // a sync there costs nothing
-  return std::clamp(std::bit_floor(size_ / kLogShare), kLeastLogBytes, kMostLogBytes);
+  return std::clamp(std::bit_floor(size / kLogShare), kLeastLogBytes, kMostLogBytes);
 }
 
 std::uint64_t Pool::make_room_for_log(const Options& options) {
-  const std::uint64_t bytes = wanted_log_bytes(options);
+  const std::uint64_t bytes = wanted_log_bytes();
   if (bytes == 0) return 0;
   const Offset at = LogRing::after(size_);
   const bool reserved = medium_->try_extend(raw(at) + bytes);
@@ -287,8 +315,7 @@ std::uint64_t Pool::make_room_for_log(const Options& options) {
 // killed left visible but not durable. The status is judged with the identity, so it goes last.
 void Pool::begin_run(const Options& options, bool resumes_log) {
   const Millis now = options.clock->now();
-  const std::uint64_t log_bytes =
-      resumes_log ? wanted_log_bytes(options) : make_room_for_log(options);
+  const std::uint64_t log_bytes = resumes_log ? wanted_log_bytes() : make_room_for_log(options);
   Persister out = durable();
   for (const Offset superblock : kSuperblocks) {
     out.store(superblock, kSignature);  // a failed sync may have left its page marked clean
@@ -307,6 +334,8 @@ void Pool::begin_run(const Options& options, bool resumes_log) {
   }
   write_state(out, State::BootId, medium_->traits().boot_id);
   write_state(out, State::FileId, medium_->traits().file_id);
+  const std::optional<std::uint64_t> unsafe_shutdowns = medium_->traits().unsafe_shutdowns;
+  write_state(out, State::UnsafeShutdowns, unsafe_shutdowns ? *unsafe_shutdowns + 1 : 0);
   const Word starts = read_state(base_, State::Starts).value_or(0) + 1;
   write_state(out, State::Starts, starts);
   if (log_bytes != 0 && !resumes_log) {
@@ -315,8 +344,7 @@ void Pool::begin_run(const Options& options, bool resumes_log) {
     write_state(out, State::LogDone, 0);
   }
   // Keys from an earlier run go on ageing until this one serves them: it may die in recovery.
-  if (start_ == Start::Fresh || start_ == Start::Discarded)
-    write_state(out, State::Heartbeat, static_cast<Word>(now));
+  if (start_ == Start::Fresh || start_ == Start::Discarded) write_heartbeat(out, now);
   out.barrier(Barrier::RunIdentity);
   write_state(out, State::LogBytes, log_bytes);
   write_status(out, dirty_status(durability_));
@@ -345,10 +373,21 @@ bool Pool::record_features(Word features) {
   return true;
 }
 
+void Pool::write_heartbeat(Persister& out, Millis now) const {
+  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  write_state(out, State::BootTime, static_cast<Word>(std::max<Millis>(clock_.boot_time(), 0)));
+}
+
+bool Pool::check_for_lost_writes() {
+  if (durability_ != Durability::Ordered || failed() || !medium_->lost_a_write()) return false;
+  persister().fail();
+  return true;
+}
+
 void Pool::heartbeat(Millis now) {
   const Durability durable = behind_ ? Durability::Msync : durability_;
   Persister out(*medium_, durable_heartbeat_ ? durable : Durability::Ordered, failed_);
-  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  write_heartbeat(out, now);
   out.barrier(Barrier::Heartbeat);
 }
 
@@ -361,7 +400,7 @@ bool Pool::sync() {
 bool Pool::close(Millis now) {
   if (!sync()) return false;
   Persister out = durable();
-  write_state(out, State::Heartbeat, static_cast<Word>(now));
+  write_heartbeat(out, now);
   write_status(out, PoolStatus::Clean);
   out.barrier(Barrier::Clean);
   if (claim_) claim_->release();

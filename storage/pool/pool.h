@@ -20,7 +20,7 @@ namespace dewar::storage {
 // keeps changing a word, and ends its own process if it finds that someone else has.
 class DeviceClaim {
  public:
-  // Throws OpenError if the word is changing.
+  // Throws OpenError if it has an owner, even a paused one.
   explicit DeviceClaim(Medium& medium);
   ~DeviceClaim();
 
@@ -29,15 +29,18 @@ class DeviceClaim {
   void release();
 
  private:
-  void beat();
-  void stop();
+  struct DeathNotice;
+  enum class Phase : std::uint8_t { Claiming, Beating, Releasing, Ended };
+
+  void run(const Medium& medium, Word previous);
+  void stop(Phase how);
 
   std::atomic<bool> never_failed_{false};
   Persister out_;
-  Word token_;
+  std::unique_ptr<DeathNotice, void (*)(DeathNotice*)> notice_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  bool stopping_ = false;  // guarded by mutex_
+  Phase phase_ = Phase::Claiming;  // guarded by mutex_
   std::thread thread_;
 };
 
@@ -93,6 +96,15 @@ class Pool {
     return (features_.load(std::memory_order_relaxed) & feature) != 0;
   }
 
+  // Growing while serving takes these two steps. The first is the slow one, and holds up nobody.
+  // It throws OpenError, and then the pool goes on as it was, unless it has failed().
+  void make_room_to_grow(std::uint64_t size);
+  // No other thread may use the chunks meanwhile. If it throws std::bad_alloc, nothing has changed.
+  void grow_while_serving(std::uint64_t size);
+
+  // Fails the pool, and returns true, if the kernel has lost a page that no sync will ask about.
+  [[nodiscard]] bool check_for_lost_writes();
+
   // Records that the server was alive at `now`, for pool-max-downtime.
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
@@ -101,25 +113,33 @@ class Pool {
   [[nodiscard]] bool quarantine(Offset begin, unsigned shift);
 
  private:
-  void format(const Options& options);
+  void format(const Options& options, std::uint64_t size);
+  void start_afresh(const Options& options, const DamagedPool& damage);
   void reopen(const Options& options);
   void redo(const LogRing& log, std::uint64_t end);
   void sync_last_run(const Header& header);
   void discard();
   [[nodiscard]] bool record_features(Word features);
-  void grow(std::uint64_t size);
+  void add_chunks(Persister& out, std::uint64_t size, std::vector<bool> quarantined);
+  void write_heartbeat(Persister& out, Millis now) const;
   void rewrite_every_page();
-  [[nodiscard]] std::uint64_t wanted_log_bytes(const Options& options) const;
+  [[nodiscard]] std::uint64_t log_bytes_for(std::uint64_t size) const;
+  [[nodiscard]] std::uint64_t wanted_log_bytes() const {
+    return durability_ == Durability::Msync ? log_bytes_for(size_) : 0;
+  }
   [[nodiscard]] std::uint64_t make_room_for_log(const Options& options);
   void begin_run(const Options& options, bool resumes_log);
   void clear_tables(Persister& out, ChunkId from) const;
   void adopt_size(std::uint64_t size);
+  void adopt_size(std::uint64_t size, std::vector<bool> quarantined);
   // The header's own changes are durable whatever pool-sync says.
   [[nodiscard]] Durability strongest() const;
   [[nodiscard]] Persister durable() { return {*medium_, strongest(), failed_}; }
 
   std::unique_ptr<Medium> medium_;
   Paging paging_{*medium_};
+  const Clock& clock_;
+  const std::optional<std::uint64_t> given_log_bytes_;
   const Word known_features_;
   std::atomic<Word> features_{0};  // those that are durably in the header
   SpinLock features_mutex_;
@@ -129,9 +149,9 @@ class Pool {
   const char* base_ = nullptr;
   Superblock super_{};
   Geometry geometry_;
-  std::uint64_t size_ = 0;
+  Relaxed<std::uint64_t> size_;
   std::vector<bool> quarantined_;
-  std::uint64_t quarantined_bytes_ = 0;
+  Relaxed<std::uint64_t> quarantined_bytes_;
   Durability durability_ = Durability::Ordered;
   bool durable_heartbeat_ = false;
   std::atomic<bool> failed_{false};

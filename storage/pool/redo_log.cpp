@@ -19,7 +19,6 @@ constexpr Millis kCheckpointEvery = 10'000;
 RedoLog::RedoLog(Medium& medium, std::atomic<bool>& failed, const LogRing& ring)
     : medium_(medium),
       base_(medium.bytes().data()),
-      slices_(std::clamp<std::uint64_t>(ring.bytes >> 20, 4, 64)),
       ring_(ring),
       entries_(medium, Durability::Msync, failed),
       in_place_(medium, Durability::Ordered, failed),
@@ -106,6 +105,16 @@ void RedoLog::sync_pages(std::uint64_t begin, std::uint64_t end) {
   if (!medium_.barrier(header_, Barrier::Checkpoint, Offset{begin}, Offset{end})) header_.fail();
 }
 
+void RedoLog::move_ring(Offset at, std::uint64_t bytes, Visitor<void()> record) {
+  const std::lock_guard sweeping(sweep_lock_);
+  const std::lock_guard guard(lock_);
+  checkpoint();
+  swept_slices_ = 0;
+  record();
+  ring_.at = at;
+  ring_.bytes = bytes;
+}
+
 std::uint64_t RedoLog::backlog() {
   const std::lock_guard guard(lock_);
   return ring_.done - ring_.start;
@@ -127,7 +136,7 @@ void RedoLog::keep_pace() {
   const std::uint64_t eighth = ring_.bytes / 8;
   if (backlog() <= 5 * eighth) return;
   const std::lock_guard sweeping(sweep_lock_);
-  while (backlog() > 5 * eighth + 2 * eighth * swept_slices_ / slices_ && sweep_a_slice()) {
+  while (backlog() > 5 * eighth + 2 * eighth * swept_slices_ / slices() && sweep_a_slice()) {
   }
 }
 
@@ -137,7 +146,7 @@ bool RedoLog::sweep_a_slice() {
     sweep_goal_ = ring_.done;
   }
   const std::uint64_t all = raw(ring_.at);
-  const std::uint64_t slice = round_up(all / slices_ + 1, kPageBytes);
+  const std::uint64_t slice = round_up(all / slices() + 1, kPageBytes);
   const std::uint64_t begin = swept_slices_++ * slice;
   sync_pages(begin, std::min(begin + slice, all));
   if (begin + slice < all) return true;

@@ -30,7 +30,15 @@ class RedoLog {
   // ahead of it take slices on themselves.
   bool checkpoint_some(Millis now);
 
+  // Empties the log, calls `record` to put its new place in the header, and goes on there. No
+  // other thread may store meanwhile.
+  void move_ring(Offset at, std::uint64_t bytes, Visitor<void()> record);
+
  private:
+  // Of a checkpoint.
+  [[nodiscard]] std::uint64_t slices() const {
+    return std::clamp<std::uint64_t>(ring_.bytes >> 20, 4, 64);
+  }
   [[nodiscard]] std::uint64_t backlog();
   void keep_pace();
   // Needs sweep_lock_. False once the checkpoint is whole.
@@ -46,7 +54,6 @@ class RedoLog {
 
   Medium& medium_;
   const char* base_;
-  const std::uint64_t slices_;  // of a checkpoint
 
   SpinLock lock_;  // guards these
   LogRing ring_;

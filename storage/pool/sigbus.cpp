@@ -35,7 +35,8 @@ void on_sigbus(int /*signal*/, siginfo_t* info, void* /*context*/) {
   if (pool != nullptr && info->si_code > 0 && address >= base &&
       address - base < pool->medium().bytes().size()) {
     const bool poison = info->si_code == BUS_MCEERR_AR || info->si_code == BUS_MCEERR_AO;
-    const unsigned shift = std::clamp<unsigned>(poison ? info->si_addr_lsb : 0, 12, 30);
+    const unsigned shift = std::clamp<unsigned>(
+        poison ? info->si_addr_lsb : 0, std::countr_zero(pool->medium().traits().page_bytes), 30);
     if (pool->medium().truncated()) {
       say("dewar: the pool file was truncated while in use; stopping\n");
     } else if (address - base >= pool->size()) {

@@ -23,20 +23,16 @@ constexpr std::uint64_t kPagesReleasedAtOnce = 64;
 // The view's own pages may take this many times the ring's size.
 constexpr std::uint64_t kPrivateBytesPerRingByte = 2;
 
-std::uint64_t page_of(Offset at) { return raw(at) / kPageBytes; }
-
 }  // namespace
 
 WriteBehind::WriteBehind(Medium& medium, std::atomic<bool>& failed, const LogRing& ring,
                          const Clock& clock)
     : medium_(medium),
       clock_(clock),
-      ring_(ring),
       view_(medium.open_view(raw(ring.at))),
-      most_payload_(std::min(ring.bytes / 4, kMostEntryBytes) - sizeof(LogEntry)),
-      most_pages_(std::max<std::uint64_t>(ring.bytes * kPrivateBytesPerRingByte / kPageBytes, 16)),
-      // calloc() leaves the memory untouched until it is used.
-      stamps_(static_cast<Stamp*>(std::calloc(page_of(ring.at), sizeof(Stamp))), std::free),
+      page_shift_(std::countr_zero(medium.traits().page_bytes)),
+      ring_(ring),
+      stamps_(make_stamps(ring.at)),
       entries_(medium, Durability::Ordered, failed),
       tail_(ring.done),
       in_place_(medium, Durability::Ordered, failed),
@@ -47,7 +43,36 @@ WriteBehind::WriteBehind(Medium& medium, std::atomic<bool>& failed, const LogRin
       header_(medium, Durability::Msync, failed),
       start_(ring.start),
       checkpointed_at_(clock.now()) {
-  if (!stamps_) throw std::bad_alloc();
+  fit_to_ring();
+}
+
+// calloc() leaves the memory untouched until it is used.
+WriteBehind::Stamps WriteBehind::make_stamps(Offset end) const {
+  Stamps stamps(static_cast<Stamp*>(std::calloc(page_of(end) + 1, sizeof(Stamp))), std::free);
+  if (!stamps) throw std::bad_alloc();
+  return stamps;
+}
+
+void WriteBehind::fit_to_ring() {
+  ring_bytes_ = ring_.bytes;
+  most_payload_ = std::min(ring_.bytes / 4, kMostEntryBytes) - sizeof(LogEntry);
+  most_pages_ = std::max<std::uint64_t>(ring_.bytes * kPrivateBytesPerRingByte >> page_shift_, 16);
+}
+
+// Every page of the view is released first, so every stamp is zero and the old ring is not read
+// again.
+void WriteBehind::move_ring(Offset at, std::uint64_t bytes, Visitor<void()> record) {
+  Stamps stamps = make_stamps(at);
+  sync();
+  release_before(tail_);
+  checkpoint();
+  const std::lock_guard checkpointing(checkpoint_lock_);
+  const std::lock_guard syncing(sync_lock_);
+  record();
+  stamps_.swap(stamps);
+  ring_.at = at;
+  ring_.bytes = bytes;
+  fit_to_ring();
 }
 
 // The view is changed outside the lock, since that may copy a page. If the page is released first,
@@ -139,21 +164,21 @@ void WriteBehind::append(LogEntry::Kind kind, Offset target,
 }
 
 bool WriteBehind::is_behind() const {
-  return tail_ - start_ > ring_.bytes - ring_.bytes / 8 || private_pages_ > most_pages_ ||
+  return tail_ - start_ > ring_bytes_ - ring_bytes_ / 8 || private_pages_ > most_pages_ ||
          (tail_ != synced_ && std::abs(clock_.now() - synced_at_) > kMostLag);
 }
 
 std::chrono::milliseconds WriteBehind::sync_if_due() {
   const Millis now = clock_.now();
   const std::uint64_t waiting = tail_ - synced_;
-  if (waiting == 0 || waiting >= ring_.bytes / 8 || private_pages_ >= most_pages_ / 4 * 3 ||
+  if (waiting == 0 || waiting >= ring_bytes_ / 8 || private_pages_ >= most_pages_ / 4 * 3 ||
       std::abs(now - synced_at_) >= kSyncEvery) {
     sync();
   }
   // A page that keeps being stored to, as one of commit words is, would only be copied again.
   const bool keeps =
-      waiting != 0 && private_pages_ < most_pages_ / 2 && tail_ - released_ < ring_.bytes / 2;
-  release_before(tail_ - (keeps ? std::min<std::uint64_t>(tail_, ring_.bytes / 4) : 0));
+      waiting != 0 && private_pages_ < most_pages_ / 2 && tail_ - released_ < ring_bytes_ / 2;
+  release_before(tail_ - (keeps ? std::min<std::uint64_t>(tail_, ring_bytes_ / 4) : 0));
   return waiting == 0 ? kIdleRest : kBusyRest;
 }
 
@@ -218,7 +243,7 @@ void WriteBehind::release_pages(std::uint64_t from, std::uint64_t to) {
         std::atomic_ref<Stamp>(stamps_[end++]).store(0, std::memory_order_relaxed);
       }
       if (end != first)
-        medium_.refresh_view(Offset{first * kPageBytes}, (end - first) * kPageBytes);
+        medium_.refresh_view(Offset{first << page_shift_}, (end - first) << page_shift_);
       private_pages_ -= end - first;
     }
     count = 0;
@@ -237,7 +262,7 @@ std::chrono::milliseconds WriteBehind::checkpoint_if_due() {
   const std::uint64_t waiting = applied_ - start_;
   const bool due = [&] {
     const std::lock_guard guard(checkpoint_lock_);
-    return waiting >= ring_.bytes / 3 ||
+    return waiting >= ring_bytes_ / 3 ||
            std::abs(clock_.now() - checkpointed_at_) >= kMostCheckpointAge;
   }();
   if (due) checkpoint();

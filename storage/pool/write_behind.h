@@ -40,6 +40,8 @@ class WriteBehind {
   std::chrono::milliseconds checkpoint_if_due();
   // Makes all earlier stores durable in the log, and makes them in the file.
   void sync();
+  // As RedoLog's. The view must reach that far already. If it throws, nothing has changed.
+  void move_ring(Offset at, std::uint64_t bytes, Visitor<void()> record);
 
  private:
   // A page's stamp is zero, or stands for the position of the last entry that stored to it.
@@ -47,6 +49,11 @@ class WriteBehind {
   static Stamp stamp_for(std::uint64_t position) {
     return static_cast<Stamp>(position / kLogUnit << 1 | 1);
   }
+
+  using Stamps = std::unique_ptr<Stamp[], void (*)(void*)>;
+  [[nodiscard]] std::uint64_t page_of(Offset at) const { return raw(at) >> page_shift_; }
+  [[nodiscard]] Stamps make_stamps(Offset end) const;
+  void fit_to_ring();
 
   // Takes lock_ once the ring has room for the payload. The result is empty after a failed sync.
   [[nodiscard]] std::unique_lock<SpinLock> lock_with_room(std::size_t payload_bytes);
@@ -59,11 +66,15 @@ class WriteBehind {
 
   Medium& medium_;
   const Clock& clock_;
-  const LogRing ring_;
   char* const view_;
-  const std::size_t most_payload_;
-  const std::uint64_t most_pages_;
-  const std::unique_ptr<Stamp[], void (*)(void*)> stamps_;
+  const unsigned page_shift_;  // of the kernel's pages
+
+  // Only move_ring() changes these.
+  LogRing ring_;
+  Relaxed<std::uint64_t> ring_bytes_;  // for those who hold no lock
+  std::size_t most_payload_ = 0;
+  Relaxed<std::uint64_t> most_pages_;
+  Stamps stamps_;
 
   alignas(kCacheLine) SpinLock lock_;  // taken last; guards these, and changes to the stamps
   Persister entries_;

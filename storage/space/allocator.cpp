@@ -13,12 +13,6 @@ constexpr ChunkId kScatteredChunks = 8;
 
 }  // namespace
 
-std::vector<std::uint64_t> all_free(std::uint32_t slots) {
-  std::vector<std::uint64_t> bits((slots + 63) / 64, ~std::uint64_t{0});
-  if (slots % 64 != 0) bits.back() = low_bits(slots % 64);
-  return bits;
-}
-
 Allocator::Allocator(Pool& pool, SlotMap& map)
     : pool_(pool),
       map_(map),
@@ -33,21 +27,6 @@ Allocator::Allocator(Pool& pool, SlotMap& map)
     batch_slots_.push_back(
         std::clamp(map.size_class(static_cast<ClassId>(id)).slots / 4, 1U, kMaxBatchSlots));
   }
-}
-
-void Allocator::attach(SlotCache& cache) {
-  const std::lock_guard guard(caches_lock_);
-  caches_.push_back(&cache);
-}
-
-void Allocator::detach(SlotCache& cache, Persister& out) {
-  Emptied emptied;
-  {
-    const std::lock_guard guard(caches_lock_);
-    drain(cache, emptied);
-    std::erase(caches_, &cache);
-  }
-  release(emptied, out);
 }
 
 void Allocator::open_heap(Heap& heap, KeyspaceId keyspace) {
@@ -84,7 +63,15 @@ void Allocator::close_heap(Heap& heap, Persister& out) {
 void Allocator::prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const {
   if (heap.first_free_list >= cache.free_lists_.size())
     cache.free_lists_.resize(heap.first_free_list + map_.class_count_with_wide());
+  reserve_more(cache.in_use_);
   cache.free_lists_[heap.first_free_list + size_class].reserve(2 * batch_slots_[size_class] + 1);
+  cache.in_use_.push_back(heap.first_free_list + size_class);
+}
+
+// An older release would take a later database's chunks for free ones. If the bit cannot be synced,
+// the pool has failed, and nothing more is acknowledged.
+void Allocator::before_adding_to(const Heap& heap) {
+  if (is_implied(heap.keyspace)) static_cast<void>(pool_.use_features(kFeatureMoreDatabases));
 }
 
 SlotRef Allocator::take(SlotCache& cache, Persister& out, Heap& heap, ClassId size_class,
@@ -153,6 +140,7 @@ void Allocator::give_spare(Persister& out, SlotRef slot) noexcept {
 bool Allocator::add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId size_class,
                           Reserve reserve) {
   if (room(reserve) == 0) return false;
+  before_adding_to(heap);
   const SizeClass& shape = map_.size_class(size_class);
   std::vector<std::uint64_t> bits = all_free(shape.slots);
   Owners owners = make_owners(heap, shape);
@@ -190,6 +178,7 @@ bool Allocator::add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId 
 }
 
 SlotRef Allocator::take_run(Heap& heap, ChunkId chunks, Reserve reserve) {
+  before_adding_to(heap);
   const std::lock_guard guard(lock_);
   const ChunkId count = std::min({chunks, room(reserve), free_chunks_.longest()});
   if (count == 0) return SlotRef::None;
@@ -263,7 +252,8 @@ void Allocator::flush(SlotCache& cache, SlotCache::FreeList& free_list, std::siz
 bool Allocator::drain(SlotCache& cache, Emptied& emptied) {
   const std::lock_guard guard(cache.lock_);
   if (cache.bytes_ == 0U) return false;
-  for (SlotCache::FreeList& free_list : cache.free_lists_) {
+  for (const std::uint32_t number : cache.in_use_) {
+    SlotCache::FreeList& free_list = cache.free_lists_[number];
     if (!free_list.empty()) flush(cache, free_list, 0, emptied);
   }
   return true;
@@ -359,8 +349,8 @@ ChunkId Allocator::pin_to_evacuate(std::span<const ChunkId> except) {
 
 void Allocator::set_limit(std::uint64_t bytes) {
   const std::lock_guard guard(lock_);
-  const ChunkId reserve = std::min(usable_, std::max<ChunkId>(2, usable_ / kReserveShare));
-  const std::uint64_t wanted = bytes == 0 ? usable_ : bytes / geometry_.chunk_bytes();
+  const ChunkId reserve = std::min(usable(), std::max<ChunkId>(2, usable_ / kReserveShare));
+  const std::uint64_t wanted = bytes == 0 ? usable() : bytes / geometry_.chunk_bytes();
   limit_ = static_cast<ChunkId>(std::min<std::uint64_t>(wanted, usable_ - reserve));
   publish_levels();
 }
@@ -371,28 +361,6 @@ std::uint64_t Allocator::bytes_in_use() const {
   for (const SlotCache* cache : caches_) cached += cache->bytes_;
   const std::uint64_t taken = taken_bytes_;
   return taken - std::min(taken, cached);
-}
-
-void Allocator::restore_slots(ChunkId chunk, Heap& heap, std::vector<std::uint64_t> free_bits) {
-  const SizeClass& shape = map_.size_class(map_.class_of(chunk));
-  install(chunk, heap, std::move(free_bits), make_owners(heap, shape));
-  taken_bytes_ += std::uint64_t{shape.slots - chunks_[chunk].free_slots} * shape.slot_bytes;
-}
-
-void Allocator::restore_run(ChunkId chunk, Heap& heap) {
-  chunks_[chunk].heap = &heap;
-  taken_bytes_ += map_.capacity(geometry_.slot(chunk, 0));
-}
-
-void Allocator::finish_restoring() {
-  for (ChunkId id = 0; id < geometry_.chunks();) {
-    const ChunkId count = map_.class_of(id) == kRunClass ? map_.run_chunks(id) : 1;
-    if (id != geometry_.table_of(id) && !pool_.quarantined()[id]) {
-      usable_ += count;
-      chunks_[id].heap != nullptr ? used_ += count : free_chunks_.mark(id, 1, true);
-    }
-    id += count;
-  }
 }
 
 // Whether to take a new chunk although there are free slots, because those are so far apart that

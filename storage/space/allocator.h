@@ -48,8 +48,9 @@ class SlotCache {
   friend class Allocator;
   using FreeList = std::vector<SlotRef>;
   PageWatch& pages_;
-  SpinLock lock_;                     // contended only while another session drains it
-  std::vector<FreeList> free_lists_;  // by Heap::first_free_list, plus class
+  SpinLock lock_;                      // contended only while another session drains it
+  std::vector<FreeList> free_lists_;   // by Heap::first_free_list, plus class
+  std::vector<std::uint32_t> in_use_;  // the few of those that have ever been prepared
   Relaxed<std::uint64_t> bytes_;
 };
 
@@ -111,7 +112,7 @@ class Allocator {
   [[nodiscard]] ChunkId usable() const { return usable_; }
   [[nodiscard]] ChunkId used() const { return used_; }
   [[nodiscard]] ChunkId room(Reserve reserve) const {
-    const ChunkId bound = reserve == Reserve::Use ? usable_ : limit();
+    const ChunkId bound = reserve == Reserve::Use ? usable() : limit();
     const ChunkId taken = used();
     return bound > taken ? bound - taken : 0;
   }
@@ -119,6 +120,11 @@ class Allocator {
   [[nodiscard]] bool nearly_full() const { return nearly_full_; }
   [[nodiscard]] bool can_compact() const { return roomy_bins_ > 0U; }
   [[nodiscard]] std::uint64_t bytes_in_use() const;
+
+  // Both need the store lock exclusively. The second takes in the chunks that the map has gained,
+  // which the first must have prepared for. They count from the next set_limit().
+  void prepare_to_grow(ChunkId chunks);
+  void grow() noexcept;
 
   // Recovery, before any other use.
   void restore_slots(ChunkId chunk, Heap& heap, std::vector<std::uint64_t> free_bits);
@@ -150,6 +156,7 @@ class Allocator {
   void flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep, Emptied& emptied);
   bool drain(SlotCache& cache, Emptied& emptied);
   void release(Emptied emptied, Persister& out);
+  void before_adding_to(const Heap& heap);
   void prepare_free_list(SlotCache& cache, const Heap& heap, ClassId size_class) const;
   // Whether prepare_free_list() has given the free list all the capacity that it will ever need.
   static bool has_free_list(const SlotCache& cache, const Heap& heap, ClassId size_class) {
@@ -175,10 +182,10 @@ class Allocator {
 
   Pool& pool_;
   SlotMap& map_;
-  const Geometry geometry_;
+  Geometry geometry_;
   std::vector<std::uint32_t> batch_slots_;  // by class
   bool reuse_at_once_;
-  ChunkId usable_ = 0;
+  Relaxed<ChunkId> usable_;
   Relaxed<ChunkId> limit_;
   Relaxed<bool> over_limit_;
   Relaxed<bool> nearly_full_;

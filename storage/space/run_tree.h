@@ -19,6 +19,17 @@ class RunTree {
         free_(leaves_),
         nodes_(2 * std::size_t{leaves_}) {}
 
+  // A copy for at least as many chunks, in which the added ones are taken.
+  [[nodiscard]] RunTree extended(ChunkId chunks) const {
+    RunTree tree(std::max(chunks, leaves_ * kLeaf - 1));
+    for (ChunkId leaf = 0; leaf < leaves_; ++leaf) {
+      tree.free_[leaf] = free_[leaf];
+      tree.nodes_[tree.leaves_ + leaf] = nodes_[leaves_ + leaf];
+    }
+    tree.join_above(0, leaves_ - 1);
+    return tree;
+  }
+
   [[nodiscard]] ChunkId longest() const { return nodes_[1].longest; }
 
   // The lowest run of `count` free chunks.
@@ -48,16 +59,20 @@ class RunTree {
       free_[leaf] = free ? free_[leaf] | bits : free_[leaf] & ~bits;
       nodes_[leaves_ + leaf] = summarize(free_[leaf]);
     }
-    ChunkId half = kLeaf;
-    for (std::size_t low = (leaves_ + first / kLeaf) / 2, high = (leaves_ + last / kLeaf) / 2;
-         low >= 1; low /= 2, high /= 2, half *= 2) {
-      for (std::size_t node = low; node <= high; ++node)
-        nodes_[node] = join(nodes_[2 * node], nodes_[2 * node + 1], half);
-    }
+    join_above(first / kLeaf, last / kLeaf);
   }
 
  private:
   static constexpr ChunkId kLeaf = 64;
+
+  void join_above(ChunkId first_leaf, ChunkId last_leaf) {
+    ChunkId half = kLeaf;
+    for (std::size_t low = (leaves_ + first_leaf) / 2, high = (leaves_ + last_leaf) / 2; low >= 1;
+         low /= 2, high /= 2, half *= 2) {
+      for (std::size_t node = low; node <= high; ++node)
+        nodes_[node] = join(nodes_[2 * node], nodes_[2 * node + 1], half);
+    }
+  }
 
   struct Node {
     ChunkId prefix = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -32,13 +33,18 @@ struct SlotLocation {
 
 class SlotMap {
  public:
-  explicit SlotMap(const Geometry& geometry)
-      : geometry_(geometry),
-        class_of_(std::make_unique<Relaxed<ClassId>[]>(geometry.chunks())),
-        run_chunks_(geometry.chunks()) {
-    for (ChunkId id = 0; id < geometry.chunks(); ++id) class_of_[id] = kNoClass;
+  // `most_chunks` is what it may grow to. The arrays never move, and calloc() leaves their far ends
+  // untouched until then.
+  explicit SlotMap(const Geometry& geometry, ChunkId most_chunks = 0)
+      : class_of_(zeroed<Relaxed<ClassId>>(std::max(most_chunks, geometry.chunks()))),
+        run_chunks_(zeroed<ChunkId>(std::max(most_chunks, geometry.chunks()))) {
+    grow(geometry);
     make_classes();
     make_wide_classes();
+  }
+  void grow(const Geometry& geometry) noexcept {
+    for (ChunkId id = geometry_.chunks(); id < geometry.chunks(); ++id) class_of_[id] = kNoClass;
+    geometry_ = geometry;
   }
 
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
@@ -93,6 +99,15 @@ class SlotMap {
   [[nodiscard]] std::uint64_t capacity(SlotRef slot) const { return locate(slot).capacity; }
 
  private:
+  template <class T>
+  using Array = std::unique_ptr<T[], void (*)(void*)>;
+  template <class T>
+  static Array<T> zeroed(std::size_t count) {
+    Array<T> array(static_cast<T*>(std::calloc(count + 1, sizeof(T))), std::free);
+    if (!array) throw std::bad_alloc();
+    return array;
+  }
+
   // A sixteenth apart, each widened until one more word would cost the chunk a slot. The sizes are
   // part of the pool format.
   void make_classes() {
@@ -135,8 +150,8 @@ class SlotMap {
   std::size_t narrow_classes_ = 0;
   std::vector<ClassId> by_size_;
   std::uint32_t piece_bytes_ = 0;
-  std::unique_ptr<Relaxed<ClassId>[]> class_of_;
-  std::vector<ChunkId> run_chunks_;
+  Array<Relaxed<ClassId>> class_of_;
+  Array<ChunkId> run_chunks_;
 };
 
 }  // namespace dewar::storage

@@ -47,15 +47,21 @@ std::vector<std::string> damaged_state_words(std::span<const char> pool) {
 
 TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, SlotMap& map)
     : db_of(map.geometry().chunks(), kNoDb) {
-  for (Db db = 0; db <= kSystemDb; ++db) {
-    const KeyspaceId id = read_state(base, State::Databases + db).value_or(0);
-    if (id == 0 || id >= ChunkFormat::kPartsKeyspace ||
-        std::count(keyspaces.begin(), keyspaces.end(), id) != 0) {
-      damage.push_back(fmt::format("the word that names database {}'s chunks is bad", db));
-      continue;
+  // Implied ids come last, so that a database whose word is lost cannot take back the id that a
+  // swap gave to another.
+  for (const bool implied : {false, true}) {
+    for (Db db = 0; db <= kSystemDb; ++db) {
+      const std::optional<Word> recorded = read_state(base, database_state(db));
+      if (implied != (!recorded && is_later_database(db))) continue;
+      const KeyspaceId id = implied ? implied_keyspace(db) : recorded.value_or(0);
+      if (id == 0 || id >= ChunkFormat::kPartsKeyspace ||
+          std::count(keyspaces.begin(), keyspaces.end(), id) != 0) {
+        damage.push_back(fmt::format("the word that names database {}'s chunks is bad", db));
+        continue;
+      }
+      keyspaces[db] = id;
+      if (!is_implied(id)) highest_keyspace = std::max(highest_keyspace, id);
     }
-    keyspaces[db] = id;
-    highest_keyspace = std::max(highest_keyspace, id);
   }
 
   const Geometry& geometry = map.geometry();
@@ -74,7 +80,8 @@ TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, Slo
                             ? std::find(keyspaces.begin(), keyspaces.end(), format->keyspace)
                             : keyspaces.end();
     const bool parts = sound && format->keyspace == ChunkFormat::kPartsKeyspace;
-    if (sound && !parts) highest_keyspace = std::max(highest_keyspace, format->keyspace);
+    if (sound && !parts && !is_implied(format->keyspace))
+      highest_keyspace = std::max(highest_keyspace, format->keyspace);
     if (owner != keyspaces.end() || (parts && format->kind == ChunkFormat::Kind::Slots)) {
       db_of[id] = parts ? kParts : static_cast<std::uint8_t>(owner - keyspaces.begin());
       run ? map.set_run(id, format->size) : map.set_class(id, class_of(*format, map));

@@ -20,6 +20,19 @@ bool FieldExpirer::step() noexcept {
   return more;
 }
 
+void FieldExpirer::repeat_after_rollback() noexcept {
+  const std::vector<TxnCore::Expired> expired = std::exchange(txn_.expired(), {});
+  // One that missed a page has told nobody anything, and is run again.
+  if (expired.empty() || session_.pages().missed() || session_.persister().failed()) return;
+  rolled_back_at_ = session_.now();
+  best_effort([&] {
+    for (const auto& [key, head] : expired) due_.push_back({key, head, kMostTurns});
+    session_.commit_finished();
+    while (!due_.empty()) expire_batch();
+  });
+  txn_.expired().clear();
+}
+
 // The pace is that of keys: where little is due, every chunk gets its turn in about ten seconds.
 bool FieldExpirer::work() {
   std::uint64_t examined = 0;
@@ -67,6 +80,7 @@ std::uint64_t FieldExpirer::expire_batch() {
   std::vector<Visited> batch;
   batch.reserve(kHashesPerTxn);
   const std::function<void()> report = [&] {
+    session_.commit_finished();  // in case it would wait for the end of a batch
     for (const Visited& hash : batch) {
       txn_.keys().report_fields(hash.db, hash.name, hash.done.expired, hash.done.last,
                                 IndexOps::Finality::Durable);
@@ -74,6 +88,7 @@ std::uint64_t FieldExpirer::expire_batch() {
   };
   txn_.begin(Intent::Shrink);
   ScopeExit on_failure([this] { txn_.abort(); });
+  if (rolled_back_at_ != 0) session_.go_by(rolled_back_at_);
   txn_.forbid_eviction();
   txn_.enter_to_scan();  // so that no database is flushed or swapped from here on
   for (; !due_.empty() && batch.size() < kHashesPerTxn; due_.pop_back()) {

@@ -14,6 +14,9 @@ class FieldExpirer {
 
   // Does a millisecond or so of work. True if there is more to do at once.
   bool step() noexcept;
+  // Call it when a transaction has rolled back. What that found expired is removed again, since its
+  // client may learn of it, and a clock that steps back must not then revive it.
+  void repeat_after_rollback() noexcept;
 
  private:
   // A hash that was due when its chunk was looked at. It may have moved or gone since.
@@ -38,6 +41,7 @@ class FieldExpirer {
   SessionState& session_;
   Engine& engine_;
   std::vector<Due> due_;
+  Millis rolled_back_at_ = 0;  // the transaction's time
 };
 
 }  // namespace dewar::storage

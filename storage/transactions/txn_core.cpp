@@ -174,6 +174,13 @@ void TxnCore::end(std::size_t changed_parts) {
   shards_.clear();
   entered_ = locked_ = false;
   session_.pins().clear();
+  if (!expired_.empty()) [[unlikely]] {
+    // After a rollback, each key is counted when it is removed again.
+    if (!ok()) session_.read_counters().expired -= expired_keys_;
+    if (ok()) expired_.clear();
+    expired_keys_ = 0;
+    shrink_if_idle(expired_);
+  }
   if (session_.holds_counts()) session_.release_counts(ok());
   if (!undo_.empty() || !new_heads_.empty() || !ok()) {
     undo_.clear();

@@ -43,6 +43,12 @@ class TxnCore final : public PartHost {
   void prepare();
   Status commit(const std::function<void()>& before_unlock) noexcept;
   void abort() noexcept;
+  // The records that the last transaction found expired, or with expired fields, if it rolled back.
+  struct Expired {
+    KeyRef key;
+    SlotRef head;
+  };
+  [[nodiscard]] std::vector<Expired>& expired() { return expired_; }
 
   void fail_as_damaged(KeyRef key, SlotRef head) override;
   std::string& buffer() override { return buffers_.emplace_back(); }
@@ -147,6 +153,7 @@ class TxnCore final : public PartHost {
   void end(std::size_t changed_parts);
   void trim_hot_tier(bool objects_only);
 
+  void note_expired(const Place& at, Entry entry);
   void remove(const Place& at, Entry& entry);
   Entry* locate_to_replace(Db db, const Key& key, const Place& at);
   Entry* expire_fields(Db db, const Key& key, const Place& at, Entry* entry);
@@ -179,6 +186,8 @@ class TxnCore final : public PartHost {
   std::array<std::int64_t, kSystemDb + 1> key_counts_{};  // keys added, less keys removed
   Db key_counts_end_ = 0;                                 // those from here on are zero
   std::optional<std::pair<KeyRef, SlotRef>> damaged_;
+  std::vector<Expired> expired_;
+  std::uint64_t expired_keys_ = 0;  // those of them that have been counted
   std::vector<SlotRef> new_heads_;
   std::vector<SlotRef> new_extents_;
   std::deque<std::string> buffers_;

@@ -3,9 +3,15 @@
 
 namespace dewar::storage {
 
+void TxnCore::note_expired(const Place& at, Entry entry) {
+  expired_.push_back({KeyRef(at.keyspace.hash_of(at.shard, entry.tag()), at.keyspace.heap.number),
+                      engine_.hot().slot_of(entry)});
+}
+
 bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
   const std::optional<Removal> why = keys_.reason_to_remove(at.shard, entry);
   if (!why) return false;
+  if (why == Removal::Expired) note_expired(at, entry);
   // Its word is zeroed before anyone is told, so a clock that steps back cannot revive it.
   const std::optional<std::string_view> key =
       entry.has(Entry::kHot)
@@ -13,6 +19,7 @@ bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
           : unverified_key(engine_.base(), engine_.map(), SlotRef{entry.target()});
   remove(at, entry);
   keys_.report(at.db, key, *why, IndexOps::Finality::InTxn);
+  expired_keys_ += why == Removal::Expired ? 1 : 0;
   return true;
 }
 
@@ -155,7 +162,9 @@ void TxnCore::before_logging(const Place& at, SlotRef head) {
 }
 
 void TxnCore::publish_database(Db db) {
-  const State state = State::Databases + db;
+  // After a failed sync the commit fails too.
+  if (is_later_database(db)) static_cast<void>(engine_.pool().use_features(kFeatureMoreDatabases));
+  const State state = database_state(db);
   for (unsigned copy = 0; copy < kStatePages.size(); ++copy) {
     session_.commit().count_step();
     session_.commit().set(state_offset(state, copy),

@@ -1,6 +1,8 @@
 // Random transactions, applied to the store and to the model alike.
 #include <fmt/core.h>
 
+#include <set>
+
 #include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "storage/types/set.h"
@@ -16,6 +18,8 @@ constexpr Cell kTypes = kTypeNames.size() - 1;
 constexpr std::size_t kLoggedStringBytes = 512;
 // If this many fields expire together, they are hidden at first, and erased later.
 constexpr std::size_t kManyFields = 33;
+// A pool grows no further while it is served. This is enough for a second table.
+constexpr std::uint64_t kMostChunks = 72;
 
 class RandomClient final : public Listener {
  public:
@@ -45,7 +49,25 @@ class RandomClient final : public Listener {
   bool one_in(std::uint64_t n) { return process_.one_in(n); }
   [[nodiscard]] Key key(Cell cell) const { return session_.key(name_of(cell)); }
 
+  // While a transaction has a key, nothing else removes it. So if one that it found expired is
+  // reported again, it has rolled back.
+  void notice_rollback(std::string_view name) {
+    if (!ending_ || !seen_expired_.contains(name[0])) return;
+    withdraw();
+    process_.reach("expiry after a rollback");
+  }
+
+  void withdraw() {
+    if (!std::exchange(withdrawn_, true)) model_.withdraw(client_id_);
+  }
+
+  void removed_in_txn(Db db, std::string_view name, Removal why) noexcept override {
+    seen_expired_.insert(name[0]);
+    removed(db, name, why);
+  }
+
   void removed(Db db, std::string_view name, Removal why) noexcept override {
+    if (why == Removal::Expired) notice_rollback(name);
     const Cell cell = cell_of(db, name);
     const ValuePtr value = model_.get(client_id_, cell);
     if (!value || why == Removal::Damaged || (why == Removal::Expired && value->expiry == 0) ||
@@ -62,6 +84,7 @@ class RandomClient final : public Listener {
   }
 
   void fields_expired(Db db, std::string_view name, bool last) noexcept override {
+    notice_rollback(name);
     const Cell cell = cell_of(db, name);
     process_.remember_model();
     if (const ValuePtr value = model_.get(client_id_, cell))
@@ -72,6 +95,8 @@ class RandomClient final : public Listener {
   void fields_expired_in_txn(Db db, std::string_view name, bool last) noexcept override {
     const Cell cell = cell_of(db, name);
     model_.set(client_id_, cell, without_expired_fields(cell, last));
+    seen_expired_.insert(name[0]);
+    seen_expired_fields_ = true;
     effects_.push_back("fields: expiry on use");
   }
 
@@ -97,6 +122,7 @@ class RandomClient final : public Listener {
   void step() {
     process_.history.clock.time += one_in(40) ? -100 : static_cast<Millis>(random_.below(12));
     if (store_.syncs_in_background() && one_in(3)) return sync();
+    if (one_in(process_.watched() ? 40 : 400)) return grow();
     if (one_in(12)) return maintain();
     if (one_in(6)) return take_shortcut();
     if (!one_in(store_.commits_in_groups() ? 2 : 8)) return transact(false);
@@ -111,6 +137,18 @@ class RandomClient final : public Listener {
   void sync() {
     if (one_in(8)) process_.history.clock.time += 500;
     one_in(2) ? store_.sync_log() : store_.checkpoint();
+  }
+
+  void grow() {
+    const std::uint64_t size = store_.stats().pool_size + (1 + random_.below(24)) * kTinyChunk / 2;
+    if (size > tiny_pool_bytes(kMostChunks)) return;
+    try {
+      store_.grow(size);
+    } catch (const OpenError& error) {
+      return complain(error.what());
+    }
+    store_.set_limits(process_.options.limits);
+    process_.reach(fmt::format("growth while serving: {}", process_.mode()));
   }
 
   void maintain() {
@@ -195,10 +233,14 @@ class RandomClient final : public Listener {
     const unsigned appends = process_.appends[client_id_];
 
     model_.begin(client_id_);
+    withdrawn_ = seen_expired_fields_ = false;
+    seen_expired_.clear();
     const std::optional<Status> status = attempt(commands, writes, whole_store);
+    ending_ = false;
+    model_.set_sweeping(client_id_, false);
     if (status == Status::SyncFailed) return;
     if (status != Status::Ok) {
-      model_.withdraw(client_id_);
+      withdraw();
       if (!status) return process_.reach("rollback by the caller");
       if (status != Status::NoRoom && status != Status::TooLarge) complain("a transaction failed");
       if (effects_.size() > 1) process_.reach("rollback for lack of room");
@@ -230,6 +272,8 @@ class RandomClient final : public Listener {
       looking_at_ = kCells;
       if (commands.size() > 1) txn.end_command();
     }
+    ending_ = true;
+    model_.set_sweeping(client_id_, seen_expired_fields_);
     if (one_in(30)) return std::nullopt;
     if (txn.status() == Status::Ok) model_.propose(client_id_);
     return txn.commit([this] {
@@ -248,7 +292,7 @@ class RandomClient final : public Listener {
       case Verb::Copy:
       case Verb::Rename: copy(txn, command); break;
       case Verb::Flush: flush(txn, db_of(cell)); break;
-      case Verb::Swap: swap(txn, db_of(cell), (db_of(cell) + 1) % kDbs); break;
+      case Verb::Swap: swap(txn, cell / kNames, (cell / kNames + 1) % kDbs); break;
     }
   }
 
@@ -343,8 +387,8 @@ class RandomClient final : public Listener {
     }
   }
 
-  void swap(Txn& txn, Db a, Db b) {
-    txn.swap(a, b);
+  void swap(Txn& txn, unsigned a, unsigned b) {
+    txn.swap(kDbNumbers[a], kDbNumbers[b]);
     effects_.push_back("swap");
     for (unsigned name = 0; name < kNames; ++name) {
       ValuePtr first = model_.get(client_id_, a * kNames + name);
@@ -498,6 +542,10 @@ class RandomClient final : public Listener {
   Store& store_;
   unsigned client_id_;
   Cell looking_at_ = kCells;
+  std::set<char> seen_expired_;  // by the open transaction
+  bool seen_expired_fields_ = false;
+  bool ending_ = false;
+  bool withdrawn_ = false;
   bool grouping_ = false;  // acknowledgements wait for the end of the batch
   unsigned grouped_ = 0;
   std::vector<const char*> effects_;  // of the open transaction

@@ -6,6 +6,8 @@ namespace dewar::test::sim {
 namespace {
 
 constexpr std::uint64_t kSectorBytes = 512;
+// A disk that is in use can grow by this much without moving.
+constexpr std::size_t kSpareWords = 8192;
 
 std::uint64_t page_of_word(std::uint64_t index) { return index * sizeof(Word) / kPageBytes; }
 
@@ -22,6 +24,8 @@ Disk Disk::holding(const std::vector<Word>& words) const {
   Disk disk(kind_, 0);
   disk.boot_id_ = boot_id_;
   disk.file_id_ = file_id_;
+  disk.unsafe_shutdowns = unsafe_shutdowns;
+  disk.page_bytes = page_bytes;
   disk.visible_ = words;
   return disk;
 }
@@ -29,6 +33,18 @@ Disk Disk::holding(const std::vector<Word>& words) const {
 Disk Disk::after_kill() const {
   Disk disk = *this;
   for (Pending& store : disk.pending_) store.writer = nullptr;
+  return disk;
+}
+
+Disk Disk::after_dropping_failed_pages(Random& random) const {
+  Disk disk = after_kill();
+  const std::uint64_t salt = random.next();
+  std::erase_if(disk.pending_, [&](const Pending& store) {
+    if (!store.abandoned || mix(salt + page_of_word(store.index)) % 2 == 0) return false;
+    disk.visible_[store.index] = disk.told_[store.index] = durable_[store.index];
+    disk.has_pending_[store.index] = false;
+    return true;
+  });
   return disk;
 }
 
@@ -87,6 +103,7 @@ std::uint64_t Disk::fingerprint() const {
 }
 
 void Disk::track() {
+  visible_.reserve(visible_.size() + kSpareWords);
   if (!durable_.empty()) return;
   durable_ = told_ = visible_;
   has_pending_.resize(visible_.size());
@@ -144,6 +161,8 @@ void Disk::sync(std::uint64_t begin, std::uint64_t end, bool fails) {
 // A file grows by zeros. Past a pool's end, a device holds whatever was there before.
 void Disk::extend(std::uint64_t bytes) {
   const bool junk = kind_ == Kind::Pmem && visible_[0] == kSignature;
+  if (bytes / sizeof(Word) > visible_.capacity())
+    visible_.reserve(bytes / sizeof(Word) + kSpareWords);
   while (visible_.size() < bytes / sizeof(Word)) {
     visible_.push_back(junk ? mix(visible_.size()) : 0);
     if (durable_.empty()) continue;
@@ -161,6 +180,8 @@ SimulatedMedium::SimulatedMedium(Disk& disk, Observer* observer, Tracking tracki
   traits_.observed = true;
   traits_.boot_id = disk.boot_id_;
   traits_.file_id = disk.file_id_;
+  traits_.unsafe_shutdowns = disk.unsafe_shutdowns;
+  traits_.page_bytes = disk.page_bytes;
   if (tracking == Tracking::On) disk.track();
 }
 
@@ -196,13 +217,18 @@ bool SimulatedMedium::sync_all() {
 }
 
 char* SimulatedMedium::open_view(std::uint64_t size) {
-  view_.resize(size / sizeof(Word));
-  refresh_view(Offset{0}, size);
+  view_.reserve(reach() / sizeof(Word));
+  for (std::size_t index = view_.size(); index < size / sizeof(Word); ++index)
+    view_.push_back(disk_.visible_[index]);
   return reinterpret_cast<char*>(view_.data());
 }
 
+// As the kernel does, it takes whole pages.
 void SimulatedMedium::refresh_view(Offset at, std::size_t size) {
-  std::memcpy(&view_[raw(at) / sizeof(Word)], &bytes()[raw(at)], size);
+  const std::uint64_t begin = raw(at) - raw(at) % traits_.page_bytes;
+  const std::uint64_t end =
+      std::min(round_up(raw(at) + size, traits_.page_bytes), view_.size() * sizeof(Word));
+  std::memcpy(&view_[begin / sizeof(Word)], &bytes()[begin], end - begin);
 }
 
 // A file's new size is made durable by a sync of all of it.

@@ -8,7 +8,8 @@
 // A file. A barrier writes the dirty pages in its range, whoever dirtied them. A power cut leaves
 //   each dirty page, or each 512-byte sector of one, as it was at any moment since it was last
 //   written. A sync that fails writes nothing and, as on Linux, leaves its pages marked clean: no
-//   later sync writes them unless they are stored to again.
+//   later sync writes them unless they are stored to again, and the kernel may drop them and read
+//   the old bytes back.
 // Both. Barriers under Durability::Ordered make nothing durable. A power cut changes the boot id,
 //   and a copy changes the file's identity. kill -9 loses nothing, but what was pending stays so,
 //   with no writer left to fence it: a later power cut can still lose it.
@@ -49,8 +50,14 @@ class Disk {
   [[nodiscard]] Disk copied() const;
   // The page cache is lost, but the host stays up: the volume was pulled out and put back.
   [[nodiscard]] Disk in_the_boot_of(const Disk& other) const;
+  // As after_kill(), but some of the pages that a failed sync left clean have been dropped.
+  [[nodiscard]] Disk after_dropping_failed_pages(Random& random) const;
   // As after_kill(), but with all that was pending written back.
   [[nodiscard]] Disk written_back() const;
+
+  // What the device and the kernel say of it.
+  std::optional<std::uint64_t> unsafe_shutdowns;
+  std::uint64_t page_bytes = kPageBytes;
 
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] std::span<const Word> words() const { return visible_; }
@@ -107,6 +114,9 @@ class SimulatedMedium final : public Medium {
                            Tracking tracking = Tracking::On);
 
   [[nodiscard]] std::span<char> bytes() const override;
+  [[nodiscard]] std::uint64_t reach() const override {
+    return disk_.visible_.capacity() * sizeof(Word);
+  }
   void stored(const Persister& writer, Offset at, std::size_t size) override;
   bool barrier(const Persister& writer, Barrier why, Offset begin, Offset end) override;
   bool sync_all() override;

@@ -31,7 +31,9 @@ class Digester {
 }  // namespace
 
 std::string_view name_of(Cell cell) { return kLetters.substr(cell % kNames, 1); }
-Cell cell_of(Db db, std::string_view name) { return db * kNames + kLetters.find(name); }
+Cell cell_of(Db db, std::string_view name) {
+  return std::min(db, kDbs - 1) * kNames + kLetters.find(name);
+}
 std::string describe(Cell cell) { return std::to_string(db_of(cell)).append(name_of(cell)); }
 
 ValuePtr finish(Value value) {

@@ -23,7 +23,9 @@ inline constexpr unsigned kNames = 24;
 // One key of one database.
 using Cell = unsigned;
 inline constexpr Cell kCells = kDbs * kNames;
-constexpr Db db_of(Cell cell) { return cell / kNames; }
+// The last is one that the first release did not have.
+inline constexpr std::array<Db, kDbs> kDbNumbers{0, 1, 40};
+constexpr Db db_of(Cell cell) { return kDbNumbers[cell / kNames]; }
 // A key's name is a single letter.
 std::string_view name_of(Cell cell);
 Cell cell_of(Db db, std::string_view name);

@@ -50,6 +50,9 @@ class SimulatedProcess final : private Observer {
   void removed(const ValuePtr& value);
   void reach(const std::string& what);
   void violate(const std::string& what);
+  // Whether crash images are being made.
+  [[nodiscard]] bool watched() const;
+  [[nodiscard]] const char* mode() const;
   [[nodiscard]] bool sync_failed() const { return sync_failed_; }
 
   History& history;
@@ -75,7 +78,6 @@ class SimulatedProcess final : private Observer {
   void after_store() override;
   Verdict before_barrier(const Persister* writer, std::optional<Barrier> why) override;
   void recognize(const Persister* writer, Barrier why);
-  [[nodiscard]] bool watched() const;
   [[nodiscard]] bool may_end() const;
   [[nodiscard]] bool empties(Crash crash) const;
   Crash choose_crash();

@@ -149,7 +149,7 @@ Leftovers SimulatedProcess::run() {
   }
   if (!leftovers_) return {disk_, model};
   // The process outlives a failed sync for a while, and must do no harm in that time.
-  if (sync_failed_) leftovers_->disk = disk_.after_kill();
+  if (sync_failed_) leftovers_->disk = disk_.after_dropping_failed_pages(history.random);
   return std::move(*leftovers_);
 }
 
@@ -241,14 +241,17 @@ void SimulatedProcess::reach(const std::string& what) {
   if (watched()) ++history.outcome.reached[what];
 }
 
+const char* SimulatedProcess::mode() const {
+  if (disk_.kind() == Disk::Kind::Pmem) return "pmem";
+  if (ordered_) return "pool-sync no";
+  if (history.log_bytes == 0) return "no redo log";
+  return options.sync_every_second ? "pool-sync everysec" : "pool-sync always";
+}
+
 void SimulatedProcess::violate(const std::string& what) {
   if (!history.outcome.violation.empty()) return;
-  const char* medium = disk_.kind() == Disk::Kind::Pmem ? "pmem"
-                       : ordered_                       ? "pool-sync no"
-                       : deferred_                      ? "pool-sync everysec"
-                                                        : "pool-sync always";
   history.outcome.violation =
-      fmt::format("seed {}, {}, step {}: {}", history.plan.seed, medium, steps_, what);
+      fmt::format("seed {}, {}, step {}: {}", history.plan.seed, mode(), steps_, what);
 }
 
 bool SimulatedProcess::watched() const {
@@ -295,7 +298,8 @@ Observer::Verdict SimulatedProcess::before_barrier(const Persister* writer,
     if (sync_may_fail_ && syncs) {
       reach(phase_ == Plan::Phase::Opening ? "a failed sync while opening" : "a failed sync");
       sync_failed_ = true;
-      leave(disk_, may_be_empty_, true, false);
+      // Without its syncs the pool is lost. With everysec it may go back, as after a power cut.
+      leave(disk_, may_be_empty_ || fragile_, true, true);
       return Verdict::Fail;
     }
     end_here();
@@ -462,6 +466,7 @@ void simulate(const Plan& plan, Outcome& outcome) {
   Leftovers leftovers{random.below(2) == 0 ? Disk(kind, history.pool_bytes)
                                            : Disk::erased(kind, history.pool_bytes),
                       {}};
+  leftovers.disk.page_bytes = kPageBytes << random.below(2) * 2;
   for (unsigned process = 0; process < kProcesses && outcome.violation.empty(); ++process)
     leftovers = SimulatedProcess(history, std::move(leftovers)).run();
 }

@@ -32,6 +32,7 @@ std::string first_unreached(const Outcome& outcome) {
       // Commits.
       "lane", "lane overflow", "group commit", "two transactions at once",
       "rollback for lack of room", "rollback by the caller", "release of extents",
+      "expiry after a rollback",
       // The redo log.
       "log: commit", "log: too short for a commit", "log: checkpoint", "log: resumed",
       "log: redone and dropped", "everysec: sync", "everysec: checkpoint", "everysec: a full ring",
@@ -54,6 +55,9 @@ std::string first_unreached(const Outcome& outcome) {
       "a failed sync", "a failed sync while opening"};
   for (const std::string type : {"string", "list", "set", "sorted set", "hash", "stream"})
     paths.insert(paths.end(), {"append: " + type, "rewrite: " + type});
+  for (const std::string mode :
+       {"pmem", "pool-sync no", "pool-sync everysec", "pool-sync always", "no redo log"})
+    paths.push_back("growth while serving: " + mode);
   for (const std::string crash : {"image: a power cut", "image: kill -9", "image: a copy"})
     paths.insert(paths.end(), {crash + " on pmem", crash + " on a file"});
   for (const std::string& path : paths) {
@@ -103,14 +107,15 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
     Disk::Kind kind;
   };
   const std::vector<Case> cases{
-      {Fill, Serving, Pmem},         {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
-      {LaneApply, Serving, Pmem},    {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
-      {ChunkZero, Serving, Pmem},    {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
-      {FormatBody, Opening, Pmem},   {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
-      {RunIdentity, Opening, Pmem},  {RunStatus, Opening, File},    {Repair, Opening, Pmem},
-      {LogCommit, Serving, File},    {Checkpoint, Serving, File},   {LogStart, Serving, File},
-      {LogSync, Serving, File},      {LogInherit, Opening, File},   {Clean, Closing, File},
-      {std::nullopt, Opening, File}, {std::nullopt, Closing, File}};
+      {Fill, Serving, Pmem},        {Retire, Serving, Pmem},       {LaneCommit, Serving, Pmem},
+      {LaneApply, Serving, Pmem},   {LaneRetire, Serving, Pmem},   {ChunkFree, Serving, Pmem},
+      {ChunkZero, Serving, Pmem},   {ChunkPublish, Serving, Pmem}, {FormatBegin, Opening, Pmem},
+      {FormatBody, Opening, Pmem},  {DiscardWipe, Opening, File},  {GrowTables, Opening, Pmem},
+      {GrowTables, Serving, Pmem},  {GrowSize, Serving, Pmem},     {RunIdentity, Opening, Pmem},
+      {RunStatus, Opening, File},   {Repair, Opening, Pmem},       {LogCommit, Serving, File},
+      {Checkpoint, Serving, File},  {LogStart, Serving, File},     {LogSync, Serving, File},
+      {LogInherit, Opening, File},  {Clean, Closing, File},        {std::nullopt, Opening, File},
+      {std::nullopt, Closing, File}};
   for (const Case& omitted : cases) {
     Plan plan{0, omitted.kind, Plan::Omission{omitted.barrier, omitted.phase}};
     Outcome outcome;

@@ -242,28 +242,43 @@ TEST_CASE("a failed sync stops acknowledgements", "[traps]") {
   CHECK(pool.after_power_cuts() == Outcomes{{{"k", "old"}}});
 }
 
-TEST_CASE("the pages of a failed sync are written by the next start, whoever met it", "[traps]") {
+TEST_CASE("the pages of a failed sync are written by the next start", "[traps]") {
   Scenario pool(Disk::Kind::File);
-  SECTION("a start") {
-    pool.options.sync_always = false;
-    pool.start();
-    put_all(*pool.session, {{"k", "v"}});
-    pool.options.sync_always = pool.syncs_fail = true;
-    pool.options.size = GENERATE(std::uint64_t{0}, tiny_pool_bytes(50));
-    CHECK_THROWS_WITH(pool.start(), Has("failed to sync"));
-  }
-  SECTION("background expiry") {
-    pool.start();
-    put_all(*pool.session, {{"k", "v"}});
-    put_all(*pool.session, {{"brief", "v"}}, pool.clock.time);
-    pool.syncs_fail = true;
-    ++pool.clock.time;
-    pool.session->maintain();
-    --pool.clock.time;
-  }
+  pool.start();
+  put_all(*pool.session, {{"k", "v"}});
+  put_all(*pool.session, {{"brief", "v"}}, pool.clock.time);
+  pool.syncs_fail = true;
+  ++pool.clock.time;
+  pool.session->maintain();
+  --pool.clock.time;
   pool.syncs_fail = false;
   pool.start();
   CHECK(pool.after_power_cuts() == Outcomes{{{"k", "v"}}});
+}
+
+TEST_CASE("with pool-sync no a failed sync empties the pool, whoever met it", "[traps][trust]") {
+  Scenario pool(Disk::Kind::File);
+  pool.options.sync_always = false;
+  pool.start();
+  put_all(*pool.session, {{"deleted", "v"}, {"kept", "v"}});
+  REQUIRE(pool.store->sync());
+  erase(*pool.session, "deleted");
+  pool.syncs_fail = true;
+  SECTION("SAVE") { CHECK(!pool.store->sync()); }
+  SECTION("growth") {
+    CHECK_THROWS_WITH(pool.store->grow(tiny_pool_bytes(50)), Has("failed to sync"));
+  }
+  SECTION("a start") {
+    pool.options.sync_always = true;
+    pool.options.size = GENERATE(std::uint64_t{0}, tiny_pool_bytes(50));
+    CHECK_THROWS_WITH(pool.start(), Has("failed to sync"));
+  }
+  pool.syncs_fail = false;
+  Random random(1);
+  for (int i = 0; i < 16; ++i)
+    CHECK(pool.recover(pool.disk.after_dropping_failed_pages(random)).empty());
+  pool.start();
+  CHECK_THAT(pool.store->report().discard_reason, Has("the kernel may have dropped"));
 }
 
 TEST_CASE("keys that share a hash stay apart through a crash", "[traps]") {

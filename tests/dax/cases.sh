@@ -46,6 +46,8 @@ devdax_1() {
   fill devdax
   keeps_a_second_server_off
   freeze devdax
+  expect_text "devdax: a paused server keeps its device" "$(refusal --pool-path /dev/second)" \
+    "1 dewar-server: pool /dev/second: it is in use by another process, perhaps in another container"
 }
 
 devdax_2() {
@@ -63,12 +65,32 @@ devdax_2() {
   echo 1 >/proc/sys/vm/memory_failure_early_kill
   survives_poison devdax "$device"
   echo 0 >/proc/sys/vm/memory_failure_early_kill
+  distrusts_an_unsafe_shutdown
 
   # A device forgets emulated poison once it has signalled it. A tmpfs page stays poisoned, so here
   # a start that touched the page again would die again.
   start tmpfs --pool-path /tmp/tmpfs.pool --pool-size 16mb
   fill tmpfs
   survives_poison tmpfs /tmp/tmpfs.pool
+}
+
+# QEMU's modules keep no count, so a folder with one is mounted over the module's own. Another over
+# the boot id stands for the reboot.
+distrusts_an_unsafe_shutdown() {
+  local count outcomes=
+  mkdir /tmp/nfit
+  mount -o bind /tmp/nfit "/sys/bus/nd/devices/$(cut -d, -f1 "/sys/bus/nd/devices/region$region/mapping0")/nfit"
+  for count in 7 7 8; do
+    echo "$count" >/tmp/nfit/dirty_shutdown
+    cat /proc/sys/kernel/random/uuid >/tmp/boot_id
+    mount -o bind /tmp/boot_id /proc/sys/kernel/random/boot_id
+    start unsafe --pool-path "$device"
+    outcomes="$outcomes $(info unsafe pool_start)"
+    crash unsafe
+    umount /proc/sys/kernel/random/boot_id
+  done
+  expect "devdax: only an unsafe shutdown empties the pool" "$outcomes" " clean recovered discarded"
+  expect_text "devdax: and the log says so" "$(cat /tmp/unsafe.log)" "its device had an unsafe shutdown"
 }
 
 refuses_a_foreign_device() {
@@ -164,6 +186,7 @@ fsdax_1() {
   expect "fsdax: a new file is persistent memory" \
     "$(info fsdax pool_medium pool_is_pmem pool_survives_power_loss pool_start)" "fsdax 1 1 fresh"
   fill fsdax
+  expect "fsdax: grows while it is served" "$(ask fsdax CONFIG SET pool-size 40mb)" OK
   freeze fsdax
 }
 
@@ -309,23 +332,30 @@ kmem_1() {
   local before
   wait_until find_region 384
   expect_text "kmem: without such memory the server says so" \
-    "$(refusal --pool-path '' --pool-memory kmem --pool-size 32mb)" "of MEMKIND_DAX_KMEM memory"
+    "$(refusal --pool-path '' --pool-memory kmem --pool-size 32mb)" \
+    "no NUMA node has memory without processors"
   make_namespace -m devdax -a 2M
   wait_until test -c "/dev/dax$region.0"
   modprobe kmem
   daxctl reconfigure-device --force -m system-ram "dax$region.0" >/tmp/daxctl.log 2>&1
-  before=$(used_kib_on_node_1)
-  start kmem --pool-path '' --pool-memory kmem --pool-size 32mb
-  expect "kmem: the pool is volatile" "$(info kmem pool_medium pool_survives_kill)" "kmem 0"
-  keys kmem write >/dev/null
-  keys kmem revise | ask kmem >/dev/null
-  expect "kmem: takes writes" "$(keys kmem count)" "$all_there"
-  expect "kmem: which land on the NVDIMM's node" $(($(used_kib_on_node_1) - before > 5000)) 1
+  for server in server-without-memkind dewar-server; do
+    before=$(used_kib_on_node_1)
+    start kmem --pool-path '' --pool-memory kmem --pool-size 32mb
+    expect "kmem, $server: the pool is volatile" "$(info kmem pool_medium pool_survives_kill)" "kmem 0"
+    keys kmem write >/dev/null
+    keys kmem revise | ask kmem >/dev/null
+    expect "kmem, $server: takes writes" "$(keys kmem count)" "$all_there"
+    expect "kmem, $server: which land on the NVDIMM's node" $(($(used_kib_on_node_1) - before > 5000)) 1
+    stop kmem
+  done
 }
 
 kmem_2() {
   :
 }
+
+# shellcheck source=tests/dax/volatile_cases.sh
+. /volatile_cases.sh
 
 modprobe -a device_dax dax_pmem nd_pmem nfit crc32c_generic ext4
 for name in $(echo "$2" | tr , ' '); do

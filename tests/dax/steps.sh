@@ -86,6 +86,11 @@ stop() {
   [ "$(cat "/tmp/$1.exit")" = 0 ] || fail "$1 did not stop cleanly"
 }
 
+crash() {
+  kill -KILL "$(info "$1" process_id)"
+  wait_until has_ended "$1"
+}
+
 # Suspends a server until the machine is killed, so that its timers do not take the slow emulated
 # processor from later cases.
 freeze() {

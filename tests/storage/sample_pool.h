@@ -30,6 +30,8 @@ inline constexpr std::uint64_t kSmallPoolBytes = 256 << 10;
 
 struct SetClock final : Clock {
   [[nodiscard]] Millis now() const override { return time; }
+  [[nodiscard]] Millis boot_time() const override { return booted; }
+  Millis booted = 1'600'000'000'000;
   Millis time = 1'700'000'000'000;
 };
 

@@ -9,15 +9,19 @@ namespace {
 
 void admin_info(Context& c) { c.reply.verbatim(info_text(c.server(), c.args.subspan(1))); }
 
-// If the pool is only in memory, this replies with an error and returns true.
-bool refuse_volatile_save(Context& c) {
-  if (c.server().store().report().survives_kill) return false;
-  c.reply.error("ERR the pool is in memory, so there is nowhere to save it: set pool-path");
+// If a restart would not find the pool, this replies with an error and returns true.
+bool refuse_futile_save(Context& c) {
+  const storage::Store& store = c.server().store();
+  if (store.report().survives_kill && store.is_at_its_path()) return false;
+  c.reply.error(store.report().survives_kill
+                    ? "ERR the pool file has been deleted, replaced or renamed, so a restart would "
+                      "not find it"
+                    : "ERR the pool is in memory, so there is nowhere to save it: set pool-path");
   return true;
 }
 
 void admin_save(Context& c) {
-  if (refuse_volatile_save(c)) return;
+  if (refuse_futile_save(c)) return;
   c.defer([](Server& server, std::shared_ptr<Waiter> waiter) {
     server.extension<Admin>().saver().request(std::move(waiter));
   });
@@ -27,7 +31,7 @@ void admin_save(Context& c) {
 void admin_bgsave(Context& c) {
   const bool schedule = c.args.size() == 2 && c.is(1, "schedule");
   if (c.args.size() > 1 && !schedule) return c.syntax_error();
-  if (refuse_volatile_save(c)) return;
+  if (refuse_futile_save(c)) return;
   Saver& saver = c.server().extension<Admin>().saver();
   const bool busy = saver.status().busy();
   if (busy && !schedule) return c.reply.error("ERR Background save already in progress");

@@ -3,9 +3,11 @@
 #include <map>
 
 #include "server/admin/admin.h"
+#include "server/admin/pool_memory.h"
 #include "server/config/foreign.h"
 #include "server/config/table.h"
 #include "server/dispatch/context.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 namespace {
@@ -67,8 +69,8 @@ std::string assign_settings(Settings& settings, Args pairs) {
   return {};
 }
 
-void set_default_password(Context& c, std::string_view password) {
-  c.shared().users.change(c.client(), [password](acl::UserTable& users) {
+void set_default_password(Server& server, Client& caller, std::string_view password) {
+  server.shared().users.change(caller, [password](acl::UserTable& users) {
     acl::User user = users.default_user();
     user.set_only_password(password);
     users.put(std::move(user));
@@ -77,35 +79,76 @@ void set_default_password(Context& c, std::string_view password) {
 
 // Naming any TLS setting reads all the files again, even if it keeps its value. Returns the step
 // that puts them in use, if there is one.
-std::function<void()> load_certificates(Context& c, const Settings& settings, std::string& error) {
-  for (std::size_t i = 2; i < c.args.size() && c.server().load_certificates; i += 2) {
-    if (!to_lower(c.args[i]).starts_with("tls-")) continue;
+std::function<void()> load_certificates(Server& server, Args pairs, const Settings& settings,
+                                        std::string& error) {
+  for (std::size_t i = 0; i < pairs.size() && server.load_certificates; i += 2) {
+    if (!to_lower(pairs[i]).starts_with("tls-")) continue;
     try {
-      return c.server().load_certificates(settings);
+      return server.load_certificates(settings);
     } catch (const std::runtime_error& cause) {
       error = fmt::format("ERR CONFIG SET failed (possibly related to argument '{}') - {}",
-                          c.args[i], cause.what());
+                          pairs[i], cause.what());
       break;
     }
   }
   return {};
 }
 
-void config_set(Context& c) {
-  if (c.args.size() % 2 != 0) return c.syntax_error();
+// Returns the error reply, or nothing. The pool must have grown already.
+std::string apply_settings(Server& server, Client& caller, Args pairs) {
   std::string error;
-  c.server().settings().update([&](Settings& settings) {
+  server.settings().update([&](Settings& settings) {
     const std::string old_password = settings.requirepass;
-    error = assign_settings(settings, c.args.subspan(2));
+    const std::uint64_t old_maxmemory = settings.maxmemory;
+    const std::uint64_t pool_size = settings.pool_size;
+    error = assign_settings(settings, pairs);
+    settings.pool_size = pool_size;
     if (!error.empty()) return false;
-    const std::function<void()> use_certificates = load_certificates(c, settings, error);
+    const std::function<void()> use_certificates =
+        load_certificates(server, pairs, settings, error);
     if (!error.empty()) return false;
-    if (settings.requirepass != old_password) set_default_password(c, settings.requirepass);
-    c.server().store().set_limits(storage_limits(settings));
+    if (settings.requirepass != old_password)
+      set_default_password(server, caller, settings.requirepass);
+    server.store().set_limits(storage_limits(settings));
     if (use_certificates) use_certificates();
     log::set_level(settings.loglevel);
+    if (settings.maxmemory != old_maxmemory)
+      best_effort([&] { warn_if_maxmemory_exceeds_pool(settings); });
     return true;
   });
+  return error;
+}
+
+// The pool-size that the pairs ask for. Zero if they leave it alone, or are not valid.
+std::uint64_t wanted_pool_size(Settings settings, Args pairs) {
+  const std::uint64_t present = settings.pool_size;
+  return assign_settings(settings, pairs).empty() && settings.pool_size != present
+             ? settings.pool_size
+             : 0;
+}
+
+void grow_pool_and_apply(Server& server, std::shared_ptr<Waiter> waiter) {
+  const Args pairs = waiter->request.args().subspan(2);
+  server.extension<Admin>().pool_grower().request(
+      wanted_pool_size(*server.settings().get(), pairs), waiter,
+      [&server, waiter, pairs] { return apply_settings(server, *waiter->client, pairs); });
+}
+
+void config_set(Context& c) {
+  if (c.args.size() % 2 != 0) return c.syntax_error();
+  const Args pairs = c.args.subspan(2);
+  const std::shared_ptr<const Settings> settings = c.server().settings().get();
+  if (const std::uint64_t size = wanted_pool_size(*settings, pairs); size != 0) {
+    if (size < settings->pool_size || c.in_exec()) {
+      return c.reply.error(
+          fmt::format("ERR CONFIG SET failed (possibly related to argument 'pool-size') - {}",
+                      c.in_exec() ? "the pool cannot grow inside MULTI"
+                                  : "the pool cannot shrink: lower maxmemory instead"));
+    }
+    c.defer(grow_pool_and_apply);
+    return c.reply.error("ERR unblocked before the pool had grown");  // only after CLIENT UNBLOCK
+  }
+  const std::string error = apply_settings(c.server(), c.client(), pairs);
   error.empty() ? c.reply.ok() : c.reply.error(error);
 }
 

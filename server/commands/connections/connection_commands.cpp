@@ -167,7 +167,7 @@ constexpr CommandSpec kConnectionCommands[] = {
     {"reset", reset_connection, 1, kAlwaysAllowed | kNotQueued | kInSubscribe, kNoKeys,
      Group::Connection, "6.2.0", "", "Puts the connection back as it was when it was made."},
     {"select", select_database, 2, kQuick, kNoKeys, Group::Connection, "1.0.0", "index",
-     "Moves the connection to another of the 16 databases."},
+     "Moves the connection to another database."},
     {"time", server_time, 1, kQuick, kNoKeys, Group::Server, "2.6.0", "",
      "Returns the server's clock, in seconds and microseconds."},
 };

@@ -31,7 +31,9 @@ std::string_view type_name(Type type) {
   return "none";
 }
 
-bool is_database(std::int64_t number) { return number >= 0 && number < storage::kDatabases; }
+bool is_database(std::int64_t number, Db count = storage::kDatabases) {
+  return number >= 0 && number < count;
+}
 
 void del(Context& c) {
   std::int64_t deleted = 0;
@@ -173,7 +175,8 @@ void swapdb(Context& c) {
   if (!a) return;
   const auto b = c.integer_in(2, Limits::min(), Limits::max(), "ERR invalid second DB index");
   if (!b) return;
-  if (!is_database(*a) || !is_database(*b)) return c.reply.error(errors::kBadDb);
+  const Db count = c.settings().databases;
+  if (!is_database(*a, count) || !is_database(*b, count)) return c.reply.error(errors::kBadDb);
   if (*a != *b) c.swap(static_cast<Db>(*a), static_cast<Db>(*b));
   c.reply.ok();
 }

@@ -1,3 +1,7 @@
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "storage/pool/medium.h"
 #include "storage/types/list.h"
 #include "tests/storage/fixture.h"
 #include "tests/support/catch.h"
@@ -85,6 +89,49 @@ TEST_CASE("a volatile policy never evicts a key without a deadline") {
   CHECK(refused > 0);
   CHECK(count_keys(client, "lent", 12'000) == 0);
   CHECK(count_keys(client, "kept", 3000) + count_keys(client, "more", 5000) == 8000 - refused);
+}
+
+// The pool's pages are unmapped first, so each chunk that is looked at costs a page fault.
+TEST_CASE("a refusal under a volatile policy does not search the pool", "[native]") {
+  StoreFixture fixture(std::uint64_t{32} << 20);
+  fixture.options.limits.policy =
+      GENERATE(Policy::Volatile, Policy::VolatileRandom, Policy::VolatileTtl);
+  std::unique_ptr<Medium> medium =
+      open_medium(fixture.options.path, Access::Serve, fixture.options.size);
+  const std::span<char> pool = medium->bytes();
+  Store store(fixture.options, std::move(medium));
+  Client client(store);
+  const std::string value(1040, 'v');  // in one size class, whatever the key
+  const Millis later = fixture.clock.now() + 1'000'000;
+  int keys = 0;
+  while (client.put(std::to_string(keys), value, keys % 20 == 0 ? later : kNoExpiry) == Status::Ok)
+    ++keys;
+  REQUIRE(store.stats().databases[0].expiring == 0);
+
+  const auto faults_of_refusing = [&](const std::string& key, const std::string& refused) {
+    REQUIRE(client.put(key, refused) == Status::NoRoom);
+    madvise(pool.data(), pool.size(), MADV_DONTNEED);
+    rusage before{};
+    rusage after{};
+    getrusage(RUSAGE_THREAD, &before);
+    REQUIRE(client.put(key, refused) == Status::NoRoom);
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_minflt - before.ru_minflt;
+  };
+  CHECK(faults_of_refusing("new", value) < 50);
+  CHECK(faults_of_refusing("new", std::string(1 << 20, 'v')) < 50);
+
+  const auto expire = [&](int key) {
+    Txn txn(client.session, Intent::Shrink);
+    txn.declare_all();
+    txn.set_expiry(0, client.session.key(std::to_string(key)), later);
+    REQUIRE(txn.commit() == Status::Ok);
+  };
+  expire(1);  // but the write is using it
+  CHECK(faults_of_refusing("1", value) < 50);
+  for (int key = 1; key < keys; key += 100) expire(key);  // but they are too few
+  CHECK(faults_of_refusing("new", std::string(1 << 20, 'v')) < 50);
+  CHECK(client.put("new", value) == Status::Ok);
 }
 
 TEST_CASE("volatile-ttl evicts the nearest deadlines first") {

@@ -2,8 +2,19 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 
 #include "tests/storage/sample_file.h"
+
+// While it is not zero, this program's fallocate() is that of ZFS with this much free: it reserves
+// nothing, and fails if the whole length is more than that.
+static off_t free_on_zfs = 0;
+extern "C" int fallocate_or_pretend(int fd, int mode, off_t at, off_t length) asm("fallocate");
+int fallocate_or_pretend(int fd, int mode, off_t at, off_t length) {
+  if (free_on_zfs == 0) return static_cast<int>(syscall(SYS_fallocate, fd, mode, at, length));
+  errno = ENOSPC;
+  return length > free_on_zfs ? -1 : 0;
+}
 
 namespace dewar::storage::sample {
 namespace {
@@ -93,6 +104,22 @@ TEST_CASE("A sparse pool file gets its blocks at the start, not at a write that 
   options.size = 0;
   const Store store(options);
   CHECK(stat_of(options.path).st_blocks * 512 >= static_cast<blkcnt_t>(kMinPoolBytes));
+}
+
+TEST_CASE("On ZFS a pool opens although its disk has less free than its size") {
+  const test::TempDir dir;
+  Options options = least_real_pool_options();
+  options.path = dir.write("pool", "");
+  REQUIRE(truncate(options.path.c_str(), kMinPoolBytes) == 0);
+  const auto refusal_with = [&](off_t free) {
+    free_on_zfs = free;
+    const std::string refusal = refusal_to_open(options);
+    free_on_zfs = 0;
+    return refusal;
+  };
+  CHECK(refusal_with(100 << 20) == "it was not refused");
+  CHECK(refusal_with(100 << 10) == "it was not refused");
+  CHECK_THAT(refusal_with(1), Has("No space left on device"));
 }
 
 TEST_CASE("A small write to a pool on a disk dirties a few pages, not whole large folios") {

@@ -1,4 +1,5 @@
 // A pool has one owner at a time.
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -58,6 +59,37 @@ TEST_CASE("The heartbeat keeps a second store off a device until the first is go
   if (GENERATE(false, true)) CHECK(first->close());
   first.reset();
   CHECK((contents_of(*open_device()) == written));
+}
+
+TEST_CASE("A paused owner keeps its device, and a killed one does not", "[native]") {
+  struct Shared final : StringMedium {
+    Shared(std::string& unused, std::span<char> memory)
+        : StringMedium(unused, true), device(memory) {}
+    [[nodiscard]] std::span<char> bytes() const override { return device; }
+    std::span<char> device;
+  };
+  void* const memory =
+      mmap(nullptr, kSmallPoolBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(memory != MAP_FAILED);
+  std::string unused;
+  const auto open_device = [&] {
+    return Store(
+        small_pool_options(),
+        std::make_unique<Shared>(unused, std::span(static_cast<char*>(memory), kSmallPoolBytes)));
+  };
+  const pid_t child = fork();
+  if (child == 0) {
+    Store owner = open_device();
+    if (populate(owner)) raise(SIGSTOP);
+    _exit(1);
+  }
+  int status = 0;
+  REQUIRE((waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status)));
+  CHECK_THAT(refusal_of(open_device), Has("in use by another process"));
+  kill(child, SIGKILL);
+  CHECK(waitpid(child, nullptr, 0) == child);
+  CHECK(open_device().report().recovered_keys == 47);
+  munmap(memory, kSmallPoolBytes);
 }
 
 TEST_CASE("Of two stores that find a device blank, the slower leaves the other's pool alone") {

@@ -51,7 +51,8 @@ class FailingDisk final : public Medium {
   }
 
  private:
-  std::unique_ptr<Medium> memory_ = volatile_medium(dram::Kind::Default, 2 * kMinPoolBytes);
+  std::unique_ptr<Medium> memory_ =
+      volatile_medium(dram::Kind::Default, 2 * kMinPoolBytes, Growth::AtStartOnly);
   Descriptor file_{open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
   std::set<std::uint64_t> bad_;
 };

@@ -23,6 +23,24 @@ void expect_refused_untouched(PoolFile& pool, const std::string& cause) {
   CHECK((pool.bytes() == before));
 }
 
+void expect_refused_even_on_damage(PoolFile& pool, const std::string& cause) {
+  pool.options.format_if_damaged = true;
+  expect_refused_untouched(pool, cause);
+}
+
+void expect_formatted_on_damage(PoolFile& pool, const std::string& cause) {
+  pool.options.format_if_damaged = true;
+  pool.options.size_if_new = kMinPoolBytes;
+  {
+    Store store(pool.options);
+    CHECK(name(store.report().start) == "discarded");
+    CHECK_THAT(store.report().discard_reason, Has(cause));
+    CHECK(contents_of(store, pool.written).empty());
+    REQUIRE(populate(store));
+  }
+  expect_start(pool, Start::Recovered);
+}
+
 }  // namespace
 
 TEST_CASE("A foreign file is refused untouched") {
@@ -30,7 +48,7 @@ TEST_CASE("A foreign file is refused untouched") {
   const std::string zeros(kMinPoolBytes, '\0');
   const std::string files[] = {"x", "REDIS0011" + text_of(100'000, 1), zeros + "x", "x" + zeros};
   pool.edit([&, index = GENERATE(0, 1, 2, 3)](std::string& image) { image = files[index]; });
-  expect_refused_untouched(pool, "it is not a Dewar pool");
+  expect_refused_even_on_damage(pool, "it is not a Dewar pool");
 }
 
 TEST_CASE("A truncated pool is refused untouched") {
@@ -38,6 +56,7 @@ TEST_CASE("A truncated pool is refused untouched") {
   const std::uint64_t size = GENERATE(8U, 300U, 9000U, 16384U, 100'000U, kSmallPoolBytes - 1);
   pool.edit([&](std::string& image) { image.resize(size); });
   expect_refused_untouched(pool, "it is truncated");
+  expect_formatted_on_damage(pool, "it is truncated");
 }
 
 TEST_CASE("A newer format is refused untouched, even if only one superblock says so") {
@@ -52,14 +71,15 @@ TEST_CASE("A newer format is refused untouched, even if only one superblock says
   pool.edit([&](std::string& image) {
     std::memcpy(&image[raw(copy)], &super, sizeof super);
     if (change == 3) put_state(image, State::Features, Word{1} << 20);
+    if (GENERATE(false, true)) image.resize(9000);
   });
-  expect_refused_untouched(pool, "newer format");
+  expect_refused_even_on_damage(pool, "newer format");
 }
 
 TEST_CASE("A pool whose features cannot be read is refused untouched") {
   PoolFile pool;
   for (const unsigned copy : {0U, 1U}) pool.flip(state_offset(State::Features, copy));
-  expect_refused_untouched(pool, "feature word are damaged");
+  expect_refused_even_on_damage(pool, "feature word are damaged");
 }
 
 TEST_CASE("A compatible feature that is unknown does no harm") {
@@ -77,6 +97,13 @@ TEST_CASE("A pool with both superblocks damaged is refused untouched") {
   PoolFile pool;
   for (const Offset at : kSuperblocks) pool.flip(at + 70);
   expect_refused_untouched(pool, "both superblocks are damaged");
+  expect_formatted_on_damage(pool, "both superblocks are damaged");
+}
+
+TEST_CASE("Damaged superblocks of a later version are never formatted") {
+  PoolFile pool;
+  for (const Offset at : kSuperblocks) pool.flip(at + offsetof(Superblock, version), 1);
+  expect_refused_even_on_damage(pool, "may hold a newer format");
 }
 
 TEST_CASE("A path that cannot be a pool is refused with its cause") {

@@ -73,6 +73,70 @@ TEST_CASE("pool-max-downtime starts empty after a longer gap, and only then") {
   }
 }
 
+TEST_CASE("A clock that has been set back does not hide downtime") {
+  PoolFile pool(Stop::Killed);
+  pool.options.max_downtime = 2000;
+  const Millis step = GENERATE(Millis{3000}, Millis{365} * 24 * 3600 * 1000);
+  pool.clock.time -= step;
+  pool.clock.booted -= step;
+  SECTION("within a boot the gap is still known") {
+    pool.clock.time += 1500;
+    if (GENERATE(false, true)) return expect_start(pool, Start::Recovered);
+    pool.clock.time += 2500;
+    expect_discard(pool, "down for 4.0 s");
+  }
+  SECTION("across a reboot it is not") {
+    pool.edit([](std::string& image) {
+      put_state(image, State::Status, static_cast<Word>(PoolStatus::Clean));
+    });
+    pretend_another_boot(pool);
+    expect_discard(pool, "ahead of this clock");
+  }
+}
+
+TEST_CASE("A volatile device keeps its keys for one boot, however it was stopped") {
+  struct Volatile final : StringMedium {
+    Volatile(std::string& bytes, std::uint64_t boot_id) : StringMedium(bytes, true) {
+      traits_.is_pmem = false;
+      traits_.in_memory = true;
+      traits_.boot_id = boot_id;
+    }
+  };
+  std::string device(kSmallPoolBytes, '\0');
+  const auto start_in_boot = [&](std::uint64_t boot_id) {
+    return Store(options_syncing(true), std::make_unique<Volatile>(device, boot_id));
+  };
+  {
+    Store first = start_in_boot(1);
+    REQUIRE(populate(first));
+    CHECK(!first.report().survives_power_loss);
+  }
+  {
+    Store second = start_in_boot(1);
+    CHECK(second.report().recovered_keys == 47);
+    REQUIRE(second.close());
+  }
+  const Store third = start_in_boot(2);
+  CHECK(third.report().recovered_keys == 0);
+  CHECK_THAT(third.report().discard_reason, Has("from before a reboot"));
+}
+
+TEST_CASE("A page that the kernel failed to write back ends the pool's service, and its keys") {
+  struct Failing final : StringMedium {
+    using StringMedium::StringMedium;
+    bool lost_a_write() override { return true; }
+  };
+  std::string file(kSmallPoolBytes, '\0');
+  {
+    Store store(small_pool_options(), std::make_unique<Failing>(file));
+    REQUIRE(populate(store));
+    Session(store).maintain();
+    CHECK(store.failed());
+  }
+  const Store next(small_pool_options(), std::make_unique<StringMedium>(file));
+  CHECK_THAT(next.report().discard_reason, Has("the disk failed to write"));
+}
+
 TEST_CASE("Downtime counts from the last heartbeat, not from the start") {
   PoolFile pool;
   pool.options.max_downtime = 10'000;
