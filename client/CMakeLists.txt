@@ -34,11 +34,13 @@ if(NOT DEWAR_SANITIZE)
   target_link_options(cached-find PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 
-# The tool alone needs storage/, for the pool subcommands.
+# The tool alone needs storage/, for the pool subcommands, and the RDB reader and TLS.
 find_package(CLI11 REQUIRED)
+find_package(OpenSSL REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS tool/*.cpp)
 add_executable(dewar ${sources})
-target_link_libraries(dewar PRIVATE Dewar::client dewar_storage fmt::fmt CLI11::CLI11)
+target_link_libraries(dewar PRIVATE Dewar::client dewar_storage dewar_server_rdb fmt::fmt
+                                    CLI11::CLI11 OpenSSL::SSL)
 # main.cpp is built with -O0, because optimising CLI11 takes longer than compiling all the rest.
 set_source_files_properties(tool/main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_DEFINITIONS DEWAR_VERSION="${PROJECT_VERSION}")

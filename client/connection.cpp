@@ -8,6 +8,7 @@
 #include <strings.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -105,6 +106,21 @@ class Connection::State {
     return std::move(replies.back().elements_);
   }
 
+  void stream(const Command& command, const std::function<bool(std::string_view)>& take) {
+    std::string request;
+    encode(command, request);
+    reconnect_if_closed();
+    try {
+      for (std::string_view left = request; !left.empty(); send_some(left)) wait_for(POLLOUT);
+      while (take(receive_bytes())) {
+      }
+    } catch (...) {
+      disconnect();
+      throw;
+    }
+    disconnect();
+  }
+
   void select(unsigned database) {
     reconnect_if_closed();
     const Reply reply = run({"SELECT", database});
@@ -170,6 +186,14 @@ class Connection::State {
       if (why == std::generic_category().message(ETIMEDOUT)) throw TimeoutError(message, false);
       throw ConnectionError(message, false);
     }
+    configure_socket();
+    if (!options_.tunnel) return;
+    const int tunnelled = options_.tunnel(context_->fd);
+    close(std::exchange(context_->fd, tunnelled));
+    configure_socket();
+  }
+
+  void configure_socket() {
     if (fcntl(context_->fd, F_SETFD, FD_CLOEXEC) != 0 ||
         redisSetTimeout(context_.get(), to_timeval(options_.timeout)) != REDIS_OK) {
       fail_with_errno();
@@ -300,17 +324,21 @@ class Connection::State {
     return recv(context_->fd, buffer_.get(), kReceiveBytes, 0);
   }
 
-  void receive_some(std::vector<Reply>& replies) {
+  // The result is empty after a signal.
+  std::string_view receive_bytes() {
     const ssize_t got = receive();
     if (got == 0) fail("the server closed it");
-    if (got < 0) {
-      if (errno == EAGAIN) time_out();
-      if (errno != EINTR) fail_with_errno();
-      wait_for(POLLIN);
-      return;
-    }
+    if (got > 0) return {buffer_.get(), static_cast<std::size_t>(got)};
+    if (errno == EAGAIN) time_out();
+    if (errno != EINTR) fail_with_errno();
+    wait_for(POLLIN);
+    return {};
+  }
+
+  void receive_some(std::vector<Reply>& replies) {
+    const std::string_view bytes = receive_bytes();
     redisReader* reader = context_->reader;
-    if (redisReaderFeed(reader, buffer_.get(), got) != REDIS_OK) fail(reader->errstr);
+    if (redisReaderFeed(reader, bytes.data(), bytes.size()) != REDIS_OK) fail(reader->errstr);
     while (true) {
       void* raw = nullptr;
       if (redisReaderGetReply(reader, &raw) != REDIS_OK) fail(reader->errstr);
@@ -345,6 +373,10 @@ std::vector<Reply> Connection::pipeline(std::span<const Command> commands) {
 
 std::optional<std::vector<Reply>> Connection::transaction(std::span<const Command> commands) {
   return state_->transaction(commands);
+}
+
+void Connection::stream(const Command& command, const std::function<bool(std::string_view)>& take) {
+  state_->stream(command, take);
 }
 
 void Connection::select(unsigned database) { state_->select(database); }

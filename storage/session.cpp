@@ -19,6 +19,8 @@ KeyHash Session::hash(std::string_view name) const { return parts_->state.engine
 
 Millis Session::now() const { return parts_->state.engine().clock().now(); }
 
+void Session::set_applies_primary() { parts_->state.set_applies_primary(); }
+
 void Session::begin_batch() { parts_->state.begin_batch(); }
 
 Status Session::end_batch() noexcept {

@@ -66,12 +66,17 @@ class Session {
                              Visitor<void(bool created)> before_unlock);
   [[nodiscard]] Millis now() const;
 
+  // Makes this the session through which a replica applies its primary's data.
+  void set_applies_primary();
+
   // One short slice of background work: expiry, scrubbing, compaction, keeping to the limits.
   // Returns how long to rest before the next. Give it a thread and a Session of its own.
   std::chrono::milliseconds maintain() noexcept;
 
  private:
+  friend class Backlog;
   friend class Converter;
+  friend class Snapshot;
   friend class Txn;
   [[nodiscard]] KeyHash hash(std::string_view name) const;
 

@@ -67,6 +67,34 @@ void fill_long(SessionState& session, SlotLocation location, Db db, const Key& k
                               expiry, first);
 }
 
+// Readies the session's commit for a SET that replicas are to be told of. False if there is no
+// memory for that.
+bool describe_put(Commit& commit, Db db, const Key& key, std::string_view value, Millis expiry) {
+  const bool described = best_effort([&] {
+    commit.reserve(3);
+    commit.reserve_lane_words(3);
+    BacklogText& text = commit.text();
+    text.begin(db, expiry == kNoExpiry ? 3 : 5);
+    for (const std::string_view word : {std::string_view("SET"), key.name, value}) text.word(word);
+    if (expiry == kNoExpiry) return;
+    text.word("PXAT");
+    text.word(std::to_string(expiry));
+  });
+  if (!described) commit.text().roll_back();
+  return described;
+}
+
+// The record's words and the backlog's end go through a lane, which always has room for them.
+void commit_described_put(SessionState& session, SlotRef head, WordChange word, Millis expiry,
+                          SlotRef old) {
+  Commit& commit = session.commit();
+  commit.include_text();
+  commit.set(word.at, word.word);
+  commit.note_deadline(head, expiry);
+  if (old != SlotRef::None) commit.retire(old, nullptr);
+  session.finish_txn();
+}
+
 }  // namespace
 
 bool Session::try_get(Db db, const Key& key, TextVisitor found) {
@@ -123,6 +151,8 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
     return false;
   }
   session.lock_shared();
+  const BacklogRing& backlog = engine.backlog();
+  if (backlog.follows() && !session.applies_primary()) return false;
   const Place at = engine.databases().place(db, key.hash);
   const SlotRef head =
       engine.allocator().take(session.slot_cache(), session.persister(), at.keyspace.heap,
@@ -138,12 +168,17 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
 
   at.shard.lock.lock(session.holder());
   const std::lock_guard guard(at.shard.lock, std::adopt_lock);
+  const bool described = backlog.records();
   const auto decline = [&] {
+    if (described) session.commit().text().roll_back();
     engine.allocator().give(session.slot_cache(), session.persister(), head);
     return false;
   };
   const Match seen = look_for<false>(session, at, key.name);
-  if (!seen.simple) return decline();
+  if (!seen.simple || (engine.snapshot() != nullptr && engine.snapshot()->is_unread(at)) ||
+      (described && !describe_put(session.commit(), db, key, value, expiry))) {
+    return decline();
+  }
   SlotRef old = SlotRef::None;
   if (seen.entry != nullptr) {
     old = engine.hot().slot_of(*seen.entry);
@@ -157,8 +192,12 @@ bool Session::try_put(Db db, const Key& key, std::string_view value, Millis expi
   }
   if (const int expiring = (expiry != kNoExpiry) - (seen.expiry != 0); expiring != 0)
     at.shard.expiring += expiring;
-  session.commit().persist_one(at.keyspace.heap, head, location.word,
-                               CommitWord::head(location.word, key.hash, expiry), expiry, old);
+  const Word word = CommitWord::head(location.word, key.hash, expiry);
+  if (described) [[unlikely]] {
+    commit_described_put(session, head, {location.word, word}, expiry, old);
+  } else {
+    session.commit().persist_one(at.keyspace.heap, head, location.word, word, expiry, old);
+  }
   if (old == SlotRef::None) at.keyspace.count_committed(session.id(), 1);
   before_unlock(old == SlotRef::None);
   return true;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "storage/backlog.h"
 #include "storage/converter.h"
 #include "storage/engine/engine.h"
 #include "storage/space/table_scan.h"
@@ -100,6 +101,7 @@ Store::Store(const Options& options, std::unique_ptr<Medium> medium) {
   if (engine_->databases().keyspace(kSystemDb).size() != 0) {
     Session session(*this);
     Converter::drop_unfinished(session);
+    Backlog(*this).recover(session);
   }
   if (pool.failed()) refuse(pool.medium(), "the medium failed to sync");
   engine_->set_limits(options.limits);
@@ -118,6 +120,7 @@ bool Store::sync() { return engine_->pool().sync(); }
 void Store::grow(std::uint64_t size) { engine_->grow(size); }
 bool Store::is_at_its_path() const { return engine_->pool().medium().is_at_its_path(); }
 void Store::set_limits(const Limits& limits) { engine_->set_limits(limits); }
+void Store::pause_removals(Millis until) { engine_->pause_removals(until); }
 const StartReport& Store::report() const { return report_; }
 Stats Store::stats() const { return engine_->stats(); }
 bool Store::over_limit() const { return engine_->over_limit(); }

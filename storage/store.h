@@ -42,6 +42,8 @@ class Store {
 
   // These are safe from any thread, inside a transaction or not.
   void set_limits(const Limits& limits);
+  // Until that time, only a write expires or evicts a key. Expired keys are hidden all the same.
+  void pause_removals(Millis until);
   [[nodiscard]] const StartReport& report() const;
   [[nodiscard]] Stats stats() const;
   // False while the file is deleted, replaced or renamed, so that the next start would not find it.
@@ -62,6 +64,7 @@ class Store {
   [[nodiscard]] bool disk_is_behind() const;
 
  private:
+  friend class Backlog;
   friend class DiskReader;
   friend class Session;
   std::unique_ptr<Engine> engine_;

@@ -36,8 +36,26 @@ bool Txn::has_locked(Db db, const Key& key) {
 
 void Txn::set_intent(Intent intent) { core_.set_intent(intent); }
 Millis Txn::now() { return core_.session().now(); }
+Millis Txn::expiry_clock() { return core_.session().expiry_clock(); }
 Status Txn::status() const { return core_.status(); }
 void Txn::end_command() { core_.end_command(); }
+
+Txn::Role Txn::role() {
+  core_.enter();
+  const BacklogRing& backlog = core_.engine().backlog();
+  return backlog.records() ? Role::Primary : backlog.follows() ? Role::Replica : Role::Alone;
+}
+
+BacklogText& Txn::backlog_text() { return core_.session().commit().text(); }
+
+void Txn::relay(std::string_view bytes, Db selected) {
+  core_.enter();
+  Commit& commit = core_.session().commit();
+  commit.reserve(1);
+  const WordChange change = core_.engine().backlog().database_change(selected);
+  commit.set(change.at, change.word);
+  commit.text().relay(bytes, selected);
+}
 
 void Txn::expect(std::uint64_t bytes) {
   if (core_.ok()) core_.fail(core_.could_fit(bytes));
@@ -56,7 +74,7 @@ Item Txn::find(Db db, const Key& key, Touch touch) {
   const Place at = core_.place(db, key.hash);
   Entry* entry = core_.locate_and_expire_fields(db, key, at);
   Item item;
-  if (entry == nullptr) {
+  if (entry == nullptr || core_.keys().is_hidden(*entry)) {
     if (touch == Touch::Read) session.read_counters().misses += 1;
     return item;
   }
@@ -69,9 +87,24 @@ Item Txn::find(Db db, const Key& key, Touch touch) {
   item.key_ = key;
   item.slot_ = raw(core_.engine().hot().slot_of(*entry));
   item.record_ = record.bytes();
+  if (record.may_have_field_deadlines() && has_only_hidden_fields(item)) [[unlikely]] {
+    if (touch == Touch::Read) session.counters().misses += 1;
+    return {};
+  }
   if (touch == Touch::Read) core_.keys().count_read(at, key.hash, *entry, record, expiry);
   if (touch != Touch::None) entry->touch();
   return item;
+}
+
+// That can be only where nothing may expire.
+bool Txn::has_only_hidden_fields(const Item& item) {
+  const Millis earliest = core_.field_deadlines(Record(item.record_)).earliest;
+  if (earliest == kNoExpiry || earliest >= expiry_clock()) return false;
+  if (core_.session().may_expire()) return false;
+  const Object& hash = view_object(item);
+  const bool empty = hash.empty();
+  release(hash);
+  return empty;
 }
 
 bool Txn::erase(Db db, const Key& key) {

@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "storage/base/backlog_text.h"
 #include "storage/base/item.h"
 #include "storage/types/object.h"
 
@@ -48,7 +49,18 @@ class Txn {
 
   // The clock is read once, so nothing expires halfway through.
   [[nodiscard]] Millis now();
+  // What to compare a deadline with, to tell whether it has passed. That is now(), except in a
+  // replica's own session, for which no deadline passes.
+  [[nodiscard]] Millis expiry_clock();
   [[nodiscard]] Status status() const;
+
+  // Replication (see backlog.h). The role stays the same to the end of the transaction.
+  enum class Role : std::uint8_t { Alone, Primary, Replica };
+  [[nodiscard]] Role role();
+  // For a primary: the commands that have its effect, which reach the backlog if it commits.
+  [[nodiscard]] BacklogText& backlog_text();
+  // For a replica: the primary's bytes that this transaction applies.
+  void relay(std::string_view bytes, Db selected);
 
   // Ends one command of several: stores edited collections and removes those left empty.
   void end_command();
@@ -119,6 +131,7 @@ class Txn {
   void swap(Db a, Db b);
 
  private:
+  bool has_only_hidden_fields(const Item& item);
   bool transfer(Db from_db, const Key& from, Db to_db, const Key& to, bool moves);
   const Object& view_object(const Item& item);
   Object& edit_object(const Item& item);

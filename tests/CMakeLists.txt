@@ -15,6 +15,8 @@ target_include_directories(dewar_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(dewar_test_support PUBLIC PkgConfig::HIREDIS fmt::fmt Threads::Threads)
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "DEWAR_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DEWAR_BUILD_DIR=\"${PROJECT_BINARY_DIR}\"")
+# This reads every key of a server, many times over.
+set_source_files_properties(support/dataset.cpp support/connection.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(dewar_allocation_faults OBJECT support/allocation_faults.cpp)
 target_include_directories(dewar_allocation_faults PRIVATE ${PROJECT_SOURCE_DIR})
@@ -49,7 +51,7 @@ foreach(folder IN LISTS folders)
     target_link_libraries(${name}_test PRIVATE dewar_embedded_server)
     add_dependencies(${name}_test dewar-server)
   endif()
-  if(folder STREQUAL "client")
+  if(folder MATCHES "^(client|server/replication)$")
     add_dependencies(${name}_test dewar)
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)

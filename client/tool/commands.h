@@ -27,6 +27,10 @@ struct ImportPlan {
   bool one_database = false;
 };
 int import_keys(const ImportPlan& plan);
+int import_file(const std::string& path, const Options& to);
+
+// Only hashes whose fields have deadlines are written differently `for_valkey`.
+int backup(const Options& from, const std::string& path, bool for_valkey);
 
 // Shows `frames` updates. If that is 0, it runs until the user quits.
 int top(const Options& server, std::chrono::milliseconds interval, unsigned frames);

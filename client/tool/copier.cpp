@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "client/tool/import_report.h"
+
 namespace dewar::client::tool {
 namespace {
 
@@ -44,13 +46,6 @@ void add_writes(const PlainType& type, std::string_view key, const Reply& data,
   for (std::size_t i = 0; i < words.size(); ++i) {
     if (i % kWordsPerCommand == 0) commands.emplace_back(type.writer, key);
     commands.back().add(words.at(i ^ swap).string());
-  }
-}
-
-// These errors concern the whole server, so every remaining key would fail in the same way.
-void throw_if_fatal(const ServerError& error) {
-  for (const std::string_view code : {"READONLY", "NOAUTH", "LOADING", "MISCONF", "MASTERDOWN"}) {
-    if (error.code() == code) throw Error(error.what());
   }
 }
 

@@ -3,23 +3,14 @@
 #include <cstdio>
 #include <map>
 
-#include "client/info.h"
 #include "client/tool/commands.h"
 #include "client/tool/copier.h"
-#include "client/tool/text.h"
+#include "client/tool/import_report.h"
 
 namespace dewar::client::tool {
 namespace {
 
 constexpr int kKeysPerScan = 500;
-
-Info info_of(Connection& server, const Options& options) {
-  try {
-    return Info(server.call({"INFO"}).string());
-  } catch (const ServerError& error) {
-    throw Error(options.address() + ": " + error.what());
-  }
-}
 
 class Import {
  public:
@@ -28,9 +19,9 @@ class Import {
         source_(plan.from),
         target_(plan.to),
         source_info_(info_of(source_, plan.from)),
-        target_info_(info_of(target_, plan.to)),
+        report_(target_, plan.to),
         copier_(source_, target_, [this](std::string_view key, std::string_view why) {
-          skip(1, fmt::format("db{} \"{}\"", database_, printable(key)), why);
+          report_.skip_key(database_, key, why);
         }) {}
 
   int run() {
@@ -44,15 +35,14 @@ class Import {
     }
     for (const auto& [database, keys] : databases) copy_database(database, keys);
     if (!plan_.one_database) copy_functions();
-    progress_.finish();
-    return summarise();
+    return report_.finish(copier_.copied(), copier_.vanished(), "expired or went during the copy");
   }
 
  private:
   void refuse_copy_onto_itself() const {
     const std::string id = source_info_.text("run_id");
     const bool same_server = plan_.from.address() == plan_.to.address() ||
-                             (!id.empty() && id == target_info_.text("run_id"));
+                             (!id.empty() && id == report_.target_info().text("run_id"));
     if (same_server && (!plan_.one_database || plan_.from.database == plan_.to.database)) {
       throw Error("the source and the target are the same server");
     }
@@ -77,7 +67,8 @@ class Import {
         source_.select(database);
       }
     } catch (const ServerError& error) {
-      return skip(keys, fmt::format("db{}, with {}", database, counted(keys, "key")), error.what());
+      return report_.skip(keys, fmt::format("db{}, with {}", database, counted(keys, "key")),
+                          error.what());
     }
     // A SCAN cursor may be invalid after the source restarts, so a reconnection in the middle of a
     // scan ends the import.
@@ -90,7 +81,7 @@ class Import {
       }
       cursor = page.array().at(0).string();
       copier_.copy(page.array().at(1).array());
-      progress_.update(copier_.copied() + copier_.vanished() + skipped_, total_);
+      report_.progress().update(copier_.copied() + copier_.vanished() + report_.skipped(), total_);
     } while (cursor != "0");
   }
 
@@ -103,51 +94,19 @@ class Import {
       const std::vector<Reply>& pairs = library.array();
       for (std::size_t i = 0; i + 1 < pairs.size(); i += 2)
         fields[pairs[i].string()] = &pairs[i + 1];
-      try {
-        target_.call({"FUNCTION", "LOAD", "REPLACE", fields.at("library_code")->string()});
-        ++libraries_;
-      } catch (const ServerError& error) {
-        skip(1, "function library " + printable(fields.at("library_name")->string()), error.what());
-      }
+      report_.load_library(fields.at("library_name")->string(),
+                           fields.at("library_code")->string());
     }
-  }
-
-  void skip(std::uint64_t count, const std::string& what, std::string_view why) {
-    skipped_ += count;
-    progress_.hide();
-    fmt::print("skipped {}: {}\n", what, printable(why));
-    std::fflush(stdout);
-  }
-
-  int summarise() {
-    fmt::print("Copied {}, skipped {}.\n", counted(copier_.copied(), "key"), skipped_);
-    if (libraries_ != 0) fmt::print("Function libraries copied: {}.\n", libraries_);
-    if (copier_.vanished() != 0) {
-      fmt::print("{} expired or went during the copy.\n", counted(copier_.vanished(), "key"));
-    }
-    const double evicted =
-        info_of(target_, plan_.to).number("evicted_keys") - target_info_.number("evicted_keys");
-    if (evicted > 0) {
-      fmt::print("The target evicted {} meanwhile: it needs more room to hold them all.\n",
-                 counted(static_cast<std::uint64_t>(evicted), "key"));
-    }
-    const bool restarted = target_.reconnects() != 0 &&
-                           info_of(target_, plan_.to).text("run_id") != target_info_.text("run_id");
-    if (restarted) fmt::print("The target restarted meanwhile, and may have lost keys.\n");
-    return skipped_ != 0 || evicted > 0 || restarted ? kExitIncomplete : 0;
   }
 
   const ImportPlan& plan_;
   Connection source_;
   Connection target_;
   Info source_info_;
-  Info target_info_;
+  ImportReport report_;
   Copier copier_;
-  Progress progress_{"importing"};
   unsigned database_ = 0;
   std::uint64_t total_ = 0;
-  std::uint64_t skipped_ = 0;
-  std::uint64_t libraries_ = 0;
 };
 
 }  // namespace

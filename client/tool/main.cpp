@@ -7,6 +7,7 @@
 
 #include "client/tool/commands.h"
 #include "client/tool/text.h"
+#include "client/tool/tls.h"
 
 namespace {
 
@@ -25,6 +26,9 @@ struct Flags {
   std::string interval = "1";
   std::string count;
   bool yes = false;
+  bool for_valkey = false;
+  bool tls = false;
+  tool::TlsFiles tls_files;
 };
 
 double number_between(const std::string& text, double low, double high, const char* error) {
@@ -47,13 +51,23 @@ Options with_password_from(const char* variable, Options options) {
   return options;
 }
 
-Options server_of(const Flags& flags) {
+// The library's URLs have no schemes for TLS.
+Options options_of(std::string url, const Flags& flags) {
+  const bool tls = url.starts_with("rediss://") || url.starts_with("valkeys://");
+  if (tls) url.erase(url.find(':') - 1, 1);
+  Options options = Options::from_url(url);
+  if (tls) tool::use_tls(options, flags.tls_files);
+  return options;
+}
+
+Options server_of(const Flags& flags, const std::string& url = {}) {
+  if (!url.empty()) return with_password_from("DEWAR_PASSWORD", options_of(url, flags));
   Options options;
   options.host = flags.host;
   options.port = whole_number(flags.port, 65535, "--port must be a number from 1 to 65535");
   options.unix_socket = flags.unix_socket;
-  return with_password_from("DEWAR_PASSWORD",
-                            flags.to.empty() ? options : Options::from_url(flags.to));
+  if (flags.tls) tool::use_tls(options, flags.tls_files);
+  return with_password_from("DEWAR_PASSWORD", options);
 }
 
 // Returns true if the URL ends in a database number. Options::from_url gives database 0 both for
@@ -66,8 +80,8 @@ bool names_database(std::string_view url) {
 
 int run_import(const Flags& flags) {
   return tool::import_keys(
-      {.from = with_password_from("DEWAR_FROM_PASSWORD", Options::from_url(flags.from)),
-       .to = server_of(flags),
+      {.from = with_password_from("DEWAR_FROM_PASSWORD", options_of(flags.from, flags)),
+       .to = server_of(flags, flags.to),
        .one_database = names_database(flags.from)});
 }
 
@@ -85,6 +99,24 @@ void add_server_flags(CLI::App& app, Flags& flags) {
   app.add_option("--host", flags.host, "The server's name or address (127.0.0.1)");
   app.add_option("--port", flags.port, "Its port (6379)")->type_name("PORT");
   app.add_option("--unixsocket", flags.unix_socket, "Its Unix socket, instead")->type_name("PATH");
+  app.add_flag("--tls", flags.tls, "Reach it through TLS; in a URL, write rediss://");
+  tool::TlsFiles& files = flags.tls_files;
+  app.add_option("--cacert", files.authorities, "Certificates to trust, besides the system's")
+      ->type_name("FILE");
+  app.add_option("--cert", files.certificate, "A certificate to show the server")
+      ->type_name("FILE");
+  app.add_option("--key", files.key, "Its private key")->type_name("FILE");
+}
+
+// An unset shell variable must not select the default server.
+void check_url_flag(const CLI::App& app, const CLI::App& command, const std::string& name,
+                    const std::string& url, const char* role) {
+  if (command.count(name) != 0 && url.empty()) throw std::invalid_argument(name + " is empty");
+  for (const char* flag : {"--host", "--port", "--unixsocket", "--tls"}) {
+    if (!url.empty() && app.count(flag) + command.count(flag) != 0) {
+      throw std::invalid_argument(name + " and " + flag + " both name the " + role);
+    }
+  }
 }
 
 // An unexpected argument might hold a password, so the error quotes it only if it is a flag, and
@@ -118,14 +150,22 @@ int run(int argc, char** argv) {
 
   CLI::App& import = *app.add_subcommand("import", "Copy keys from Redis, Valkey or Dewar");
   import.add_option("--from", flags.from, "redis://[[user]:password@]host[:port][/database]")
-      ->type_name("URL")
-      ->required();
+      ->type_name("URL");
+  import.add_option("--file", flags.path, "An RDB file, in place of --from")->type_name("FILE");
   import.add_option("--to", flags.to, "The target, in place of --host and --port")
       ->type_name("URL");
   add_server_flags(import, flags);
   import.footer(
       "Keys of the same name in the target are replaced. Passwords may come from\n"
       "DEWAR_FROM_PASSWORD for the source and DEWAR_PASSWORD for the target.");
+
+  CLI::App& backup = *app.add_subcommand("backup", "Write a server's data to an RDB file");
+  backup.add_option("file", flags.path, "It is replaced once the backup is complete")->required();
+  backup.add_option("--from", flags.from, "The server, in place of --host and --port")
+      ->type_name("URL");
+  backup.add_flag("--for-valkey", flags.for_valkey, "Write hash fields' TTLs as Valkey 9 does");
+  add_server_flags(backup, flags);
+  backup.footer("A password may come from DEWAR_PASSWORD.");
 
   CLI::App& top = *app.add_subcommand("top", "Watch tiers, hit ratios and latency");
   add_server_flags(top, flags);
@@ -152,16 +192,21 @@ int run(int argc, char** argv) {
   }
   if (top.parsed()) return run_top(flags);
 
-  // An unset shell variable must not send the keys to the default server.
-  if (import.count("--to") != 0 && flags.to.empty()) throw std::invalid_argument("--to is empty");
-  for (const char* flag : {"--host", "--port", "--unixsocket"}) {
-    if (!flags.to.empty() && app.count(flag) + import.count(flag) != 0) {
-      throw std::invalid_argument(std::string("--to and ") + flag + " both name the target");
-    }
+  if (backup.parsed()) {
+    check_url_flag(app, backup, "--from", flags.from, "server");
+    if (names_database(flags.from))
+      throw std::invalid_argument("a backup has every database, so --from cannot name one");
+    return tool::backup(server_of(flags, flags.from), flags.path, flags.for_valkey);
   }
+
+  if (import.count("--from") + import.count("--file") != 1) {
+    throw std::invalid_argument("either --from or --file is required");
+  }
+  check_url_flag(app, import, "--to", flags.to, "target");
   if (names_database(flags.to) && !names_database(flags.from)) {
     throw std::invalid_argument("--to names a database, so --from must name one too");
   }
+  if (import.count("--file") != 0) return tool::import_file(flags.path, server_of(flags, flags.to));
   return run_import(flags);
 }
 

@@ -1,1 +1,1 @@
-dewar_layer(server/admin USES server/lua server/net)
+dewar_layer(server/admin USES server/replication)

@@ -1,16 +1,12 @@
 #include "server/admin/admin.h"
 
-#include <sys/random.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <system_error>
 
 #include "server/acl/sources.h"
 #include "server/base/host.h"
 #include "server/config/rewrite.h"
 #include "server/dispatch/shared_state.h"
+#include "server/replication/replication.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
@@ -19,14 +15,6 @@ namespace {
 // The instantaneous rates are averaged over this many samples, taken at this interval.
 constexpr std::chrono::milliseconds kSampleInterval{500};
 constexpr std::size_t kSamplesKept = 4;
-
-std::string random_run_id() {
-  std::array<unsigned char, 20> bytes{};
-  if (getrandom(bytes.data(), bytes.size(), 0) < 0) {
-    throw std::system_error(errno, std::generic_category(), "getrandom");
-  }
-  return to_hex(bytes);
-}
 
 storage::Policy storage_policy(MaxmemoryPolicy policy) {
   switch (policy) {
@@ -49,7 +37,8 @@ storage::Limits storage_limits(const Settings& settings) {
           .index_bytes = settings.index_size,
           .dram_bytes = settings.dram_size,
           .spill_threshold = settings.spill_threshold,
-          .policy = storage_policy(settings.maxmemory_policy)};
+          .policy = storage_policy(settings.maxmemory_policy),
+          .headroom_percent = settings.repl_headroom};
 }
 
 std::string absolute_pool_path(const Settings& settings) {
@@ -61,7 +50,7 @@ std::string absolute_pool_path(const Settings& settings) {
 Admin::Admin(Server& server, Settings given)
     : server_(server),
       given_(std::move(given)),
-      run_id_(random_run_id()),
+      run_id_(replication::random_id()),
       saver_(server, latency_),
       sampler_([this] { keep_sampling(); }) {}
 
@@ -102,6 +91,9 @@ Reading Admin::read() {
   now.saves = saver_.status();
   now.stats = server_.stats();
   now.store = server_.store().stats();
+  const auto& syncs = server_.extension<replication::Replication>().sync_counts();
+  now.syncs = {syncs.full, syncs.partial, syncs.partial_refused, syncs.input_bytes,
+               syncs.output_bytes};
   now.run_id = run_id_;
   now.uptime_seconds = (Clock::now() - started_) / std::chrono::seconds(1);
   now.peak_pool_used = peak_pool_used_ = std::max(peak_pool_used_, now.store.pool_used);
@@ -126,6 +118,7 @@ Reading Admin::read() {
 void Admin::reset_stats() {
   const std::lock_guard lock(mutex_);
   const storage::Stats now = server_.store().stats();
+  server_.extension<replication::Replication>().sync_counts().reset();
   server_.reset_stats();
   at_reset_ = now;
   samples_.clear();

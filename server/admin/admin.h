@@ -25,10 +25,19 @@ namespace dewar::server {
 
 // The server's figures at one moment. Counters start from the last CONFIG RESETSTAT.
 struct Reading {
+  struct Syncs {
+    std::uint64_t full = 0;
+    std::uint64_t partial = 0;
+    std::uint64_t partial_refused = 0;
+    std::uint64_t input_bytes = 0;
+    std::uint64_t output_bytes = 0;
+  };
+
   std::shared_ptr<const Settings> settings;
   ServerStats stats;
   storage::Stats store;
   Saver::Status saves;
+  Syncs syncs;
   std::string run_id;
   std::uint64_t uptime_seconds = 0;
   std::uint64_t peak_pool_used = 0;

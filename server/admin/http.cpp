@@ -16,6 +16,7 @@
 #include "server/admin/metrics.h"
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
+#include "server/dispatch/shared_state.h"
 #include "server/net/listeners.h"
 #include "storage/base/no_fail.h"
 
@@ -153,7 +154,10 @@ class MetricsEndpoint::Loop {
     }
     // Recovery and a clean stop may take long, and killing the server would not help either.
     if (route == "/live") return send_http(request, HTTP_OK, "live\n");
-    if (!serving) return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
+    const bool has_data =
+        serving && !server_->shared().modes.has(kLoading | kStale | kAwaitingRole);
+    if (route == "/ready" ? !has_data : !serving)
+      return send_http(request, HTTP_SERVUNAVAIL, "not ready\n");
     if (route == "/ready") return send_http(request, HTTP_OK, "ready\n");
     if (!best_effort([&] { send_http(request, HTTP_OK, prometheus_text(*server_)); })) {
       send_http(request, HTTP_SERVUNAVAIL, "out of memory\n");

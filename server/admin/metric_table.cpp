@@ -12,6 +12,7 @@
 #include "server/admin/metrics.h"
 #include "server/base/host.h"
 #include "server/config/table.h"
+#include "server/dispatch/shared_state.h"
 #include "server/lua/status.h"
 
 namespace dewar::server {
@@ -117,7 +118,7 @@ Metrics memory_metrics(Server& server, const Reading& now) {
 Metrics persistence_metrics(Server& server, const Reading& now) {
   const Saver::Status& saves = now.saves;
   return {
-      {"loading", 0},
+      {"loading", server.shared().modes.has(kLoading)},
       {"async_loading", 0},
       {"rdb_changes_since_last_save", now.stats.changes - saves.changes_saved},
       {"rdb_bgsave_in_progress", saves.busy()},
@@ -143,6 +144,11 @@ Metrics stats_metrics(Server& server, const Reading& now) {
       {"instantaneous_input_kbps", with_two_decimals(now.input_bytes_per_second / 1024)},
       {"instantaneous_output_kbps", with_two_decimals(now.output_bytes_per_second / 1024)},
       {"rejected_connections", s.rejected_connections, "connections_rejected_total", "Connections refused."},
+      {"sync_full", now.syncs.full, "syncs_total{kind=\"full\"}", "Requests of replicas and backups, by outcome."},
+      {"sync_partial_ok", now.syncs.partial, "syncs_total{kind=\"partial\"}"},
+      {"sync_partial_err", now.syncs.partial_refused, "syncs_total{kind=\"partial_refused\"}"},
+      {"total_net_repl_input_bytes", now.syncs.input_bytes},
+      {"total_net_repl_output_bytes", now.syncs.output_bytes},
       {"expired_keys", now.store.expired, "expired_keys_total", "Keys removed by their TTL."},
       {"expired_subkeys", now.store.expired_fields, "expired_fields_total", "Hash fields removed by their TTL."},
       {"evicted_keys", now.store.evicted, "evicted_keys_total", "Keys removed to make room."},
@@ -225,15 +231,6 @@ Metrics tier_metrics(Server& server, const Reading& now) {
   };
 }
 // clang-format on
-
-Metrics replication_metrics(Server& /*server*/, const Reading& now) {
-  return {{"role", "master"},
-          {"connected_slaves", 0},
-          {"master_failover_state", "no-failover"},
-          {"master_replid", now.run_id},
-          {"master_repl_offset", 0},
-          {"repl_backlog_active", 0}};
-}
 
 Metrics cpu_metrics(Server& /*server*/, const Reading& /*now*/) {
   rusage usage{};

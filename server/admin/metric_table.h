@@ -37,5 +37,6 @@ struct MetricSection {
 };
 
 [[nodiscard]] std::span<const MetricSection> metric_sections();
+[[nodiscard]] Metrics replication_metrics(Server& server, const Reading& now);
 
 }  // namespace dewar::server

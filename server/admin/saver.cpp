@@ -8,6 +8,7 @@
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
 #include "server/dispatch/shared_state.h"
+#include "server/replication/rdb_file.h"
 #include "storage/base/no_fail.h"
 #include "storage/store.h"
 
@@ -49,25 +50,42 @@ void Saver::run() {
     const Status before = status_;
     const auto waiters = std::exchange(waiters_, {});
     lock.unlock();
-    Status after = sync(before);
+    std::string error;
+    Status after = sync(before, error);
     lock.lock();
     after.requested = status_.requested;
     status_ = after;
     Waiters& blocked = server_.shared().waiters;
     for (const auto& waiter : waiters) {
       if (!blocked.claim(*waiter)) continue;
-      blocked.finish(*waiter, after.last_ok ? "+OK\r\n" : "-ERR the pool could not be synced\r\n");
+      blocked.finish(*waiter, after.last_ok   ? "+OK\r\n"
+                              : error.empty() ? "-ERR the pool could not be synced\r\n"
+                                              : std::string_view(error));
     }
   }
 }
 
-Saver::Status Saver::sync(Status before) {
+Saver::Status Saver::sync(Status before, std::string& error) {
   using namespace std::chrono;
   const std::uint64_t changes = server_.changes();
   const auto start = steady_clock::now();
   Status after = before;
   after.last_ok = false;
-  best_effort([&] { after.last_ok = server_.store().sync() && server_.store().is_at_its_path(); });
+  bool synced = false;
+  best_effort([&] {
+    storage::Store& store = server_.store();
+    synced = !store.report().survives_kill || (store.sync() && store.is_at_its_path());
+    const std::string file = server_.settings().get()->dbfilename;
+    try {
+      if (!file.empty()) replication::save_rdb_file(server_, file);
+      after.last_ok = synced;
+    } catch (const std::runtime_error& failure) {
+      const std::string why =
+          log::one_line(fmt::format("cannot write {}: {}", file, failure.what()));
+      log::warning("SAVE {}", why);
+      error = "-ERR " + why + "\r\n";
+    }
+  });
   const std::int64_t took = duration_cast<milliseconds>(steady_clock::now() - start).count();
   ++after.finished;
   after.last_seconds = took / 1000;
@@ -75,7 +93,7 @@ Saver::Status Saver::sync(Status before) {
     after.last_save_time = std::time(nullptr);
     after.changes_saved = changes;
     log::notice("Synced the pool in {} ms", took);
-  } else {
+  } else if (!synced) {
     log::warning("The pool could not be synced");
   }
   const auto threshold =

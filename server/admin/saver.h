@@ -1,10 +1,12 @@
-// Syncs the whole pool for SAVE and BGSAVE on a thread of its own, since that can take seconds.
+// Syncs the whole pool, and writes dbfilename if that is set, for SAVE and BGSAVE. It has a thread
+// of its own, since that can take seconds.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -39,7 +41,7 @@ class Saver {
 
  private:
   void run();
-  [[nodiscard]] Status sync(Status before);
+  [[nodiscard]] Status sync(Status before, std::string& error);
 
   Server& server_;
   LatencyMonitor& latency_;

@@ -45,6 +45,19 @@ struct Mail {
 
 enum class Subscription : std::uint8_t { Channel, Pattern, Shard };
 
+// What a replica has said of itself with REPLCONF.
+struct ReplicaTraits {
+  std::string ip;  // empty for the connection's own
+  std::int64_t port = 0;
+  bool takes_end_mark = false;  // it needs no length before an RDB file
+  bool takes_new_id = false;    // after +CONTINUE
+  bool is_dewar = false;
+  bool is_returning = false;  // its data came from this address
+  bool reads_valkey_format = false;
+  bool wants_only_file = false;
+  bool wants_only_functions = false;
+};
+
 struct Client : std::enable_shared_from_this<Client> {
   struct Origin {
     std::string address;
@@ -71,7 +84,7 @@ struct Client : std::enable_shared_from_this<Client> {
   void unblock(proto::Buffer& reply) noexcept;
   void evict() noexcept;
   void close_for_lost_output() noexcept;
-  void kill() noexcept;
+  virtual void kill() noexcept;
   [[nodiscard]] Labels labels() const;
   void set_label(std::string Labels::*label, std::string value) noexcept;
   // Whether the peer is known to have gone. Call it only while the client is blocked.
@@ -120,6 +133,11 @@ struct Client : std::enable_shared_from_this<Client> {
   std::atomic<std::size_t> memory{0};  // ClientMemory keeps it
   Relaxed<std::size_t> input_bytes;
   Relaxed<std::size_t> output_bytes;
+
+  // For WAIT. Its writes end at or before this offset, unless it has written since that was noted.
+  std::uint64_t written_offset = 0;
+  Relaxed<bool> wrote;  // any worker may set it, by serving the client's blocked command
+  std::unique_ptr<ReplicaTraits> replica_traits;
 
   MultiQueue multi;
 

@@ -12,12 +12,13 @@ namespace {
 
 std::string client_flags(const Client& client) {
   const std::pair<bool, char> letters[] = {
-      {client.has(kMonitoring), 'O'}, {client.has(kSubscribed), 'P'},
-      {client.has(kInMulti), 'x'},    {client.blocked || client.postponed, 'b'},
-      {client.has(kTracking), 't'},   {client.redirect_broken, 'R'},
-      {client.has(kBroadcast), 'B'},  {client.dirty, 'd'},
-      {client.closing, 'c'},          {client.origin.unix_socket, 'U'},
-      {client.no_evict, 'e'},         {client.has(kNoTouch), 'T'},
+      {client.has(kReplicaLink), 'S'}, {client.has(kPrimaryLink), 'M'},
+      {client.has(kMonitoring), 'O'},  {client.has(kSubscribed), 'P'},
+      {client.has(kInMulti), 'x'},     {client.blocked || client.postponed, 'b'},
+      {client.has(kTracking), 't'},    {client.redirect_broken, 'R'},
+      {client.has(kBroadcast), 'B'},   {client.dirty, 'd'},
+      {client.closing, 'c'},           {client.origin.unix_socket, 'U'},
+      {client.no_evict, 'e'},          {client.has(kNoTouch), 'T'},
   };
   std::string flags;
   for (const auto& [set, letter] : letters) {

@@ -25,13 +25,21 @@ enum Mode : Modes {
   kOptIn = 1U << 9,
   kOptOut = 1U << 10,
   kNoLoop = 1U << 11,
-  kCaching = 1U << 12,     // CLIENT CACHING applies to its next command
-  kRestricted = 1U << 13,  // its user may not do everything; Users sets it, from any thread
+  kCaching = 1U << 12,      // CLIENT CACHING applies to its next command
+  kRestricted = 1U << 13,   // its user may not do everything; Users sets it, from any thread
+  kReplicaLink = 1U << 14,  // it is a replica of this server
+  kPrimaryLink = 1U << 15,  // it is this server's primary
 
   // Modes of the whole server.
   kPaused = 1U << 16,      // a CLIENT PAUSE may still be in force
   kScriptBusy = 1U << 17,  // a script has run for longer than busy-reply-threshold
   kMonitored = 1U << 18,   // at least one client is in kMonitoring
+  kReadOnlyReplica = 1U << 19,
+  kTooFewReplicas = 1U << 20,  // for min-replicas-to-write
+  kLoading = 1U << 21,         // a replica lacks part of its primary's data
+  kStale = 1U << 22,           // a replica's link is down, and it may not serve stale data
+  kAwaitingRole = 1U << 23,    // a primary has lost its data, and waits to be made a replica
+  kChangingRole = 1U << 24,    // REPLICAOF has been answered, and has yet to take effect
 };
 
 inline constexpr Modes kTrackingModes = kTracking | kBroadcast | kOptIn | kOptOut | kNoLoop;

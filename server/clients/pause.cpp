@@ -16,14 +16,25 @@ void Pause::extend(std::int64_t until, bool reads_too) noexcept {
 void Pause::end() noexcept {
   const std::lock_guard lock(mutex_);
   writes_until_ = reads_until_ = 0;
-  modes_.set(kPaused, false);
+  modes_.set(kPaused, holds_writes_);
+}
+
+void Pause::hold_writes(bool hold) noexcept {
+  const std::lock_guard lock(mutex_);
+  holds_writes_ = hold;
+  modes_.set(kPaused, hold || steady_millis() < writes_until_);
+}
+
+std::int64_t Pause::millis_left() noexcept {
+  const std::lock_guard lock(mutex_);
+  return holds_writes_ ? INT64_MAX : std::max<std::int64_t>(writes_until_ - steady_millis(), 0);
 }
 
 bool Pause::holds(bool command_writes) noexcept {
   const std::int64_t now = steady_millis();
   const std::lock_guard lock(mutex_);
-  if (now >= writes_until_) modes_.set(kPaused, false);
-  return now < (command_writes ? writes_until_ : reads_until_);
+  if (now >= writes_until_ && !holds_writes_) modes_.set(kPaused, false);
+  return command_writes ? holds_writes_ || now < writes_until_ : now < reads_until_;
 }
 
 }  // namespace dewar::server

@@ -124,6 +124,11 @@ bool Waiters::claim(Waiter& waiter) noexcept {
   return true;
 }
 
+void Waiters::set_timeout_reply(Waiter& waiter, std::string_view reply) noexcept {
+  const std::lock_guard lock(mutex_);
+  waiter.timeout_reply = reply;
+}
+
 void Waiters::finish(Waiter& waiter, std::string_view reply) noexcept {
   const std::lock_guard lock(mutex_);
   finish_locked(waiter, reply);

@@ -60,6 +60,9 @@ class Waiters {
   std::shared_ptr<const Waiter> release(
       ClientId client, std::optional<std::string_view> reply = std::nullopt) noexcept;
 
+  // The reply must be short enough to need no memory.
+  void set_timeout_reply(Waiter& waiter, std::string_view reply) noexcept;
+
   [[nodiscard]] bool may_concern(FilterKey key) const noexcept { return filter_.may_contain(key); }
   // The caller must serve the keys that these append. A key that cannot be appended for lack of
   // memory is left for a retry.

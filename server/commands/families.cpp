@@ -45,6 +45,7 @@ CommandFamily function_commands();
 
 // Administration
 CommandFamily admin_commands();
+CommandFamily replication_commands();
 CommandFamily acl_commands();
 CommandFamily config_commands();
 CommandFamily latency_commands();
@@ -96,6 +97,7 @@ std::vector<CommandFamily> command_families() {
 
   // Administration
   families.push_back(admin_commands());
+  families.push_back(replication_commands());
   families.push_back(acl_commands());
   families.push_back(config_commands());
   families.push_back(latency_commands());

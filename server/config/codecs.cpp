@@ -157,6 +157,31 @@ void parse_password(Settings& settings, std::string_view value) {
   settings.requirepass = value;
 }
 
+void parse_replicaof(Settings& s, std::string_view value) {
+  const Words words = split_blanks(value);
+  if (words.empty() || (words.size() == 2 && equals_ignoring_case(words[0], "no") &&
+                        equals_ignoring_case(words[1], "one"))) {
+    s.replicaof = {};
+    return;
+  }
+  if (words.size() != 2 || !is_host_name(words[0])) throw Error("it takes a host and a port");
+  s.replicaof = {words[0], static_cast<std::uint16_t>(parse_integer(words[1], 1, 65535))};
+}
+
+std::string format_replicaof(const Settings& s) {
+  return s.replicaof ? s.replicaof.host + ' ' + std::to_string(s.replicaof.port) : "";
+}
+
+void parse_announce_ip(Settings& s, std::string_view value) {
+  if (!value.empty() && !is_host_name(value)) throw Error("it takes a host's name or address");
+  s.replica_announce_ip = value;
+}
+
+void parse_dbfilename(Settings& s, std::string_view value) {
+  if (value.find('/') != std::string_view::npos) throw Error("it is a name in dir, not a path");
+  s.dbfilename = parse_text(value);
+}
+
 }  // namespace
 
 std::string parse_text(std::string_view value) {
@@ -201,5 +226,17 @@ constexpr Codec kPercentilesCodec{Form::List, "percentile...", parse_percentiles
                                   format_percentiles};
 constexpr Codec kVersionCodec{Form::Word, "version", parse_version,
                               [](const Settings& s) { return s.compat_version; }};
+constexpr Codec kReplicaOfCodec{Form::List, "host port", parse_replicaof, format_replicaof};
+constexpr Codec kAnnounceIpCodec{Form::Word, "host", parse_announce_ip,
+                                 [](const Settings& s) { return s.replica_announce_ip; }};
+constexpr Codec kFileNameCodec{Form::Word, "name", parse_dbfilename,
+                               [](const Settings& s) { return s.dbfilename; }};
 
 }  // namespace dewar::server::config
+
+bool dewar::server::is_host_name(std::string_view text) {
+  return !text.empty() && text.size() <= 255 && std::all_of(text.begin(), text.end(), [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view(".:-_%").find(c) != std::string_view::npos;
+  });
+}

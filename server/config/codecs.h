@@ -79,5 +79,8 @@ extern const Codec kOutputLimitsCodec;
 extern const Codec kKeyspaceEventsCodec;
 extern const Codec kPercentilesCodec;
 extern const Codec kVersionCodec;
+extern const Codec kReplicaOfCodec;
+extern const Codec kAnnounceIpCodec;
+extern const Codec kFileNameCodec;
 
 }  // namespace dewar::server::config

@@ -9,7 +9,6 @@
 namespace dewar::server::config {
 namespace {
 
-constexpr std::string_view kNoReplication = "Dewar has no replication";
 constexpr std::string_view kFollowsPoolSync = "it follows pool-sync, which changes only at a start";
 constexpr std::string_view kNoClusterMode = "Dewar has no cluster mode";
 
@@ -42,28 +41,28 @@ constexpr InertSetting kInertSettings[] = {
     {"lazyfree-lazy-user-flush", "no"},
     {"rdbcompression", "yes"},
     {"stop-writes-on-bgsave-error", "yes"},
+    {"repl-diskless-sync", "yes"},
+    {"repl-diskless-sync-delay", "0"},
+    {"repl-diskless-load", "disabled"},
     {"appendfsync", "everysec"},
-    {"replica-read-only", "yes", "slave-read-only"},
-    {"replica-serve-stale-data", "yes", "slave-serve-stale-data"},
     {"appendonly", "no", "", kFollowsPoolSync},
     {"cluster-enabled", "no", "", kNoClusterMode},
-    {"min-replicas-to-write", "0", "min-slaves-to-write", kNoReplication},
 };
 
 // These are whole names and not prefixes, so that a typo such as "replica-of" is not passed over.
 constexpr std::string_view kOtherDirectives =
-    "active-defrag-cycle-max active-defrag-cycle-min "
-    "active-defrag-cycle-us active-defrag-ignore-bytes active-defrag-max-scan-fields "
-    "active-defrag-threshold-lower active-defrag-threshold-upper always-show-logo "
-    "aof-load-corrupt-tail-max-size aof-load-truncated aof-rewrite-cpulist "
-    "aof-rewrite-incremental-fsync aof-timestamp-enabled aof-use-rdb-preamble aof_rewrite_cpulist "
-    "appenddirname appendfilename array-slice-size array-sparse-kmax array-sparse-kmin "
-    "auto-aof-rewrite-min-size auto-aof-rewrite-percentage availability-zone bgsave-cpulist "
-    "bgsave_cpulist bind-source-addr bio-cpulist bio_cpulist cluster-allow-pubsubshard-when-down "
-    "cluster-allow-reads-when-down cluster-allow-replica-migration cluster-announce-bus-port "
-    "cluster-announce-client-ipv4 cluster-announce-client-ipv6 cluster-announce-client-port "
-    "cluster-announce-client-tls-port cluster-announce-hostname cluster-announce-human-nodename "
-    "cluster-announce-ip cluster-announce-port cluster-announce-tls-port cluster-blacklist-ttl "
+    "active-defrag-cycle-max active-defrag-cycle-min active-defrag-cycle-us "
+    "active-defrag-ignore-bytes active-defrag-max-scan-fields active-defrag-threshold-lower "
+    "active-defrag-threshold-upper always-show-logo aof-load-corrupt-tail-max-size "
+    "aof-load-truncated aof-rewrite-cpulist aof-rewrite-incremental-fsync aof-timestamp-enabled "
+    "aof-use-rdb-preamble aof_rewrite_cpulist appenddirname appendfilename array-slice-size "
+    "array-sparse-kmax array-sparse-kmin auto-aof-rewrite-min-size auto-aof-rewrite-percentage "
+    "availability-zone bgsave-cpulist bgsave_cpulist bind-source-addr bio-cpulist bio_cpulist "
+    "cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down "
+    "cluster-allow-replica-migration cluster-announce-bus-port cluster-announce-client-ipv4 "
+    "cluster-announce-client-ipv6 cluster-announce-client-port cluster-announce-client-tls-port "
+    "cluster-announce-hostname cluster-announce-human-nodename cluster-announce-ip "
+    "cluster-announce-port cluster-announce-tls-port cluster-blacklist-ttl "
     "cluster-compatibility-sample-ratio cluster-config-file cluster-config-save-behavior "
     "cluster-databases cluster-link-sendbuf-limit cluster-manual-failover-timeout "
     "cluster-migration-barrier cluster-node-timeout cluster-ping-interval cluster-port "
@@ -74,30 +73,23 @@ constexpr std::string_view kOtherDirectives =
     "commandlog-execution-slower-than commandlog-large-reply-max-len "
     "commandlog-large-request-max-len commandlog-reply-larger-than commandlog-request-larger-than "
     "commandlog-slow-execution-max-len crash-log-enabled crash-memcheck-enabled daemonize "
-    "dbfilename disable-thp dual-channel-replication-enabled enable-debug-command "
-    "enable-module-command enable-protected-configs events-per-io-thread "
-    "extended-redis-compatibility gopher-enabled hash-seed hide-user-data-from-log "
-    "ignore-warnings import-mode io-threads io-threads-do-reads jemalloc-bg-thread key-load-delay "
-    "key-memory-histograms list-max-ziplist-entries list-max-ziplist-value "
-    "loading-process-events-interval-bytes locale-collate log-format log-timestamp-format "
-    "lookahead lua-enable-insecure-api lua-replicate-commands masterauth masteruser "
-    "max-new-connections-per-cycle max-new-tls-connections-per-cycle "
-    "min-replicas-max-lag min-slaves-max-lag mptcp no-appendfsync-on-rewrite oom-score-adj "
-    "oom-score-adj-values prefetch-batch-max-size primaryauth primaryuser proc-title-template "
-    "propagation-error-behavior rdb-del-sync-files rdb-key-save-delay rdb-save-incremental-fsync "
-    "rdb-version-check rdbchecksum rdma-bind rdma-completion-vector rdma-port rdma-rx-size "
-    "repl-backlog-size repl-backlog-ttl repl-disable-tcp-nodelay repl-diskless-load "
-    "repl-diskless-sync repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-mptcp "
-    "repl-ping-replica-period repl-ping-slave-period repl-timeout replica-announce-ip "
-    "replica-announce-port replica-announced replica-full-sync-buffer-limit "
-    "replica-ignore-disk-write-errors replica-ignore-maxmemory replica-lazy-flush "
-    "replica-priority server-cpulist server_cpulist set-proc-title shutdown-on-sigint "
-    "shutdown-on-sigterm shutdown-timeout slave-announce-ip slave-announce-port "
-    "slave-ignore-maxmemory slave-lazy-flush slave-priority "
+    "disable-thp dual-channel-replication-enabled enable-debug-command enable-module-command "
+    "enable-protected-configs events-per-io-thread extended-redis-compatibility gopher-enabled "
+    "hash-seed hide-user-data-from-log ignore-warnings import-mode io-threads io-threads-do-reads "
+    "jemalloc-bg-thread key-load-delay key-memory-histograms list-max-ziplist-entries "
+    "list-max-ziplist-value loading-process-events-interval-bytes locale-collate log-format "
+    "log-timestamp-format lookahead lua-enable-insecure-api lua-replicate-commands "
+    "max-new-connections-per-cycle max-new-tls-connections-per-cycle mptcp "
+    "no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values prefetch-batch-max-size "
+    "proc-title-template propagation-error-behavior rdb-del-sync-files rdb-key-save-delay "
+    "rdb-save-incremental-fsync rdb-version-check rdbchecksum rdma-bind rdma-completion-vector "
+    "rdma-port rdma-rx-size repl-disable-tcp-nodelay repl-diskless-sync-max-replicas repl-mptcp "
+    "replica-full-sync-buffer-limit replica-ignore-disk-write-errors replica-ignore-maxmemory "
+    "replica-lazy-flush server-cpulist server_cpulist set-proc-title shutdown-on-sigint "
+    "shutdown-on-sigterm shutdown-timeout slave-ignore-maxmemory slave-lazy-flush "
     "slot-migration-max-failover-repl-bytes slowlog-entry-max-argc slowlog-entry-max-string-len "
     "socket-mark-id stream-idmp-duration stream-idmp-maxsize supervised syslog-enabled "
-    "syslog-facility syslog-ident tls-auto-reload-interval tls-client-cert-file "
-    "tls-client-key-file tls-client-key-file-pass tls-cluster tls-dh-params-file tls-replication "
+    "syslog-facility syslog-ident tls-auto-reload-interval tls-cluster tls-dh-params-file "
     "tls-session-cache-size tls-session-cache-timeout tls-session-caching unixsocketgroup "
     "use-exit-on-panic vset-force-single-threaded-execution watchdog-period ";
 
@@ -109,10 +101,6 @@ struct UnsafeDirective {
 
 constexpr UnsafeDirective kUnsafeDirectives[] = {
     {"tls-auth-clients-user", "Dewar does not log a client in by its certificate", "off"},
-    {"replicaof", kNoReplication, "no one"},
-    {"slaveof", kNoReplication, "no one"},
-    {"min-replicas-to-write", kNoReplication, "0"},
-    {"min-slaves-to-write", kNoReplication, "0"},
     {"cluster-enabled", kNoClusterMode, "no"},
     {"sentinel", "Dewar is not a Sentinel"},
     {"loadmodule", "Dewar has no modules"},

@@ -80,6 +80,19 @@ struct Renaming {
   std::string origin{};
 };
 
+// Another server. An empty host is none.
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+
+  explicit operator bool() const { return !host.empty(); }
+  friend bool operator==(const Endpoint&, const Endpoint&) = default;
+  [[nodiscard]] std::string text() const { return host + ':' + std::to_string(port); }
+};
+
+// Whether the text could be a host's name or address. Such text is safe in INFO and in the log.
+[[nodiscard]] bool is_host_name(std::string_view text);
+
 // A field is named as its setting is. Sizes are in bytes.
 struct Settings {
   // Listeners, fixed at start-up. Port 0 is off. In `bind`, "*" is every IPv4 address, "::*" is
@@ -133,6 +146,30 @@ struct Settings {
   std::string tls_ciphersuites;
   bool tls_prefer_server_ciphers = false;
 
+  // Replication and backups.
+  Endpoint replicaof;
+  std::string masteruser;
+  std::string masterauth;
+  bool replica_read_only = true;
+  bool replica_serve_stale_data = true;
+  std::uint32_t replica_priority = 100;
+  bool replica_announced = true;
+  std::string replica_announce_ip;
+  std::uint16_t replica_announce_port = 0;
+  std::uint64_t repl_backlog_size = 0;          // 0 chooses by the pool's size
+  std::uint32_t repl_backlog_ttl = 3600;        // seconds; 0 is for ever
+  std::uint32_t repl_headroom = 10;             // percent of the pool
+  std::uint32_t repl_timeout = 60;              // seconds
+  std::uint32_t repl_ping_replica_period = 10;  // seconds
+  std::uint32_t repl_empty_primary_wait = 60;   // seconds
+  std::uint32_t min_replicas_to_write = 0;
+  std::uint32_t min_replicas_max_lag = 10;  // seconds
+  bool tls_replication = false;
+  std::string tls_client_cert_file;
+  std::string tls_client_key_file;
+  std::string tls_client_key_file_pass;
+  std::string dbfilename;
+
   // Limits on clients.
   std::uint32_t maxclients = 10000;
   std::int64_t maxmemory_clients = 0;  // a negative one is a percentage
@@ -147,9 +184,9 @@ struct Settings {
   std::uint64_t client_reply_backlog = 4 * kMiB;
   std::uint32_t pipeline_pause = 200;  // accepted, but has no effect
   std::uint32_t busy_poll = 0;         // microseconds
-  // client-output-buffer-limit, by class. The replica class is accepted and has no clients.
+  // client-output-buffer-limit, by class. What waits for a replica is in a file, not in memory.
   OutputLimit output_limit_normal{kGiB, 0, 0};
-  OutputLimit output_limit_replica{256 * kMiB, 64 * kMiB, 60};
+  OutputLimit output_limit_replica{4 * kGiB, 0, 0};
   OutputLimit output_limit_pubsub{32 * kMiB, 8 * kMiB, 60};
 
   DumpDialect dump_dialect = DumpDialect::Redis;

@@ -104,6 +104,55 @@ const Setting kAccessSettings[] = {
      "Choose a cipher in the server's order, not the client's."},
 };
 
+const Setting kReplicationSettings[] = {
+    {"replicaof", AtStart, kReplicaOfCodec,
+     "The primary to follow. The REPLICAOF command changes it.", "slaveof"},
+    {"masteruser", AnyTime, text<&S::masteruser>("name"),
+     "The user that a replica logs in as. Empty is the default user.", "primaryuser"},
+    {"masterauth", AnyTime, text<&S::masterauth>("password", Form::Secret), "Its password.", "primaryauth"},
+    {"replica-read-only", AnyTime, yes_or_no<&S::replica_read_only>(),
+     "Refuse clients' writes on a replica.", "slave-read-only"},
+    {"replica-serve-stale-data", AnyTime, yes_or_no<&S::replica_serve_stale_data>(),
+     "Answer reads on a replica whose link is down.", "slave-serve-stale-data"},
+    {"replica-priority", AnyTime, number<&S::replica_priority>(),
+     "Sentinel promotes the replica with the lowest. 0 is never.", "slave-priority"},
+    {"replica-announced", AnyTime, yes_or_no<&S::replica_announced>(),
+     "Let Sentinel tell clients of this replica."},
+    {"replica-announce-ip", AnyTime, kAnnounceIpCodec,
+     "The address at which others reach this server, if it is behind NAT.", "slave-announce-ip"},
+    {"replica-announce-port", AnyTime, port<&S::replica_announce_port>(), "The same for its port.",
+     "slave-announce-port"},
+    {"repl-backlog-size", AnyTime, size<&S::repl_backlog_size>(),
+     "How much of the pool keeps the latest writes for partial resyncs, up to a quarter. 0 is a "
+     "sixteenth, and at most 256mb."},
+    {"repl-backlog-ttl", AnyTime, number<&S::repl_backlog_ttl>("seconds"),
+     "A primary that has had no replica for this long frees its backlog. 0 is never."},
+    {"repl-headroom", AnyTime, number<&S::repl_headroom, 0, 90>("percent"),
+     "How much of its pool a primary with a backlog leaves unused, so that its keys fit in a "
+     "replica's pool of the same size."},
+    {"repl-timeout", AnyTime, number<&S::repl_timeout, 1>("seconds"),
+     "Either side drops a link that is silent for this long."},
+    {"repl-ping-replica-period", AnyTime, number<&S::repl_ping_replica_period, 1>("seconds"),
+     "How often a primary pings its replicas.", "repl-ping-slave-period"},
+    {"repl-empty-primary-wait", AnyTime, number<&S::repl_empty_primary_wait>("seconds"),
+     "How long a primary that had replicas, and starts empty, waits to be made a replica itself. 0 "
+     "lets it empty them at once."},
+    {"min-replicas-to-write", AnyTime, number<&S::min_replicas_to_write>(),
+     "A primary refuses writes while it has fewer good replicas.", "min-slaves-to-write"},
+    {"min-replicas-max-lag", AnyTime, number<&S::min_replicas_max_lag>("seconds"),
+     "A replica is good if it has answered within this time. 0 turns the check off.",
+     "min-slaves-max-lag"},
+    {"tls-replication", AnyTime, yes_or_no<&S::tls_replication>(),
+     "A replica connects with TLS, and announces its tls-port."},
+    {"tls-client-cert-file", AtStart, text<&S::tls_client_cert_file>("path"),
+     "The certificate that it shows. Empty is tls-cert-file."},
+    {"tls-client-key-file", AtStart, text<&S::tls_client_key_file>("path"), "Its private key."},
+    {"tls-client-key-file-pass", AtStart, text<&S::tls_client_key_file_pass>("password", Form::Secret),
+     "That key's passphrase."},
+    {"dbfilename", AtStart, kFileNameCodec,
+     "An RDB file in dir that SAVE and BGSAVE write too. It is never loaded at a start."},
+};
+
 const Setting kClientSettings[] = {
     {"maxclients", AnyTime, number<&S::maxclients, 1>(), "Connections at one time."},
     {"maxmemory-clients", AnyTime, kClientMemoryCodec,
@@ -128,7 +177,7 @@ const Setting kClientSettings[] = {
      "How long after a request a worker polls for the next before it sleeps. It spends CPU time to "
      "save a wake-up, which is most of a local round trip."},
     {"client-output-buffer-limit", AnyTime, kOutputLimitsCodec,
-     "Drop a client of class normal or pubsub whose unsent replies pass the hard size, or stay past "
+     "Drop a client of class normal, replica or pubsub whose unsent replies pass the hard size, or stay past "
      "the soft size for so many seconds. 0 is no limit."},
     {"dump-dialect", AnyTime, choice<&S::dump_dialect, kDumpDialectNames>(),
      "Whose form DUMP writes where Redis and Valkey differ, as on field TTLs. RESTORE reads both."},
@@ -170,9 +219,10 @@ const Setting kMonitoringSettings[] = {
 // clang-format on
 
 constexpr Topic kTopics[] = {
-    {"Network", kNetworkSettings}, {"Pool", kPoolSettings},
-    {"Memory", kMemorySettings},   {"Access", kAccessSettings},
-    {"Clients", kClientSettings},  {"Monitoring", kMonitoringSettings},
+    {"Network", kNetworkSettings},       {"Pool", kPoolSettings},
+    {"Memory", kMemorySettings},         {"Access", kAccessSettings},
+    {"Clients", kClientSettings},        {"Replication", kReplicationSettings},
+    {"Monitoring", kMonitoringSettings},
 };
 
 void check_listeners(const Settings& s) {
@@ -193,6 +243,9 @@ void check_pool(const Settings& s) {
   if (s.pool_size != 0 && s.pool_size < storage::kMinPoolBytes) {
     throw Error(fmt::format("pool-size is {} bytes, and must be at least {}", s.pool_size,
                             format_size(storage::kMinPoolBytes)));
+  }
+  if (!s.dbfilename.empty() && ('/' + s.pool_path).ends_with('/' + s.dbfilename)) {
+    throw Error("dbfilename must not be the name of the pool's file");
   }
   if (s.pool_memory == PoolMemory::Kmem && !s.pool_path.empty()) {
     throw Error("pool-memory kmem is for a pool in memory: set pool-path \"\" too");

@@ -58,14 +58,17 @@ Verdict Admission::check_restrictions(const Client& client, const Command& comma
 
 Verdict Admission::check_request(const Client& client, const Command& command,
                                  Args args) const noexcept {
+  if (shared_.modes.has(kChangingRole) && !command.has(kAllowBusy)) return Verdict::Postpone;
   const std::uint32_t flags = effective_flags(client, command);
   if (client.has(kInMulti) && (flags & kDenyOom) != 0 && store_.over_limit()) {
     return Verdict::OverMaxmemory;
   }
+  if (const Verdict verdict = check_write(flags); verdict != Verdict::Run) return verdict;
   if (client.has(kSubscribed) && client.protocol == proto::Version::Resp2 &&
       !command.has(kInSubscribe)) {
     return Verdict::NotWhileSubscribed;
   }
+  if (const Verdict verdict = check_data(client, command); verdict != Verdict::Run) return verdict;
   if (shared_.modes.has(kScriptBusy) && !command.has(kAllowBusy)) return Verdict::ScriptBusy;
   if (client.has(kMonitoring) && command.has(kReadOnly | kWrite | kMayWrite)) {
     return Verdict::NotWhileMonitoring;
@@ -74,8 +77,32 @@ Verdict Admission::check_request(const Client& client, const Command& command,
   return client.has(kInMulti) && !command.has(kNotQueued) ? Verdict::Queue : Verdict::Run;
 }
 
+Verdict Admission::check_write(std::uint32_t flags) const noexcept {
+  if ((flags & kWrite) == 0) return Verdict::Run;
+  if (shared_.modes.has(kTooFewReplicas)) return Verdict::TooFewReplicas;
+  return shared_.modes.has(kReadOnlyReplica) ? Verdict::ReadOnlyReplica : Verdict::Run;
+}
+
+// Whether the data is fit to be served.
+Verdict Admission::check_data(const Client& client, const Command& command) const noexcept {
+  const Modes modes = shared_.modes.get();
+  if ((modes & (kStale | kLoading | kAwaitingRole)) == 0) return Verdict::Run;
+  const bool uses_keys = command.has(kRunsQueue)
+                             ? (client.multi.flags() & (kReadOnly | kWrite | kScript)) != 0
+                             : !command.has(kNoKeyspace);
+  if (!uses_keys && command.name != "ping") return Verdict::Run;
+  if ((modes & kLoading) != 0) return Verdict::Loading;
+  if ((modes & kStale) != 0) return Verdict::Stale;
+  if (uses_keys) return Verdict::AwaitingRole;
+  // Only Sentinel must take this server for dead. A health check that did would restart it.
+  bool is_sentinel = false;
+  best_effort([&] { is_sentinel = client.labels().name.starts_with("sentinel-"); });
+  return is_sentinel && !shared_.replaced_by_sentinel ? Verdict::DownForSentinel : Verdict::Run;
+}
+
 Verdict Admission::check_script_call(const Command& command, Caller caller) const noexcept {
   if (caller.read_only && command.has(kWrite | kMayWrite)) return Verdict::ScriptIsReadOnly;
+  if (const Verdict verdict = check_write(command.flags); verdict != Verdict::Run) return verdict;
   if (caller.stops_at_maxmemory && command.has(kDenyOom) && store_.over_limit()) {
     return Verdict::OverMaxmemory;
   }
@@ -127,6 +154,16 @@ std::string Admission::refuse(Verdict refusal, const Client& client, const Comma
     case Verdict::NotInScript: return "ERR This Redis command is not allowed from script";
     case Verdict::ScriptIsReadOnly:
       return "ERR Write commands are not allowed from read-only scripts.";
+    case Verdict::TooFewReplicas: return std::string(errors::kTooFewReplicas);
+    case Verdict::ReadOnlyReplica: return std::string(errors::kReadOnlyReplica);
+    case Verdict::Stale:
+      return "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
+    case Verdict::Loading: return "LOADING Redis is loading the dataset in memory";
+    case Verdict::AwaitingRole:
+      return "MASTERDOWN This primary has lost its data, and waits to be made a replica. REPLICAOF "
+             "NO ONE makes it serve, and empties its replicas.";
+    // Sentinel counts LOADING and MASTERDOWN as signs of life.
+    case Verdict::DownForSentinel: return "ERR This primary has lost its data";
   }
   return {};
 }

@@ -17,8 +17,11 @@ class Store;
 namespace dewar::server {
 
 // The modes in which a command may be refused, queued or postponed.
-inline constexpr Modes kRestrictingModes =
-    kUnauthenticated | kRestricted | kInMulti | kSubscribed | kMonitoring | kPaused | kScriptBusy;
+inline constexpr Modes kReplicationModes =
+    kReadOnlyReplica | kTooFewReplicas | kLoading | kStale | kAwaitingRole | kChangingRole;
+inline constexpr Modes kRestrictingModes = kReplicationModes | kUnauthenticated | kRestricted |
+                                           kInMulti | kSubscribed | kMonitoring | kPaused |
+                                           kScriptBusy;
 
 // Where a command comes from.
 struct Caller {
@@ -52,6 +55,12 @@ enum class Verdict : std::uint8_t {
   NotWhileMonitoring,
   NotInScript,
   ScriptIsReadOnly,
+  TooFewReplicas,
+  ReadOnlyReplica,
+  Stale,
+  Loading,
+  AwaitingRole,
+  DownForSentinel,
 };
 
 // The flags that decide how a request is admitted and run. EXEC has those of the queued commands.
@@ -92,6 +101,8 @@ class Admission {
                                            Caller caller) const noexcept;
   [[nodiscard]] Verdict check_request(const Client& client, const Command& command,
                                       Args args) const noexcept;
+  [[nodiscard]] Verdict check_write(std::uint32_t flags) const noexcept;
+  [[nodiscard]] Verdict check_data(const Client& client, const Command& command) const noexcept;
   [[nodiscard]] Verdict check_script_call(const Command& command, Caller caller) const noexcept;
   [[nodiscard]] bool is_paused_for(const Client& client, const Command& command,
                                    Args args) const noexcept;

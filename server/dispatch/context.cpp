@@ -108,16 +108,22 @@ BlockRequest* Context::block(std::size_t first, std::size_t keys, storage::Type 
   return &execution_.block.emplace(BlockRequest{first, keys, type, timeout, reply.mark()});
 }
 
-void Context::defer(HandOver hand_over) {
-  execution_.block = BlockRequest{.reply_start = reply.mark(), .hand_over = hand_over};
+void Context::defer(HandOver hand_over, storage::Millis timeout) {
+  execution_.block =
+      BlockRequest{.timeout = timeout, .reply_start = reply.mark(), .hand_over = hand_over};
 }
 
 std::size_t Context::publish(Subscription kind, std::string_view channel,
                              std::string_view message) {
+  const std::string_view words[] = {kind == Subscription::Shard ? "SPUBLISH" : "PUBLISH", channel,
+                                    message};
+  client().wrote = true;
   if (has_txn()) {
+    if (storage::BacklogText* const text = replicate_instead()) text->add(storage::kAnyDb, words);
     services_.effects.add_message(kind, channel, message);
     return shared().pubsub.count_receivers(kind, channel);
   }
+  services_.store.tell_replicas(words);
   // The message may announce an earlier write of this batch, so it too waits for the sync.
   if (services_.store.entered()) services_.effects.commit_point().hold_mail();
   return shared().pubsub.publish(kind, channel, message);

@@ -213,6 +213,22 @@ class Context {
     if (observed()) services_.effects.add_notification(in, key.name, Event::New, "new");
   }
 
+  // Replication. A command that has called changed() is sent to replicas as it is. If it might have
+  // another effect there, or an older server might not know it, it must say what to send instead.
+
+  // Null unless this is a primary with a backlog. Only what is added to the result is then sent.
+  [[nodiscard]] storage::BacklogText* replicate_instead();
+  void replicate_instead(std::initializer_list<std::string_view> words);
+  // The same, with commands that give the key the value and deadline that it has now. It must
+  // not hold a stream.
+  void replicate_value(const Key& key);
+  // For a write that does not call changed().
+  void replicate_as_is() { writes_unannounced_ = true; }
+  // The executor calls this after the handler.
+  void end_replication() {
+    if (changed_any_ || writes_unannounced_) replicate_write();
+  }
+
   // Use these in place of Txn's: they also tell watchers, trackers and blocked clients.
   void flush(Db which);
   void flush_all();
@@ -227,8 +243,8 @@ class Context {
                       storage::Millis timeout);
 
   // For a kNoKeyspace command, outside MULTI and scripts, that another thread will answer. It is
-  // block() with no keys and no timeout.
-  void defer(HandOver hand_over);
+  // block() with no keys.
+  void defer(HandOver hand_over, storage::Millis timeout = 0);
 
   // Sends a message, at the commit if there is a transaction. Returns the number of receivers.
   std::size_t publish(Subscription kind, std::string_view channel, std::string_view message);
@@ -285,11 +301,15 @@ class Context {
  private:
   [[nodiscard]] bool observed() const { return services_.effects.commit_point().observed(); }
 
+  void replicate_write();
+
   Execution& execution_;
   Services& services_;
   std::size_t hashed_position_ = 0;
   storage::KeyHash hash_{};
   bool changed_any_ = false;
+  bool writes_unannounced_ = false;
+  bool replicated_ = false;
   bool error_counted_ = false;
   Touch read_touch_ = Touch::Read;
   const std::uint8_t nesting_;

@@ -20,6 +20,9 @@ inline constexpr std::string_view kNoSuchKey = "ERR no such key";
 inline constexpr std::string_view kBadDb = "ERR DB index is out of range";
 inline constexpr std::string_view kOutOfMemory =
     "OOM command not allowed when used memory > 'maxmemory'.";
+inline constexpr std::string_view kReadOnlyReplica =
+    "READONLY You can't write against a read only replica.";
+inline constexpr std::string_view kTooFewReplicas = "NOREPLICAS Not enough good replicas to write.";
 inline constexpr std::string_view kAllocationFailed =
     "OOM the server could not allocate memory for this command";
 inline constexpr std::string_view kReplyTooLarge =

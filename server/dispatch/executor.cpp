@@ -162,6 +162,7 @@ void Executor::serve_others(std::string_view busy_error) {
 void Executor::invoke(Context& c) {
   services_.accounting.begin_command(c);
   c.command.handler(c);
+  c.end_replication();
   if (tracks_this_read(c.client())) [[unlikely]] {
     remember_reads(c);
   }

@@ -11,7 +11,7 @@ namespace {
 
 // Any other mode gives a command more to do than a shortcut does, such as dropping its reply or
 // remembering its key. Admission alone decides what these mean.
-constexpr Modes kModesWithShortcuts = kUnauthenticated | kRestricted | kPaused;
+constexpr Modes kModesWithShortcuts = kUnauthenticated | kRestricted | kPaused | kReplicationModes;
 
 // A pipeline mostly repeats one command, and the commonest have three letters.
 inline bool is_same_short_name(std::string_view a, std::string_view b) {

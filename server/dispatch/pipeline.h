@@ -33,6 +33,7 @@ class ShortcutContext {
 
   // Call it while the key is locked, with what Session::try_put has done.
   void string_was_set(std::string_view key, bool created, bool expires) const noexcept {
+    client_.wrote = true;
     if (commit_point_.observed()) [[unlikely]] {
       report_set(key, created, expires);
     }

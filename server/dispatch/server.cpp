@@ -3,6 +3,7 @@
 #include "server/acl/sources.h"
 #include "server/config/settings.h"
 #include "server/dispatch/shared_state.h"
+#include "storage/store.h"
 
 namespace dewar::server {
 namespace {
@@ -37,7 +38,7 @@ ServerStats Server::stats() const {
     subtract_counts(stats, baseline_);
   }
   for (const std::shared_ptr<Client>& client : shared.clients.all()) {
-    ++stats.connected_clients;
+    stats.connected_clients += client->has(kReplicaLink) ? 0 : 1;
     stats.pubsub_clients += client->has(kSubscribed) ? 1 : 0;
   }
   stats.client_buffer_bytes = shared.client_memory.total();
@@ -74,6 +75,12 @@ std::size_t Server::stalled_workers() const noexcept {
 void Server::reset_stats() {
   const std::lock_guard lock(baseline_mutex_);
   baseline_ = counts_since_start(*shared_);
+}
+
+void Server::apply_pause() noexcept {
+  const storage::Millis now = storage::system_clock().now();
+  const std::int64_t left = std::min(shared_->pause.millis_left(), INT64_MAX - now);
+  store_.pause_removals(left == 0 ? 0 : now + left);
 }
 
 void Server::request_stop() noexcept {

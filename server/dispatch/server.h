@@ -25,7 +25,7 @@ struct SharedState;
 // The state that a family of commands keeps for the life of the server, such as the script cache.
 class Extension {
  public:
-  enum class Slot : std::uint8_t { Admin, Scripting, Count };
+  enum class Slot : std::uint8_t { Admin, Scripting, Replication, Count };
   virtual ~Extension() = default;
 };
 
@@ -54,6 +54,9 @@ class Server {
   // Returns ServerStats::changes alone, without allocating.
   [[nodiscard]] std::uint64_t changes() const noexcept;
   void reset_stats();
+
+  // Call it after changing SharedState::pause, which also stops expiry and eviction.
+  void apply_pause() noexcept;
 
   // Makes serve() return. It is safe in a signal handler.
   void request_stop() noexcept;

@@ -4,8 +4,8 @@ namespace dewar::server {
 
 SharedState::SharedState(std::size_t worker_count, std::size_t command_count,
                          acl::UserTable initial_users)
-    : gate(worker_count, modes), users(std::move(initial_users), clients, pubsub, waiters) {
-  workers.resize(worker_count);
+    : gate(worker_count + 1, modes), users(std::move(initial_users), clients, pubsub, waiters) {
+  workers.resize(worker_count + 1);
   for (auto& worker_state : workers) {
     worker_state = std::make_unique<WorkerState>(command_count);
     worker_state->mailbox.memory = &client_memory;

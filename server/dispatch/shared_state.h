@@ -44,10 +44,17 @@ struct SharedState {
   // Ends MULTI, subscriptions, tracking and MONITOR.
   void leave_modes(Client& client) noexcept;
 
+  // The last of `workers` serves no connections: it is the thread that applies a primary's
+  // commands.
+  [[nodiscard]] std::size_t link_worker() const { return workers.size() - 1; }
+
   // These are read for every request and seldom written.
   ServerModes modes;
   alignas(64) Observers observers{0};
   alignas(64) std::atomic<bool> sync_failed{false};
+  // In kAwaitingRole: Sentinel has chosen another primary, and will demote this one once it
+  // answers.
+  std::atomic<bool> replaced_by_sentinel{false};
   const TickClock ticks;
   std::vector<std::unique_ptr<WorkerState>> workers;
   ScriptGate gate;

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "storage/backlog.h"
 #include "storage/base/no_fail.h"
+#include "storage/txn.h"
 
 namespace dewar::server {
 
@@ -11,7 +13,7 @@ StoreAccess::StoreAccess(Server& server, std::size_t worker, Effects& effects,
     : server_(server),
       shared_(server.shared()),
       worker_(worker),
-      only_worker_(shared_.workers.size() == 1),
+      only_worker_(shared_.link_worker() == 1 || worker == shared_.link_worker()),
       commit_point_(effects.commit_point()),
       serve_others_(std::move(serve_others)),
       session_(server.store(), &effects) {}
@@ -59,6 +61,17 @@ bool StoreAccess::await_other_batches() const {
     if (other != worker_ && seen % 2 != 0) unsynced_mail.wait(seen);
   }
   return !shared_.sync_failed;
+}
+
+void StoreAccess::tell_replicas(Args command) {
+  const storage::Backlog backlog(server_.store());
+  if (backlog.exists() && !backlog.follows() && enter()) server::tell_replicas(session_, command);
+}
+
+void tell_replicas(storage::Session& session, Args command) {
+  storage::Txn txn(session, storage::Intent::Shrink);
+  if (txn.role() == storage::Txn::Role::Primary) txn.backlog_text().add(storage::kAnyDb, command);
+  static_cast<void>(txn.commit());  // only a sync can fail, which is seen before any reply
 }
 
 void StoreAccess::serve_others(std::string_view busy_error) {

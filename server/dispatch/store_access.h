@@ -11,6 +11,9 @@
 
 namespace dewar::server {
 
+// StoreAccess::tell_replicas(), for a thread that is not a worker.
+void tell_replicas(storage::Session& session, Args command);
+
 class StoreAccess {
  public:
   // `serve_others` attends to this worker's other clients, without waiting, while a script is busy.
@@ -43,6 +46,10 @@ class StoreAccess {
   // Waits until the writes that other workers have sent mail about are durable. Same result.
   [[nodiscard]] bool await_other_batches() const;
 
+  // Sends replicas a command that changes no key, if this is a primary. It opens a batch if need
+  // be.
+  void tell_replicas(Args command);
+
   // For this worker's script, once it is over its time. Other clients get `busy_error`, a literal,
   // from the first call until end_busy().
   void serve_others(std::string_view busy_error);
@@ -61,7 +68,9 @@ class StoreAccess {
   Server& server_;
   SharedState& shared_;
   const std::size_t worker_;
-  const bool only_worker_;  // then there is nobody to keep out, and the gate is not used
+  // Then there is nobody to keep out, and the gate is not used. Nor does a replica's link use it,
+  // which has no clients to answer, and can wait inside storage.
+  const bool only_worker_;
   CommitPoint& commit_point_;
   const std::function<void()> serve_others_;
   storage::Session session_;

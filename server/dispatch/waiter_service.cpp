@@ -53,8 +53,11 @@ WaiterService::Outcome WaiterService::serve_waiter(const ReadyKey& key, Waiter& 
     exists = static_cast<bool>(item);
     claimed = (item.type == waiter.type || waiter.needs_keys) && waiters_.claim(waiter);
     if (!claimed) return;
-    if (verdict == Verdict::Run) return command.handler(c);
-    reply.error(services_.admission.refuse(verdict, client, &command, args, kCaller));
+    if (verdict != Verdict::Run) {
+      return reply.error(services_.admission.refuse(verdict, client, &command, args, kCaller));
+    }
+    command.handler(c);
+    c.end_replication();
   };
   // This runs before the command's effects, so that the reply precedes any message that the command
   // causes, as it would have without the wait.

@@ -5,6 +5,7 @@
 
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
+#include "server/lua/status.h"
 #include "storage/store.h"
 
 namespace dewar::server::lua {
@@ -148,6 +149,7 @@ void FunctionRegistry::store(Context& c, Libraries libraries) {
   }
   if (!c.failure().empty()) return;
   adopt(std::move(libraries), stamp);
+  c.replicate_as_is();
   c.on_commit([this] { publish(); });
 }
 
@@ -218,3 +220,16 @@ bool FunctionRegistry::remove(Context& c, std::string_view name) {
 void FunctionRegistry::flush(Context& c) { store(c, {}); }
 
 }  // namespace dewar::server::lua
+
+std::vector<std::string> dewar::server::library_sources(storage::Session& session,
+                                                        storage::Txn& txn) {
+  const auto find = [&](std::string_view key) {
+    return txn.find(storage::kSystemDb, session.key(key), storage::Touch::None);
+  };
+  std::vector<std::string> sources;
+  for (const std::string& name : lua::stored_library_names(txn, find(lua::kLibraryListKey))) {
+    const std::string key = lua::library_key(name);
+    if (const storage::Item item = find(key)) sources.emplace_back(txn.string(item));
+  }
+  return sources;
+}

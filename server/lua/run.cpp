@@ -84,6 +84,14 @@ bool Run::may_start() {
     c_.reply.error("ERR Can not execute a script with write flag using *_ro command.");
     return false;
   }
+  if (c_.shared().modes.has(kReadOnlyReplica)) {
+    c_.reply.error("READONLY Can not run script with write flag on readonly replica");
+    return false;
+  }
+  if (c_.shared().modes.has(kTooFewReplicas)) {
+    c_.reply.error(errors::kTooFewReplicas);
+    return false;
+  }
   if ((*script_.flags & kAllowOom) == 0 && c_.server().store().over_limit()) {
     c_.reply.error(errors::kOutOfMemory);
     return false;

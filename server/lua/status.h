@@ -5,12 +5,21 @@
 #include <string>
 #include <vector>
 
+namespace dewar::storage {
+class Session;
+class Txn;
+}  // namespace dewar::storage
+
 namespace dewar::server {
 
 class Server;
 
 // Compiles the function libraries that the pool holds. Call it before serving.
 void load_functions(Server& server);
+
+// The source of each library in the pool. The transaction must have the whole store.
+[[nodiscard]] std::vector<std::string> library_sources(storage::Session& session,
+                                                       storage::Txn& txn);
 
 struct CachedScript {
   std::string source;

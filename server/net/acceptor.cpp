@@ -21,19 +21,6 @@ constexpr std::string_view kProtectedMode =
 
 Descriptor open_spare_descriptor() { return Descriptor(::open("/dev/null", O_RDONLY | O_CLOEXEC)); }
 
-void tune_tcp_socket(int fd, int keepalive_seconds) {
-  const auto set = [fd](int level, int option, int value) {
-    ::setsockopt(fd, level, option, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  if (keepalive_seconds == 0) return;
-  constexpr int kProbes = 3;
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, keepalive_seconds);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, std::max(keepalive_seconds / kProbes, 1));
-  set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
-}
-
 }  // namespace
 
 std::string_view reason_to_refuse(const Settings& settings, const acl::User& default_user,

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include "storage/base/no_fail.h"
+
 namespace dewar::server {
 
 Connection::Connection(ClientId number, Mailbox& mailbox, Origin from, Socket connected)
@@ -16,6 +18,8 @@ void Connection::close() noexcept {
   closing = true;
   detach();
   ListHook<ReplySender>::unlink();
+  if (taker_ && !aborted_ && output_loss_ == OutputLoss::None && output_.empty())
+    best_effort([this] { taker_(std::move(socket_)); });
   socket_.close();
 }
 

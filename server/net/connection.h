@@ -4,6 +4,7 @@
 // Other threads see only its Client part.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "proto/parser.h"
@@ -35,6 +36,13 @@ class Connection final : public Client,
   void release() noexcept { self_.reset(); }
   [[nodiscard]] bool opened() const { return self_ != nullptr; }
   [[nodiscard]] bool closed() const { return !socket_.is_open(); }
+
+  // Runs no more requests. Once the replies are out, the socket goes to `taker`, and the worker
+  // forgets the connection as if it had closed.
+  void hand_over(std::function<void(Socket)> taker) noexcept {
+    taker_ = std::move(taker);
+    closing = true;
+  }
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   [[nodiscard]] bool hung_up() const override;
@@ -98,6 +106,7 @@ class Connection final : public Client,
   OutputLoss output_loss_ = OutputLoss::None;
   std::int64_t block_deadline_ = 0;
   std::int64_t over_soft_limit_since_ = 0;
+  std::function<void(Socket)> taker_;
   std::shared_ptr<Client> self_;
 };
 

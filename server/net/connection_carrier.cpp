@@ -128,6 +128,7 @@ void ConnectionCarrier::restore_state(Connection& connection, const CarriedConne
   if (!shared.users.resume(connection, from.user, (from.modes & kUnauthenticated) == 0))
     return connections_.close(connection);
   connection.db = from.db;
+  connection.wrote = true;  // so that a WAIT covers whatever it wrote before
   connection.protocol = from.protocol;
   connection.no_evict = from.no_evict;
   connection.closing = from.closing;

@@ -130,10 +130,11 @@ bool serve(Server& server, const Listeners& listeners, CarriedClients* carried) 
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit(*server.settings().get());
   SharedState& shared = server.shared();
-  std::vector<std::unique_ptr<Worker>> workers(shared.workers.size());
+  std::vector<std::unique_ptr<Worker>> workers(shared.link_worker());
   for (std::size_t i = 0; i < workers.size(); ++i) workers[i] = std::make_unique<Worker>(server, i);
   MaintenanceLoop maintenance(server);
   if (carried != nullptr) unpack_clients(std::exchange(*carried, {}), shared, workers);
+  server.apply_pause();
   {
     Acceptor acceptor(server, listeners, workers);
     ThreadGroup threads(server);

@@ -1,10 +1,26 @@
 #include "server/net/socket.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace dewar::server {
+
+void tune_tcp_socket(int fd, int keepalive_seconds) {
+  const auto set = [fd](int level, int option, int value) {
+    ::setsockopt(fd, level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  if (keepalive_seconds == 0) return;
+  constexpr int kProbes = 3;
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, keepalive_seconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, std::max(keepalive_seconds / kProbes, 1));
+  set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+}
 
 Socket::Socket(Descriptor fd, const TlsContext* tls)
     : fd_(std::move(fd)),

@@ -9,6 +9,9 @@
 
 namespace dewar::server {
 
+// Turns off Nagle's algorithm, and has the kernel probe a silent peer. 0 seconds leaves that off.
+void tune_tcp_socket(int fd, int keepalive_seconds);
+
 // A connected, non-blocking socket, with or without TLS.
 class Socket {
  public:
@@ -24,6 +27,8 @@ class Socket {
   [[nodiscard]] bool is_open() const { return static_cast<bool>(fd_); }
   [[nodiscard]] bool uses_tls() const { return tls_ != nullptr; }
   [[nodiscard]] bool in_handshake() const { return tls_ && !tls_->established(); }
+  // Why TLS has failed, or null.
+  [[nodiscard]] const char* tls_failure() const { return tls_ ? tls_->failure() : nullptr; }
   // Whether read() has bytes to return that the kernel no longer has, and so will not announce.
   [[nodiscard]] bool has_buffered_input() const { return tls_ && tls_->has_buffered_input(); }
 

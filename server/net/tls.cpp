@@ -34,36 +34,57 @@ void check_tls_setting(long result, std::string_view setting, std::string_view v
       fmt::format("cannot use {} '{}': {}", setting, log::one_line(value), take_tls_error()));
 }
 
-void load_identity(SSL_CTX* context, const Settings& settings) {
-  if (settings.tls_cert_file.empty() || settings.tls_key_file.empty()) {
-    throw std::runtime_error("tls-port needs tls-cert-file and tls-key-file");
-  }
-  const std::string& certificate = settings.tls_cert_file;
+// `prefix` is that of the settings' names.
+void load_identity(SSL_CTX* context, const std::string& prefix, const std::string& certificate,
+                   const std::string& key, std::string password) {
   check_tls_setting(SSL_CTX_use_certificate_chain_file(context, certificate.c_str()),
-                    "tls-cert-file", certificate);
+                    prefix + "cert-file", certificate);
 
   // Given a password, even an empty one, OpenSSL does not ask the terminal.
-  std::string password = settings.tls_key_file_pass;
   SSL_CTX_set_default_passwd_cb_userdata(context, password.data());
-  const std::string& key = settings.tls_key_file;
   const int loaded = SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM);
   SSL_CTX_set_default_passwd_cb_userdata(context, nullptr);
-  check_tls_setting(loaded, "tls-key-file", key);
-  check_tls_setting(SSL_CTX_check_private_key(context), "tls-key-file", key);
+  check_tls_setting(loaded, prefix + "key-file", key);
+  check_tls_setting(SSL_CTX_check_private_key(context), prefix + "key-file", key);
 }
 
-void require_client_certificates(SSL_CTX* context, const Settings& settings) {
+void load_own_identity(SSL_CTX* context, const Settings& settings) {
+  load_identity(context, "tls-", settings.tls_cert_file, settings.tls_key_file,
+                settings.tls_key_file_pass);
+}
+
+void load_authorities(SSL_CTX* context, const Settings& settings) {
   const std::string& file = settings.tls_ca_cert_file;
   const std::string& folder = settings.tls_ca_cert_dir;
-  if (file.empty() && folder.empty()) {
-    throw std::runtime_error(
-        "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it to no to accept "
-        "clients without certificates");
-  }
   check_tls_setting(SSL_CTX_load_verify_locations(context, file.empty() ? nullptr : file.c_str(),
                                                   folder.empty() ? nullptr : folder.c_str()),
                     file.empty() ? "tls-ca-cert-dir" : "tls-ca-cert-file",
                     file.empty() ? folder : file);
+}
+
+// As in Redis, a primary's certificate must be signed by an authority, but may have any name:
+// Sentinel gives replicas an address.
+void prepare_client(SSL_CTX* context, const Settings& settings) {
+  if (settings.tls_ca_cert_file.empty() && settings.tls_ca_cert_dir.empty()) {
+    throw std::runtime_error("tls-replication needs tls-ca-cert-file or tls-ca-cert-dir");
+  }
+  load_authorities(context, settings);
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+  if (!settings.tls_client_cert_file.empty()) {
+    load_identity(context, "tls-client-", settings.tls_client_cert_file,
+                  settings.tls_client_key_file, settings.tls_client_key_file_pass);
+  } else if (!settings.tls_cert_file.empty()) {
+    load_own_identity(context, settings);
+  }
+}
+
+void require_client_certificates(SSL_CTX* context, const Settings& settings) {
+  if (settings.tls_ca_cert_file.empty() && settings.tls_ca_cert_dir.empty()) {
+    throw std::runtime_error(
+        "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir; set it to no to accept "
+        "clients without certificates");
+  }
+  load_authorities(context, settings);
   const bool always = settings.tls_auth_clients == TlsAuthClients::Yes;
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | (always ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                      nullptr);
@@ -89,8 +110,8 @@ void choose_algorithms(SSL_CTX* context, const Settings& settings) {
 
 }  // namespace
 
-TlsContext::TlsContext(const Settings& settings)
-    : context_(SSL_CTX_new(TLS_server_method()), SSL_CTX_free) {
+TlsContext::TlsContext(const Settings& settings, Side side)
+    : context_(SSL_CTX_new(TLS_method()), SSL_CTX_free), side_(side) {
   SSL_CTX* const context = context_.get();
   if (context == nullptr) throw std::runtime_error("cannot start OpenSSL: " + take_tls_error());
   // RESP delimits its own requests, so a missing close_notify cannot truncate one unnoticed.
@@ -101,7 +122,14 @@ TlsContext::TlsContext(const Settings& settings)
   constexpr unsigned char kSessionContext[] = "dewar";
   SSL_CTX_set_session_id_context(context, kSessionContext, sizeof kSessionContext);
   choose_algorithms(context, settings);
-  load_identity(context, settings);
+  if (side == Side::Client) {
+    prepare_client(context, settings);
+    return;
+  }
+  if (settings.tls_cert_file.empty() || settings.tls_key_file.empty()) {
+    throw std::runtime_error("tls-port needs tls-cert-file and tls-key-file");
+  }
+  load_own_identity(context, settings);
   if (settings.tls_auth_clients != TlsAuthClients::No)
     require_client_certificates(context, settings);
 }
@@ -109,7 +137,8 @@ TlsContext::TlsContext(const Settings& settings)
 TlsStream::TlsStream(const TlsContext& context, int fd)
     : ssl_(SSL_new(context.context_.get()), SSL_free) {
   if (!ssl_ || SSL_set_fd(ssl_.get(), fd) != 1) throw std::bad_alloc();
-  SSL_set_accept_state(ssl_.get());
+  context.side_ == TlsContext::Side::Server ? SSL_set_accept_state(ssl_.get())
+                                            : SSL_set_connect_state(ssl_.get());
 }
 
 Transfer TlsStream::read(std::span<char> into) {
@@ -147,7 +176,8 @@ Transfer::Stop TlsStream::why_stopped() {
     case SSL_ERROR_ZERO_RETURN: return Transfer::Stop::Ended;
     default: break;
   }
-  failed_ = true;
+  failure_ = ERR_reason_error_string(ERR_peek_error());
+  if (failure_ == nullptr) failure_ = "the connection was lost";
   log::verbose("A TLS connection failed: {}", take_tls_error());
   return Transfer::Stop::Failed;
 }
@@ -157,7 +187,7 @@ bool TlsStream::has_buffered_input() const { return SSL_pending(ssl_.get()) > 0;
 bool TlsStream::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 
 void TlsStream::shut_down() noexcept {
-  if (!failed_ && established()) SSL_shutdown(ssl_.get());
+  if (failure_ == nullptr && established()) SSL_shutdown(ssl_.get());
   ERR_clear_error();
 }
 

@@ -28,15 +28,19 @@ struct Transfer {
 
 class TlsContext {
  public:
+  // A replica is the client on its link to its primary.
+  enum class Side : bool { Server, Client };
+
   // Throws std::runtime_error, naming the setting at fault.
-  explicit TlsContext(const Settings& settings);
+  explicit TlsContext(const Settings& settings, Side side = Side::Server);
 
  private:
   friend class TlsStream;
   std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
+  Side side_;
 };
 
-// The server's end of one connection. The handshake happens inside the first reads.
+// One end of a connection. The handshake happens inside the first reads and writes.
 class TlsStream {
  public:
   TlsStream(const TlsContext& context, int fd);
@@ -47,6 +51,8 @@ class TlsStream {
   // Whether OpenSSL has taken bytes from the socket that read() has yet to return.
   [[nodiscard]] bool has_buffered_input() const;
   [[nodiscard]] bool established() const;
+  // Why the connection has failed, if it has. It is a literal.
+  [[nodiscard]] const char* failure() const { return failure_; }
   // Sends close_notify, if the socket takes it at once.
   void shut_down() noexcept;
 
@@ -54,7 +60,7 @@ class TlsStream {
   Transfer::Stop why_stopped();
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
-  bool failed_ = false;
+  const char* failure_ = nullptr;
 };
 
 }  // namespace dewar::server

@@ -30,17 +30,18 @@ double score_from_text(std::string_view text) {
 
 class ValueDecoder : ValueReader {
  public:
-  ValueDecoder(std::string_view body, std::uint64_t max_bytes, Sink& sink)
-      : ValueReader(body, max_bytes), sink_(sink) {}
+  ValueDecoder(ByteReader& in, std::uint64_t max_bytes, Sink& sink)
+      : ValueReader(in, max_bytes), sink_(sink) {}
 
-  Outcome run(std::uint64_t version) {
-    const auto encoding = static_cast<Encoding>(in_.byte());
+  Outcome run(Encoding encoding, std::uint64_t version) {
     if (encoding <= Encoding::SetListpack) {
       common_value(encoding);
     } else {
       hash_with_ttls(encoding, version >= kFirstValkeyVersion);
     }
-    if (!in_.ok() || in_.remaining() != 0 || entries_ == 0) refuse(Outcome::Malformed);
+    // A file may hold an empty collection, which stands for no key.
+    const bool whole = in_.has_source() || (in_.remaining() == 0 && entries_ != 0);
+    if (!in_.ok() || !whole) refuse(Outcome::Malformed);
     return outcome_;
   }
 
@@ -57,7 +58,7 @@ class ValueDecoder : ValueReader {
  private:
   void common_value(Encoding encoding) {
     switch (encoding) {
-      case Encoding::String: begin(Kind::String); return emit({string(first_)});
+      case Encoding::String: begin(Kind::String); return emit({last_string(first_)});
       case Encoding::List: return plain(Kind::List);
       case Encoding::Set: return plain(Kind::Set);
       case Encoding::Hash: return plain(Kind::Hash);
@@ -228,15 +229,22 @@ std::optional<Unsealed> unseal(std::string_view payload) {
 Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
   const auto unsealed = unseal(payload);
   if (!unsealed) return Outcome::BadChecksum;
-  if (is_stream(unsealed->body, unsealed->version))
-    return decode_stream(unsealed->body, max_bytes, sink);
-  return ValueDecoder(unsealed->body, max_bytes, sink).run(unsealed->version);
+  ByteReader in(unsealed->body);
+  const auto encoding = static_cast<Encoding>(in.byte());
+  return decode_value(in, encoding, unsealed->version, max_bytes, sink);
+}
+
+Outcome decode_value(ByteReader& in, Encoding encoding, std::uint64_t version,
+                     std::uint64_t max_bytes, Sink& sink) {
+  if (is_stream(encoding, version)) return decode_stream(in, encoding, max_bytes, sink);
+  return ValueDecoder(in, max_bytes, sink).run(encoding, version);
 }
 
 Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes, Sink& sink) {
   const auto unsealed = unseal(payload);
   if (!unsealed) return Outcome::BadChecksum;
-  return ValueDecoder(unsealed->body, max_bytes, sink).run_libraries();
+  ByteReader in(unsealed->body);
+  return ValueDecoder(in, max_bytes, sink).run_libraries();
 }
 
 }  // namespace dewar::server::rdb

@@ -1,6 +1,8 @@
 #include <array>
 #include <bit>
+#include <cstring>
 #include <limits>
+#include <utility>
 
 #include "server/rdb/format.h"
 #include "server/rdb/payload.h"
@@ -60,15 +62,17 @@ void append_length(std::string& out, std::uint64_t value) {
   }
 }
 
-std::uint64_t crc64(std::string_view bytes) {
-  ByteReader in(bytes);
-  std::uint64_t crc = 0;
-  while (in.remaining() >= 8) {
-    const std::uint64_t word = crc ^ in.little_endian(8);
-    crc = 0;
+std::uint64_t crc64(std::string_view bytes, std::uint64_t before) {
+  static_assert(std::endian::native == std::endian::little);
+  std::uint64_t crc = before;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bytes.data(), sizeof word);
+    word ^= std::exchange(crc, 0);
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < 8; ++i) crc ^= kCrcTables[7 - i][word >> 8 * i & 0xff];
   }
-  while (in.remaining() > 0) crc = crc >> 8 ^ kCrcTables[0][(crc ^ in.byte()) & 0xff];
+  for (const char byte : bytes) crc = crc >> 8 ^ kCrcTables[0][(crc ^ byte) & 0xff];
   return crc;
 }
 

@@ -16,6 +16,7 @@ enum class Encoding : std::uint8_t {
   SortedSetTextScores = 3,
   Hash = 4,
   SortedSet = 5,
+  Module = 7,
   ListZiplist = 10,
   SetIntset = 11,
   SortedSetZiplist = 12,
@@ -36,6 +37,21 @@ enum class Encoding : std::uint8_t {
   Library = 245,  // a FUNCTION DUMP is any number of these, each followed by its source
 };
 
+// In a file, these come in place of an Encoding.
+enum class Opcode : std::uint8_t {
+  SlotInfo = 244,
+  Library = 245,
+  ModuleData = 247,
+  Idle = 248,
+  Frequency = 249,
+  Aux = 250,
+  Resize = 251,
+  ExpiryMillis = 252,
+  ExpirySeconds = 253,
+  Select = 254,
+  End = 255,
+};
+
 inline constexpr std::uint16_t kWrittenVersion = 9;
 inline constexpr std::uint16_t kFirstVersionWithFieldTtls = 12;
 // Valkey numbers its own formats from here.
@@ -52,18 +68,29 @@ void append_little_endian(std::string& out, std::uint64_t value, std::size_t wid
 void append_big_endian(std::string& out, std::uint64_t value, std::size_t width);
 void append_length(std::string& out, std::uint64_t value);
 
-// CRC-64 with the Jones polynomial, reflected, starting from zero.
-std::uint64_t crc64(std::string_view bytes);
+// CRC-64 with the Jones polynomial, reflected, starting from zero or from that of the bytes before.
+std::uint64_t crc64(std::string_view bytes, std::uint64_t before = 0);
+
+// Bytes that come a piece at a time.
+class Source {
+ public:
+  virtual ~Source() = default;
+  // Returns the last `unread` bytes of the previous result and some more, or at the end, no more.
+  virtual std::string_view read_more(std::size_t unread) = 0;
+};
 
 // Reads that run off the end give zeros and empty views, and leave the reader failed.
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+  // A view that such a reader returns lasts only until its next call.
+  explicit ByteReader(Source& source) : source_(&source) {}
 
+  [[nodiscard]] bool has_source() const { return source_ != nullptr; }
   [[nodiscard]] bool ok() const { return ok_; }
   [[nodiscard]] std::size_t remaining() const { return rest_.size(); }
-  [[nodiscard]] unsigned peek() const {
-    return rest_.empty() ? 0 : static_cast<unsigned char>(rest_.front());
+  [[nodiscard]] unsigned peek() {
+    return rest_.empty() && !refill(1) ? 0 : static_cast<unsigned char>(rest_.front());
   }
 
   void fail() {
@@ -72,7 +99,7 @@ class ByteReader {
   }
 
   std::string_view take(std::uint64_t count) {
-    if (count > rest_.size()) {
+    if (count > rest_.size() && !refill(count)) {
       fail();
       return {};
     }
@@ -99,6 +126,17 @@ class ByteReader {
   }
 
  private:
+  bool refill(std::uint64_t count) {
+    constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;
+    if (source_ == nullptr || !ok_ || count > kMostBytes) return false;
+    for (std::size_t had = rest_.size(); had < count; had = rest_.size()) {
+      rest_ = source_->read_more(had);
+      if (rest_.size() == had) return false;
+    }
+    return true;
+  }
+
+  Source* source_ = nullptr;
   std::string_view rest_;
   bool ok_ = true;
 };

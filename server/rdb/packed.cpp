@@ -136,7 +136,10 @@ void ListpackWriter::end_entry(std::size_t start) {
   const std::uint64_t size = bytes_.size() - start;
   unsigned groups = 1;
   while (size >> 7 * groups != 0) ++groups;
-  needs_new_reader_ |= groups > 1 && (size + 1) >> 7 * groups != 0;
+  if (groups > 1 && (size + 1) >> 7 * groups != 0) {
+    needs_new_reader_ |= sizes_ == Sizes::Shortest;
+    groups += sizes_ == Sizes::AsRedis7 ? 1 : 0;
+  }
   for (unsigned mark = 0; groups-- > 0; mark = 0x80)
     append_big_endian(bytes_, mark | (size >> 7 * groups & 0x7f), 1);
   ++entries_;

@@ -39,7 +39,9 @@ class PackedReader {
 
 class ListpackWriter {
  public:
-  ListpackWriter() { clear(); }
+  // See needs_new_reader().
+  enum class Sizes : bool { Shortest, AsRedis7 };
+  explicit ListpackWriter(Sizes sizes = Sizes::Shortest) : sizes_(sizes) { clear(); }
 
   void text(std::string_view bytes);
   void integer(std::int64_t value);
@@ -56,6 +58,7 @@ class ListpackWriter {
  private:
   void end_entry(std::size_t start);
 
+  Sizes sizes_;
   std::string bytes_;
   std::uint64_t entries_ = 0;
   bool needs_new_reader_ = false;

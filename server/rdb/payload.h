@@ -73,8 +73,8 @@ class Sink {
   virtual void begin(Kind kind) = 0;
   // Returning false refuses the entry as a duplicate.
   virtual bool add(const Entry& entry) = 0;
-  // After begin(Kind::Stream), an empty stream to fill. If there is none, the payload is only
-  // checked, and add() gets each field with its value.
+  // After begin(Kind::Stream), the stream to fill, which is asked for before each change. If there
+  // is none, the payload is only checked, and add() gets each field with its value.
   virtual storage::Stream* stream() { return nullptr; }
 };
 
@@ -91,6 +91,9 @@ enum class Outcome : std::uint8_t {
 // what the sink has received must be thrown away.
 inline constexpr std::uint64_t kEntryCost = 2;
 [[nodiscard]] Outcome decode(std::string_view payload, std::uint64_t max_bytes, Sink& sink);
+// The same for a value alone, which in a file may be followed by more.
+[[nodiscard]] Outcome decode_value(ByteReader& in, Encoding encoding, std::uint64_t version,
+                                   std::uint64_t max_bytes, Sink& sink);
 // The same for FUNCTION DUMP's payload: a list of the libraries' sources, which may be empty.
 [[nodiscard]] Outcome decode_libraries(std::string_view payload, std::uint64_t max_bytes,
                                        Sink& sink);

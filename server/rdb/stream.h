@@ -11,6 +11,7 @@
 //   from type 26, the ids of idempotent producers
 #pragma once
 
+#include "server/rdb/packed.h"
 #include "server/rdb/payload.h"
 #include "storage/types/stream.h"
 
@@ -27,8 +28,13 @@ inline constexpr std::int64_t kStreamEntrySameFields = 2;  // as the node's, so 
 // version that they refuse.
 [[nodiscard]] std::string encode_stream(const storage::Stream& stream, Dialect dialect);
 
-// These two are for decode(), and take a payload without its version and checksum.
-[[nodiscard]] bool is_stream(std::string_view body, std::uint64_t version);
-[[nodiscard]] Outcome decode_stream(std::string_view body, std::uint64_t max_bytes, Sink& sink);
+// For a file: appends the value alone, as type 19 or 21, and calls `flush` every so often.
+void append_stream(std::string& out, const storage::Stream& stream, Encoding encoding,
+                   ListpackWriter::Sizes sizes, storage::Visitor<void()> flush);
+
+// These two are for decode_value().
+[[nodiscard]] bool is_stream(Encoding encoding, std::uint64_t version);
+[[nodiscard]] Outcome decode_stream(ByteReader& in, Encoding encoding, std::uint64_t max_bytes,
+                                    Sink& sink);
 
 }  // namespace dewar::server::rdb

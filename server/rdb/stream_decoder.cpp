@@ -54,18 +54,20 @@ class NodeReader {
 
 class StreamDecoder : ValueReader {
  public:
-  StreamDecoder(std::string_view body, std::uint64_t max_bytes, Sink& sink)
-      : ValueReader(body, max_bytes), sink_(sink), encoding_(static_cast<Encoding>(in_.byte())) {}
+  StreamDecoder(ByteReader& in, Encoding encoding, std::uint64_t max_bytes, Sink& sink)
+      : ValueReader(in, max_bytes), sink_(sink), encoding_(encoding) {}
 
   Outcome run() {
     sink_.begin(Kind::Stream);
-    stream_ = sink_.stream();
+    fills_ = sink_.stream() != nullptr;
     for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) node();
     history();
     for (std::uint64_t left = length(); left > 0 && in_.ok(); --left) group();
     if (encoding_ >= Encoding::RedisStreamWithProducers) skip_producers();
-    if (encoding_ == Encoding::StreamWithCounters && in_.remaining() != 0) active_times();
-    require(in_.ok() && in_.remaining() == 0);
+    const bool payload = !in_.has_source();
+    if (payload && encoding_ == Encoding::StreamWithCounters && in_.remaining() != 0)
+      active_times();
+    require(in_.ok() && (!payload || in_.remaining() == 0));
     return outcome_;
   }
 
@@ -80,7 +82,9 @@ class StreamDecoder : ValueReader {
     if (!holds) refuse(Outcome::Malformed);
   }
   // Null once anything has failed, and when the payload is only being checked.
-  [[nodiscard]] storage::Stream* target() const { return in_.ok() ? stream_ : nullptr; }
+  [[nodiscard]] storage::Stream* target() const {
+    return in_.ok() && fills_ ? sink_.stream() : nullptr;
+  }
   static StreamId raw_id(ByteReader& in) { return {in.big_endian(8), in.big_endian(8)}; }
   StreamId id_as_lengths() { return {length(), length()}; }
 
@@ -120,7 +124,7 @@ class StreamDecoder : ValueReader {
 
     require(id > written_.last_id);
     if (target() != nullptr) target()->append(written_, id, texts_);
-    for (std::size_t i = 0; stream_ == nullptr && in_.ok() && i < texts_.size(); i += 2)
+    for (std::size_t i = 0; !fills_ && in_.ok() && i < texts_.size(); i += 2)
       sink_.add({texts_[i], texts_[i + 1]});
     written_ = {id, written_.added + 1, {}};
     return true;
@@ -233,7 +237,7 @@ class StreamDecoder : ValueReader {
 
   Sink& sink_;
   const Encoding encoding_;
-  storage::Stream* stream_ = nullptr;
+  bool fills_ = false;
   storage::StreamHistory written_;  // as it is after the entries so far
   std::string buffer_;
   std::vector<std::string_view> names_;  // of the node's fields
@@ -246,8 +250,8 @@ class StreamDecoder : ValueReader {
 
 }  // namespace
 
-bool is_stream(std::string_view body, std::uint64_t version) {
-  switch (static_cast<Encoding>(ByteReader(body).byte())) {
+bool is_stream(Encoding encoding, std::uint64_t version) {
+  switch (encoding) {
     case Encoding::Stream:
     case Encoding::StreamWithCounters:
     case Encoding::StreamWithActiveTimes: return true;
@@ -257,8 +261,8 @@ bool is_stream(std::string_view body, std::uint64_t version) {
   }
 }
 
-Outcome decode_stream(std::string_view body, std::uint64_t max_bytes, Sink& sink) {
-  return StreamDecoder(body, max_bytes, sink).run();
+Outcome decode_stream(ByteReader& in, Encoding encoding, std::uint64_t max_bytes, Sink& sink) {
+  return StreamDecoder(in, encoding, max_bytes, sink).run();
 }
 
 }  // namespace dewar::server::rdb

@@ -16,10 +16,22 @@ constexpr std::size_t kNodeBytes = 4096;
 
 class StreamEncoder {
  public:
-  explicit StreamEncoder(const Stream& stream) : stream_(stream) {}
+  StreamEncoder(std::string& out, const Stream& stream, Encoding encoding,
+                ListpackWriter::Sizes sizes, storage::Visitor<void()> flush)
+      : stream_(stream),
+        out_(out),
+        encoding_(encoding),
+        flush_(flush),
+        node_(sizes),
+        body_(sizes) {}
 
-  std::string run(Dialect dialect) && {
-    out_.push_back(static_cast<char>(Encoding::StreamWithCounters));
+  // The active times that the encoding has no room for.
+  [[nodiscard]] std::string_view active_times() const { return active_times_; }
+  [[nodiscard]] bool needs_new_reader() const {
+    return node_.needs_new_reader() || body_.needs_new_reader();
+  }
+
+  void run() {
     entries();
     const storage::StreamHistory history = stream_.history();
     const std::uint64_t size = stream_.size();
@@ -31,39 +43,44 @@ class StreamEncoder {
     const std::vector<storage::StreamGroup> groups = stream_.groups();
     append_length(out_, groups.size());
     for (const storage::StreamGroup& each : groups) group(each);
-    out_.append(active_times_);
-    const std::uint16_t newest =
-        dialect == Dialect::Valkey ? kFirstValkeyVersion : kVersionOfRedis88;
-    seal(out_, node_.needs_new_reader() || body_.needs_new_reader() ? newest : kVersionOfCounters);
-    return std::move(out_);
   }
 
  private:
+  // Counts the entry into a node. True if it begins one.
+  bool begins_node(storage::StreamFields fields) {
+    constexpr std::size_t kEntryOverhead = 8;
+    std::size_t bytes = kEntryOverhead;
+    fields.for_each([&](std::string_view text) { bytes += text.size(); });
+    const bool begins = counted_entries_ == 0 || counted_entries_ == kNodeEntries ||
+                        counted_bytes_ + bytes >= kNodeBytes;
+    counted_entries_ = begins ? 1 : counted_entries_ + 1;
+    counted_bytes_ = begins ? bytes : counted_bytes_ + bytes;
+    return begins;
+  }
+
+  // The number of nodes comes first, so the entries are walked twice.
   void entries() {
-    // The number of nodes is known only afterwards.
-    constexpr std::size_t kCountBytes = 4;
-    append_big_endian(out_, kLength32, 1);
-    const std::size_t count_at = out_.size();
-    out_.append(kCountBytes, '\0');
+    std::uint64_t nodes = 0;
+    stream_.walk({}, storage::Order::Forward, [&](StreamId /*id*/, storage::StreamFields fields) {
+      nodes += begins_node(fields) ? 1 : 0;
+      return true;
+    });
+    append_length(out_, nodes);
+    counted_entries_ = 0;
     stream_.walk({}, storage::Order::Forward, [this](StreamId id, storage::StreamFields fields) {
       entry(id, fields);
       return true;
     });
     end_node();
-    std::string count;
-    append_big_endian(count, nodes_, kCountBytes);
-    out_.replace(count_at, kCountBytes, count);
   }
 
   void entry(StreamId id, storage::StreamFields fields) {
     names_.clear();
     values_.clear();
-    std::size_t bytes = 0;
     fields.for_each([&](std::string_view text) {
       (names_.size() == values_.size() ? names_ : values_).push_back(text);
-      bytes += text.size();
     });
-    if (node_entries_ == kNodeEntries || body_.size() + bytes >= kNodeBytes) end_node();
+    if (begins_node(fields)) end_node();
     if (node_entries_++ == 0) {
       node_id_ = id;
       node_names_ = names_;
@@ -95,7 +112,7 @@ class StreamEncoder {
     node_.clear();
     body_.clear();
     node_entries_ = 0;
-    ++nodes_;
+    flush_();
   }
 
   void group(const storage::StreamGroup& group) {
@@ -107,6 +124,7 @@ class StreamEncoder {
       raw_id(pending.id);
       append_little_endian(out_, pending.delivered, 8);
       append_length(out_, pending.deliveries);
+      flush_();
       return true;
     });
     const std::vector<storage::StreamConsumer> consumers = stream_.consumers(group);
@@ -114,10 +132,12 @@ class StreamEncoder {
     for (const storage::StreamConsumer& consumer : consumers) {
       text(consumer.name);
       append_little_endian(out_, consumer.seen, 8);
-      append_little_endian(active_times_, consumer.active, 8);
+      append_little_endian(encoding_ == Encoding::StreamWithActiveTimes ? out_ : active_times_,
+                           consumer.active, 8);
       append_length(out_, stream_.pending_count(consumer));
       stream_.walk_pending(group, consumer, {}, [this](const PendingEntry& pending) {
         raw_id(pending.id);
+        flush_();
         return true;
       });
     }
@@ -137,9 +157,12 @@ class StreamEncoder {
   }
 
   const Stream& stream_;
-  std::string out_;
+  std::string& out_;
+  const Encoding encoding_;
+  const storage::Visitor<void()> flush_;
   std::string active_times_;
-  std::uint64_t nodes_ = 0;
+  std::int64_t counted_entries_ = 0;
+  std::size_t counted_bytes_ = 0;
 
   // Of the node that is being filled.
   StreamId node_id_;
@@ -156,7 +179,20 @@ class StreamEncoder {
 }  // namespace
 
 std::string encode_stream(const Stream& stream, Dialect dialect) {
-  return StreamEncoder(stream).run(dialect);
+  std::string out(1, static_cast<char>(Encoding::StreamWithCounters));
+  const auto keep = [] {};
+  StreamEncoder encoder(out, stream, Encoding::StreamWithCounters, ListpackWriter::Sizes::Shortest,
+                        keep);
+  encoder.run();
+  out += encoder.active_times();
+  const std::uint16_t newest = dialect == Dialect::Valkey ? kFirstValkeyVersion : kVersionOfRedis88;
+  seal(out, encoder.needs_new_reader() ? newest : kVersionOfCounters);
+  return out;
+}
+
+void append_stream(std::string& out, const Stream& stream, Encoding encoding,
+                   ListpackWriter::Sizes sizes, storage::Visitor<void()> flush) {
+  StreamEncoder(out, stream, encoding, sizes, flush).run();
 }
 
 }  // namespace dewar::server::rdb

@@ -29,6 +29,11 @@ std::uint64_t ValueReader::length() {
 }
 
 std::string_view ValueReader::string(std::string& buffer) {
+  const std::string_view text = last_string(buffer);
+  return in_.has_source() && text.data() != buffer.data() ? buffer.assign(text) : text;
+}
+
+std::string_view ValueReader::last_string(std::string& buffer) {
   const unsigned first = in_.peek();
   if (first < kStringInt8 || first > kStringLzf) return in_.take(length());
   in_.byte();

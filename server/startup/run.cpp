@@ -22,11 +22,13 @@
 #include "server/net/listeners.h"
 #include "server/net/serve.h"
 #include "server/net/tls.h"
+#include "server/replication/replication.h"
 #include "server/startup/signals.h"
 #include "server/upgrade/inheritance.h"
 #include "server/upgrade/program.h"
 #include "server/upgrade/upgrader.h"
 #include "storage/admin.h"
+#include "storage/base/no_fail.h"
 
 namespace dewar::server {
 namespace {
@@ -185,6 +187,18 @@ void announce(const Settings& settings, const storage::StartReport& report,
   notify_supervisor("READY=1\nSTATUS=" + log::one_line(describe_start(report)));
 }
 
+// Redis would have loaded the file, so whoever moves from it expects its keys.
+void suggest_import(const Settings& settings, const storage::StartReport& report) {
+  const std::string file = settings.dbfilename.empty() ? "dump.rdb" : settings.dbfilename;
+  const bool empty =
+      report.start == storage::Start::Fresh || report.start == storage::Start::Discarded;
+  if (!empty || settings.replicaof || access(file.c_str(), F_OK) != 0) return;
+  log::warning(
+      "{0}/{1} is not loaded at a start. To load it: dewar import --file {0}/{1} --port {2}{3}",
+      settings.dir, file, settings.port,
+      settings.dbfilename.empty() ? "" : ". Do that before a SAVE replaces it.");
+}
+
 // What lasts for the whole process. `inheritance` is null unless an upgrade in place has begun it.
 struct Process {
   const Signals signals;
@@ -242,11 +256,16 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
     server.load_certificates = [&listeners](const Settings& wanted) {
       return listeners.load_certificates(wanted);
     };
+    auto& replication = server.extension<replication::Replication>();
+    const ScopeExit stop_replication([&] { replication.stop(); });
+    replication.start();
+    suggest_import(settings, store.report());
     const MetricsEndpoint::Attachment attachment(endpoint, server);
     announce(settings, store.report(), listeners);
     CarriedClients clients =
         inheritance != nullptr ? inheritance->accept(server) : CarriedClients();
     if (!serve_until_stopped(server, listeners, process, clients)) return 1;
+    replication.stop();
     if (server.upgrading())
       process.upgrader.gather(server, listeners, endpoint, std::move(clients));
   }
@@ -316,6 +335,7 @@ int check_config(const Invocation& invocation) {
   const Settings& settings = invocation.settings;
   enter_folder(settings.dir);
   if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
+  if (settings.tls_replication) static_cast<void>(TlsContext(settings, TlsContext::Side::Client));
   for (const std::string& warning : {invocation.warning, check_access(settings)}) {
     if (!warning.empty()) std::puts(warning.c_str());
   }

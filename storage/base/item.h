@@ -39,6 +39,7 @@ class Item {
   friend class Txn;
   friend class Collections;
   friend class LoggedValues;
+  friend class SnapshotWalk;
   Db db_ = 0;
   Key key_;
   std::uint64_t slot_ = 0;

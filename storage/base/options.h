@@ -29,6 +29,7 @@ struct Limits {
   std::uint64_t dram_bytes = std::uint64_t{256} << 20;
   std::uint64_t spill_threshold = 4096;
   Policy policy = Policy::AllKeys;
+  unsigned headroom_percent = 10;  // of the pool; see Backlog::keep_headroom()
 };
 
 enum class Severity : std::uint8_t { Notice, Warning };

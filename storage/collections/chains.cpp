@@ -113,9 +113,12 @@ void Chains::save(PartPosition at, Part& part, std::optional<std::uint8_t> mask)
     erased_ |= mask.has_value();
     return set_small_state();
   }
-  if (mask)
-    part.write_mask(*mask,
-                    PoolWriter{host_.session().persister(), host_.engine().map().offset(at->slot)});
+  if (mask) {
+    const Offset start = host_.engine().map().offset(at->slot);
+    SlotHolds& holds = host_.engine().allocator().holds();
+    if (holds.any()) holds.save_front(at->slot, host_.engine().base() + raw(start));
+    part.write_mask(*mask, PoolWriter{host_.session().persister(), start});
+  }
   host_.editor().set_state(at, part.state());
   if (mask && host_.usable()) store_.queue_if_sparse(*at, part);
 }

@@ -37,8 +37,11 @@ PartEntry without_deadline(PartEntry entry) {
 
 }  // namespace
 
-PartedExpiringHash::PartedExpiringHash(Collection& entries, FieldDeadlines head)
+PartedExpiringHash::PartedExpiringHash(Collection& entries, FieldDeadlines head, const Db& db,
+                                       const std::string& key)
     : entries_(entries),
+      db_(db),
+      key_(key),
       index_(entries),
       head_(head),
       hidden_(head.expired_before != kNoExpiry ? index_.count_before(head.expired_before) : 0) {}
@@ -184,6 +187,7 @@ bool PartedExpiringHash::set_with_deadline(std::string_view field, std::string_v
   if (const PartEntry::Fields fields = without_deadline(old).fields();
       found && before == deadline && (fields.spilled & kValueSpilled) == 0 && fields.value == value)
     return false;
+  if (found && is_new) replicate_expiry(found);
   entries_.release(without_deadline(old));
   const PartEntry entry =
       with_deadline(entries_.encode({field, value}, tag, bytes_for(deadline)), deadline);
@@ -279,9 +283,30 @@ std::uint64_t PartedExpiringHash::expire_unindexed(Millis now) {
     return true;
   });
   for (auto last = due.rbegin(); last != due.rend(); ++last) {
-    if (const Cursor found = entries_.seek(ChainId::Ordered, *last)) erase_entry(found);
+    const Cursor found = entries_.seek(ChainId::Ordered, *last);
+    if (!found) continue;
+    replicate_expiry(found);
+    erase_entry(found);
   }
   return due.size();
+}
+
+void PartedExpiringHash::hide_before(Millis now) {
+  if (head_.earliest >= now) return;
+  head_.expired_before = std::max(head_.expired_before, now);
+  hidden_ = indexed() ? index_.count_before(head_.expired_before) : 0;
+  if (indexed()) return;
+  walk([this](PartEntry entry) {
+    hidden_ += is_hidden(deadline_of(entry)) ? 1 : 0;
+    return true;
+  });
+}
+
+void PartedExpiringHash::replicate_expiry(Cursor found) {
+  PartHost& host = entries_.chains().host();
+  if (!host.engine().backlog().records()) return;
+  host.session().commit().text().add(
+      db_, std::array<std::string_view, 3>{"HDEL", key_, entries_.key_of(entries_.at(found))});
 }
 
 void PartedExpiringHash::reclaim(std::uint64_t most) {
@@ -290,6 +315,7 @@ void PartedExpiringHash::reclaim(std::uint64_t most) {
   for (const DeadlineIndex::Row row : index_.take_first(count)) {
     const Cursor found = entries_.find_if(
         row.tag, [&](PartEntry entry) { return deadline_of(entry) == row.deadline; });
+    if (found) replicate_expiry(found);
     found ? erase_entry(found) : entries_.chains().fail_as_damaged();
   }
   hidden_ -= count;

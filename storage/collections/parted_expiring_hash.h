@@ -5,6 +5,7 @@
 //
 // Any number of an indexed hash's fields expire with one store, which moves
 // FieldDeadlines::expired_before. They are then *hidden* until reclaim() erases them.
+// Replicas are told of an expired field when it is erased or overwritten.
 #pragma once
 
 #include "storage/collections/deadline_index.h"
@@ -14,8 +15,9 @@ namespace dewar::storage {
 
 class PartedExpiringHash final : public ExpiringHash {
  public:
-  // `head` is what the hash's head says.
-  PartedExpiringHash(Collection& entries, FieldDeadlines head);
+  // `head` is what the hash's head says. `db` and `key` must be its key's whenever it is changed.
+  PartedExpiringHash(Collection& entries, FieldDeadlines head, const Db& db,
+                     const std::string& key);
 
   [[nodiscard]] std::size_t size() const override;
   [[nodiscard]] std::optional<std::string_view> get(std::string_view field) const override;
@@ -40,6 +42,8 @@ class PartedExpiringHash final : public ExpiringHash {
 
   // Removes from view the fields whose deadlines are before `now`, and says how many they were.
   std::uint64_t expire(Millis now);
+  // The same for a view that is never stored, where nothing may expire. It changes nothing.
+  void hide_before(Millis now);
   [[nodiscard]] std::uint64_t hidden() const { return hidden_; }
   void reclaim(std::uint64_t most);
   // What the head must say now.
@@ -60,11 +64,14 @@ class PartedExpiringHash final : public ExpiringHash {
   [[nodiscard]] PartEntry with_deadline(PartEntry entry, Millis deadline);
   void after_write(std::uint32_t tag, Millis before, Millis after);
   void erase_entry(Cursor found);
+  void replicate_expiry(Cursor found);
   std::uint64_t expire_unindexed(Millis now);
   void note_earliest_indexed();
   void note_if_no_deadline_is_left();
 
   Collection& entries_;
+  const Db& db_;
+  const std::string& key_;
   DeadlineIndex index_;
   FieldDeadlines head_;
   std::uint64_t hidden_;

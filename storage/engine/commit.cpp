@@ -30,6 +30,13 @@ std::unique_ptr<Keyspace> Commit::unretire_keyspace() {
   return keyspace;
 }
 
+// The word's value is known only once the text has been appended.
+void Commit::include_text() {
+  reserve(1);
+  set(engine_.backlog().end_word(), ~Word{0});
+  steps_ += 2;
+}
+
 Word Commit::load_pending(Offset at) noexcept {
   if (changes_.size() > kLinearLookups) {
     best_effort([this] {
@@ -126,6 +133,7 @@ void Commit::abandon(const Mark& from, std::span<const SlotRef> heads,
       std::for_each(extents.begin(), extents.end(), visit);
     });
   for (const SlotRef head : heads) engine_.allocator().give(cache_, out_, head);
+  text_.roll_back();
   changes_.resize(from.changes);
   zeros_ = from.zeros;
   steps_ = from.steps;

@@ -8,6 +8,7 @@
 
 #include <unordered_map>
 
+#include "storage/base/backlog_text.h"
 #include "storage/base/no_fail.h"
 #include "storage/base/visitor.h"
 #include "storage/index/keyspace.h"
@@ -81,10 +82,19 @@ class Commit {
   }
   [[nodiscard]] Word load_pending(Offset at) noexcept;
 
+  // The commands that tell replicas of these changes.
+  [[nodiscard]] BacklogText& text() { return text_; }
+  // Adds the backlog's end word to the changes, which must then land together. It can throw.
+  void include_text();
+
   // Sets aside what a lane for all that is pending would need. False if there is no room.
   [[nodiscard]] bool reserve_lane() { return steps_ < 2 || borrow_overflow(); }
   // Asks for the pages that persisting the work after `from` will store to.
   void want_words(PageWatch& pages, const Mark& from);
+  // The same for that many changes, if they need no overflow.
+  void reserve_lane_words(std::size_t changes) {
+    if (lane_words_.capacity() < 2 * changes) lane_words_.reserve(4 * changes);
+  }
   // Makes the work up to `end` durable. Its slots can still be read until recycle().
   void persist(const Mark& end) noexcept;
   void recycle(const Mark& end) noexcept;
@@ -112,6 +122,7 @@ class Commit {
 
   [[gnu::always_inline]] inline void persist_directly(std::span<const WordChange> changes);
   void persist_through_lane(std::span<const WordChange> changes);
+  void persist_with_text(const Mark& end);
   // Frees extents. `for_each` must visit each of them, and is called twice.
   void release(Visitor<void(Visitor<void(SlotRef)>)> for_each);
   bool borrow_overflow();
@@ -133,6 +144,7 @@ class Commit {
   std::vector<Deadline> deadlines_;
   std::vector<std::unique_ptr<Keyspace>> keyspaces_;
   std::vector<SlotRef> parts_;
+  BacklogText text_;
 
   std::unordered_map<Offset, Word> latest_;  // of the first `indexed_` changes
   std::size_t indexed_ = 0;

@@ -40,6 +40,7 @@ Engine::Engine(const Options& options, std::unique_ptr<Medium> medium)
       hot_(databases_, clock_, is_slower_than_dram(pool_.medium()), pool_.paging()) {}
 
 void Engine::destroy(std::unique_ptr<Keyspace> keyspace, Persister& out) {
+  if (snapshot_ != nullptr) snapshot_->forget(*keyspace);
   const auto shards = keyspace->shards();
   for (const Shard& shard : shards) {
     if (!shard.large) continue;
@@ -76,13 +77,34 @@ void Engine::grow(std::uint64_t size) {
 }
 
 void Engine::set_limits(const Limits& limits) {
-  policy_ = limits.policy;
-  max_bytes_ = limits.max_bytes;
+  {
+    const std::lock_guard guard(limits_lock_);
+    limits_ = limits;
+  }
+  apply_limits();
   const std::uint64_t index_bytes =
       limits.index_bytes != 0 ? limits.index_bytes : std::max(pool_.size() / 8, kLeastIndexBytes);
   databases_.set_max_keys(std::max<std::uint64_t>(index_bytes / kIndexBytesPerKey, 1));
-  allocator_.set_limit(limits.max_bytes);
   hot_.set_limits(limits);
+}
+
+void Engine::keep_headroom(bool keep) {
+  {
+    const std::lock_guard guard(limits_lock_);
+    keeps_headroom_ = keep;
+  }
+  apply_limits();
+}
+
+// The backlog does not count against maxmemory.
+void Engine::apply_limits() noexcept {
+  const std::lock_guard guard(limits_lock_);
+  const bool follows = backlog_.follows();
+  const std::uint64_t ring_bytes = std::uint64_t{backlog_.chunks()} * geometry().chunk_bytes();
+  policy_ = follows ? Policy::NoEviction : limits_.policy;
+  max_bytes_ = follows || limits_.max_bytes == 0 ? 0 : limits_.max_bytes + ring_bytes;
+  const std::uint64_t percent = keeps_headroom_ && !follows ? limits_.headroom_percent : 0;
+  allocator_.set_limit(max_bytes_, static_cast<ChunkId>(allocator_.usable() * percent / 100));
 }
 
 bool Engine::over_limit() const {
@@ -125,6 +147,7 @@ void Engine::report_read_error(PageRange range) noexcept {
 }
 
 void Engine::report_damage(std::string_view what) {
+  pool_.count_loss();
   const std::uint64_t count = damaged_.fetch_add(1) + 1;
   if (count > kDamageLogged && !std::has_single_bit(count)) return;
   best_effort(

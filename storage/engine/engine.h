@@ -2,9 +2,11 @@
 #pragma once
 
 #include "storage/base/no_fail.h"
+#include "storage/engine/backlog_ring.h"
 #include "storage/engine/conversion_queue.h"
 #include "storage/engine/hot_tier.h"
 #include "storage/engine/session_registry.h"
+#include "storage/engine/snapshot_marks.h"
 #include "storage/index/databases.h"
 #include "storage/index/deadlines.h"
 #include "storage/parts/part_store.h"
@@ -42,6 +44,11 @@ class Engine {
   [[nodiscard]] StoreLock& store_lock() { return store_lock_; }
   [[nodiscard]] SessionRegistry& sessions() { return sessions_; }
 
+  [[nodiscard]] BacklogRing& backlog() { return backlog_; }
+  // Null unless a snapshot is being taken. It changes only under the exclusive store lock.
+  [[nodiscard]] SnapshotMarks* snapshot() const { return snapshot_; }
+  void set_snapshot(SnapshotMarks* snapshot) { snapshot_ = snapshot; }
+
   // Frees a keyspace that no database has any more. It needs the store lock exclusively.
   void destroy(std::unique_ptr<Keyspace> keyspace, Persister& out);
   // The bytes of a record's slots. It needs the shard's lock.
@@ -68,6 +75,12 @@ class Engine {
   [[nodiscard]] SpinLock& size_lock() { return size_lock_; }
 
   void set_limits(const Limits& limits);
+  void keep_headroom(bool keep);
+  // Call it when the backlog or the store's role has changed.
+  void apply_limits() noexcept;
+  // Until then only writes expire or evict keys.
+  void pause_removals(Millis until) { paused_until_ = until; }
+  [[nodiscard]] Millis removals_paused_until() const { return paused_until_; }
   [[nodiscard]] Policy policy() const { return policy_; }
   [[nodiscard]] bool over_limit() const;
   // Moves eviction's CLOCK hand on by a chunk. Returns how many chunks it had passed before.
@@ -102,6 +115,11 @@ class Engine {
   const std::uint64_t preload_bytes_;
   Relaxed<Policy> policy_;
   Relaxed<std::uint64_t> max_bytes_;
+  Relaxed<Millis> paused_until_;
+  SnapshotMarks* snapshot_ = nullptr;
+  SpinLock limits_lock_;  // guards the next two
+  Limits limits_;
+  bool keeps_headroom_ = false;
 
   Allocator allocator_;
   Lanes lanes_;
@@ -116,6 +134,7 @@ class Engine {
   StoreLock store_lock_;
   SessionRegistry sessions_;
   ConversionQueue conversions_;
+  BacklogRing backlog_{pool_.medium(), base_, map_};
   alignas(kCacheLine) Probation probation_;
   std::atomic<std::uint64_t> clock_hand_{0};
   std::atomic<std::uint64_t> damaged_{0};

@@ -65,6 +65,14 @@ bool IndexOps::verify(const Shard& shard, Entry& entry) {
   return true;
 }
 
+void IndexOps::describe_removal(BacklogText& text, Db db, Entry entry) const {
+  const std::optional<std::string_view> key =
+      entry.has(Entry::kHot)
+          ? Record(record_of(entry)).key()
+          : unverified_key(engine_.base(), engine_.map(), SlotRef{entry.target()});
+  text.add(db, std::array<std::string_view, 2>{"DEL", key.value_or("")});
+}
+
 void IndexOps::report_bad_record(SlotRef head) {
   engine_.report_damage(fmt::format("the record at offset {} is bad, and its key is dropped",
                                     raw(engine_.map().offset(head))));

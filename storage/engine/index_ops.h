@@ -43,9 +43,17 @@ class IndexOps {
   [[nodiscard]] std::optional<Removal> reason_to_remove(const Shard& shard, Entry& entry) {
     if (entry.has(Entry::kUnverified) && !verify(shard, entry)) return Removal::Damaged;
     const Word expiry = expiry_word_of(entry);
-    if (expiry != 0 && expiry_of(expiry) < session_.now()) return Removal::Expired;
+    if (expiry != 0 && expiry_of(expiry) < session_.now() && session_.may_expire())
+      return Removal::Expired;
     return std::nullopt;
   }
+  // Whether a key that there is no reason to remove has expired all the same.
+  [[nodiscard]] bool is_hidden(Entry entry) {
+    const Word expiry = expiry_word_of(entry);
+    return expiry != 0 && expiry_of(expiry) < session_.expiry_clock();
+  }
+  // Tells replicas that the key has expired or is evicted.
+  void describe_removal(BacklogText& text, Db db, Entry entry) const;
   void report_bad_record(SlotRef head);
   // Throws std::bad_alloc, and then has not added it.
   void add_key(const Place& at, SlotRef head, bool on_probation);

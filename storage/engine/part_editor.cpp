@@ -12,9 +12,27 @@ bool PartEditor::open(PartPosition at, bool tagged, Part& part) {
     prefetch_line(bytes + line);
   for (std::uint32_t cell = 0; cell < at->state.tail; cell += kCacheLine / sizeof(TailCell))
     prefetch_line(bytes + room - 1 - cell * sizeof(TailCell));
+  if (at->frozen) [[unlikely]] {
+    return open_frozen(at, tagged, part);
+  }
   if (!at->verified && !Part::is_sound(bytes, room, at->state)) return false;
   part.open(bytes, room, at->state);
   if (!at->verified) at->verified = part.tagged() == tagged;
+  return at->verified;
+}
+
+// A writer that has saved the part's masks has verified it.
+bool PartEditor::open_frozen(PartPosition at, bool tagged, Part& part) {
+  static_assert(sizeof(PartHeader) + 2 * (kMostEntries / 8 + kMaskCheckBytes) <=
+                sizeof(SlotHolds::Front));
+  const SlotLocation where = engine_.map().locate(at->slot);
+  const char* const bytes = engine_.base() + raw(where.offset);
+  const auto room = static_cast<std::uint32_t>(where.capacity);
+  engine_.allocator().holds().read_front(at->slot, [&](const char* saved) {
+    if (!at->verified && saved == nullptr && !Part::is_sound(bytes, room, at->state)) return;
+    part.open(bytes, room, at->state, saved != nullptr ? saved : bytes);
+    at->verified = part.tagged() == tagged;
+  });
   return at->verified;
 }
 

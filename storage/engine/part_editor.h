@@ -101,6 +101,7 @@ class PartEditor {
   [[nodiscard]] bool is_changed(const PartRef& part) const {
     return index_of(part) < changes_.size() && changes_[index_of(part)].slot == part.slot;
   }
+  [[nodiscard]] bool open_frozen(PartPosition at, bool tagged, Part& part);
   Touched& touch(Directory& directory);
   Change& touch(PartPosition at);
   PartRef add_fresh(SlotRef slot, PartState state);

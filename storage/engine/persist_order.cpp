@@ -6,6 +6,9 @@
 namespace dewar::storage {
 
 void Commit::persist(const Mark& end) noexcept {
+  if (text_.has_finished()) [[unlikely]] {
+    return persist_with_text(end);
+  }
   const std::span<const WordChange> changes(changes_.data(), end.changes);
   if (out_.commit_through_log(changes)) return;
   if (end.steps < 2) {
@@ -13,6 +16,21 @@ void Commit::persist(const Mark& end) noexcept {
   } else {
     persist_through_lane(changes);
   }
+}
+
+// The text is written past the backlog's end, as a record is to a free slot. The end word then
+// lands together with the other words. The backlog stays locked until that is durable, so its
+// order is the order of commits.
+void Commit::persist_with_text(const Mark& end) {
+  const std::span<WordChange> changes(changes_.data(), end.changes);
+  BacklogRing& backlog = engine_.backlog();
+  backlog.append(out_, text_.finished(), [&](Word end_word) {
+    for (WordChange& change : changes) {
+      if (change.at == backlog.end_word()) change.word = end_word;
+    }
+    if (!out_.commit_through_log(changes)) persist_through_lane(changes);
+  });
+  text_.drop_finished();
 }
 
 void Commit::persist_one(const Heap& heap, SlotRef head, Offset at, Word word, Millis deadline,

@@ -73,6 +73,7 @@ void SessionState::end_batch() noexcept {
 
 void SessionState::finish_txn() noexcept {
   finished_ = commit_.mark();
+  commit_.text().finish();
   if (!in_group() || !exclusive() || finished_.changes > kGroupChanges) commit_finished();
 }
 

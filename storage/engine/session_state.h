@@ -75,6 +75,30 @@ class SessionState {
   void forget_time() { now_ = 0; }
   void go_by(Millis time) { now_ = time; }
 
+  // A replica's own session, which applies its primary's commands, sees expired keys as alive.
+  void set_applies_primary() { applies_primary_ = true; }
+  [[nodiscard]] bool applies_primary() const { return applies_primary_; }
+  // A deadline before this time has passed.
+  [[nodiscard]] Millis expiry_clock() { return applies_primary_ ? 0 : now(); }
+  // Whether the open transaction may write.
+  void set_writing(bool writing) { writing_ = writing; }
+  [[nodiscard]] bool writing() const { return writing_; }
+  [[nodiscard]] bool removals_paused() {
+    return !writing_ && now() < engine_.removals_paused_until();
+  }
+  // If not, what has expired is only hidden.
+  [[nodiscard]] bool may_expire() { return !engine_.backlog().follows() && !removals_paused(); }
+
+  // A removal commits before the open transaction does. So replicas know a keyspace by the database
+  // that had it before that transaction's swaps.
+  void note_swap(Db a, Db b) { swaps_.emplace_back(a, b); }
+  void forget_swaps() { swaps_.clear(); }
+  [[nodiscard]] Db committed_db(Db db) const {
+    for (auto swap = swaps_.rbegin(); swap != swaps_.rend(); ++swap)
+      db = db == swap->first ? swap->second : db == swap->second ? swap->first : db;
+    return db;
+  }
+
   // What this thread allocates and frees through dram:: is charged to the hot tier. Unless
   // `exactly`, a few kilobytes may be held back, so that the shared counter is seldom written.
   void start_metering_dram() { metered_from_ = dram::thread_balance(); }
@@ -99,6 +123,9 @@ class SessionState {
   Pins pins_;
   Held held_ = Held::No;
   bool in_batch_ = false;
+  bool applies_primary_ = false;
+  bool writing_ = false;
+  std::vector<std::pair<Db, Db>> swaps_;
   Millis now_ = 0;
   std::int64_t metered_from_ = 0;
   std::int64_t uncharged_bytes_ = 0;

@@ -129,7 +129,8 @@ bool Maintenance::keep_to_limits() {
   Reclaimer::Attempt attempt;
   while (session_.counters().evicted + session_.counters().relocated < goal) {
     session_.lock_shared();
-    if (engine_.allocator().over_limit()) {
+    if (session_.removals_paused()) return false;
+    if (engine_.allocator().approach_goal() || engine_.allocator().over_limit()) {
       if (!reclaimer_.make_room(attempt)) return false;
     } else if (engine_.databases().keys() <= engine_.databases().max_keys() ||
                !reclaimer_.shed_keys()) {

@@ -63,8 +63,12 @@ Reclaimer::Reclaimer(SessionState& session, IndexOps& keys)
               PartEditor::Role::Upkeep) {}
 
 void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
-  commit_.reserve(1);
+  // Damage ends the history, so replicas need not be told of it.
+  const bool told = engine_.backlog().records() && db != kSystemDb && why != Removal::Damaged;
+  if (told && !prepare_to_tell(entry)) why = Removal::Damaged;
+  commit_.reserve(2);
   reserve_more(removed_);
+  if (told && why != Removal::Damaged) tell_replicas(db, entry);
   const SlotRef head = engine_.hot().slot_of(entry);
   if (keys_.word_expires(entry)) shard.expiring -= 1;
   keys_.drop_from_dram(shard, entry);
@@ -79,11 +83,37 @@ void Reclaimer::remove(Db db, Shard& shard, Entry& entry, Removal why) {
 bool Reclaimer::may_remove(const LockedKey& locked) {
   if (!session_.pages().active()) return true;
   const SlotRef head = engine_.hot().slot_of(*locked.entry);
-  bool ready = keys_.reports_keys() ? session_.slot_ready(head, true) : session_.word_ready(head);
+  bool ready = keys_.reports_keys() || engine_.backlog().records() ? session_.slot_ready(head, true)
+                                                                   : session_.word_ready(head);
   if (const Extents* extents = locked.shard->extents_of(head)) {
     for (const Extent& extent : *extents) ready &= session_.word_ready(extent.slot);
   }
   return ready;
+}
+
+// The removals and their text share one lane, which must need no overflow. False if the key's name
+// is damaged. Its value is not read, since that may be large or on a disk.
+bool Reclaimer::prepare_to_tell(Entry entry) {
+  const Commit::Mark pending = commit_.mark();
+  if (engine_.lanes().overflow_chunks(pending.changes + 2, pending.zeros + 1) != 0)
+    commit_removals();
+  if (!entry.has(Entry::kUnverified)) return true;
+  const SlotRef head{entry.target()};
+  const std::optional<std::string_view> key = unverified_key(engine_.base(), engine_.map(), head);
+  const CommitWord word(engine_.pool().word(engine_.map().word_offset(head)));
+  if (key && CommitWord::kept(engine_.hasher()(*key)) == word.hash()) return true;
+  keys_.report_bad_record(head);
+  return false;
+}
+
+void Reclaimer::tell_replicas(Db db, Entry entry) {
+  BacklogText& text = commit_.text();
+  ScopeExit on_failure([&] { text.roll_back(); });
+  commit_.reserve_lane_words(commit_.mark().changes + 2);
+  keys_.describe_removal(text, session_.committed_db(db), entry);
+  on_failure.cancel();
+  if (!text.has_finished()) commit_.include_text();
+  text.finish();
 }
 
 std::uint64_t Reclaimer::remove(LockedKey& locked, Removal why) {
@@ -94,25 +124,27 @@ std::uint64_t Reclaimer::remove(LockedKey& locked, Removal why) {
   return bytes;
 }
 
+void Reclaimer::commit_removals() noexcept {
+  if (commit_.empty()) return;
+  const Commit::Mark end = commit_.mark();
+  commit_.persist(end);
+  for (const Removed& removed : removed_) {
+    const bool named =
+        keys_.reports_keys() && (removed.why != Removal::Damaged ||
+                                 session_.pages().resident(engine_.map().offset(removed.head),
+                                                           engine_.map().capacity(removed.head)));
+    keys_.report(removed.db,
+                 named ? unverified_key(engine_.base(), engine_.map(), removed.head) : std::nullopt,
+                 removed.why, IndexOps::Finality::Durable);
+  }
+  removed_.clear();
+  commit_.recycle(end);
+}
+
 // The locks are held to the last persist, or a DEL could find nothing and be acknowledged for a key
 // that a crash then brings back.
 void Reclaimer::finish() noexcept {
-  if (!commit_.empty()) {
-    const Commit::Mark end = commit_.mark();
-    commit_.persist(end);
-    for (const Removed& removed : removed_) {
-      const bool named =
-          keys_.reports_keys() && (removed.why != Removal::Damaged ||
-                                   session_.pages().resident(engine_.map().offset(removed.head),
-                                                             engine_.map().capacity(removed.head)));
-      keys_.report(
-          removed.db,
-          named ? unverified_key(engine_.base(), engine_.map(), removed.head) : std::nullopt,
-          removed.why, IndexOps::Finality::Durable);
-    }
-    removed_.clear();
-    commit_.recycle(end);
-  }
+  commit_removals();
   for (Shard* shard : locks_) {
     if (!session_.may_roll_back()) shard->index.shrink_if_sparse(engine_.databases().arena());
     shard->lock.unlock();
@@ -244,6 +276,7 @@ Reclaimer::Sweep Reclaimer::sweep(ChunkId chunk, Millis horizon, std::uint64_t m
 }
 
 std::optional<Reclaimer::Sweep> Reclaimer::expire_some(bool only_in_memory) {
+  if (!session_.may_expire()) return std::nullopt;
   const Millis horizon = session_.now() - 1;
   const ChunkId chunk = awaited_sweep_ != 0 && !only_in_memory
                             ? std::exchange(awaited_sweep_, 0)

@@ -120,6 +120,9 @@ class Reclaimer {
   }
   [[nodiscard]] bool may_remove(const LockedKey& locked);
   [[nodiscard]] bool missed() const { return session_.pages().missed(); }
+  [[nodiscard]] bool prepare_to_tell(Entry entry);
+  void tell_replicas(Db db, Entry entry);
+  void commit_removals() noexcept;
   [[nodiscard]] auto finish_on_exit() {
     return ScopeExit([this] { finish(); });
   }

@@ -23,6 +23,7 @@ struct PartRef {
   bool verified : 1 = false;
   bool has_fence : 1 = false;
   bool queued : 1 = false;  // for compaction
+  bool frozen : 1 = false;  // in a snapshot's copy of the directory
 };
 static_assert(sizeof(PartRef) == 24);
 

@@ -58,10 +58,10 @@ void Part::read_header(const char* bytes, std::uint32_t room, PartState state) {
   ordered_ = sorted_ = false;
 }
 
-void Part::open(const char* bytes, std::uint32_t room, PartState state) {
+void Part::open(const char* bytes, std::uint32_t room, PartState state, const char* front) {
   read_header(bytes, room, state);
   if (written() != state.count)
-    std::memcpy(mask_.data(), bytes + mask_offset(state.mask), header_.mask_bytes);
+    std::memcpy(mask_.data(), front + mask_offset(state.mask), header_.mask_bytes);
 }
 
 std::uint32_t Part::base_checksum() const {

@@ -32,7 +32,11 @@ class Part {
 
   Part() = default;
   // The part must be sound.
-  void open(const char* bytes, std::uint32_t room, PartState state);
+  void open(const char* bytes, std::uint32_t room, PartState state) {
+    open(bytes, room, state, bytes);
+  }
+  // The same, with the masks taken from `front`, which is a copy of its first bytes.
+  void open(const char* bytes, std::uint32_t room, PartState state, const char* front);
 
   [[nodiscard]] PartState state() const { return state_; }
   [[nodiscard]] unsigned size() const { return state_.count; }

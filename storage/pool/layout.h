@@ -85,9 +85,10 @@ inline constexpr std::uint32_t kHashXxh3 = 1;
 inline constexpr Word kFeatureParts = 1;           // collections in parts: parts/part_layout.h
 inline constexpr Word kFeatureStreams = 2;         // collections/stream_rows.h
 inline constexpr Word kFeatureFieldDeadlines = 4;  // TTLs on hash fields: docs/field-ttls.md
+inline constexpr Word kFeatureBacklog = 8;         // for replication: engine/backlog_ring.h
 inline constexpr Word kFeatureMoreDatabases = 16;  // those from kFirstDatabases on
-inline constexpr Word kKnownFeatures =
-    kFeatureParts | kFeatureStreams | kFeatureFieldDeadlines | kFeatureMoreDatabases;
+inline constexpr Word kKnownFeatures = kFeatureParts | kFeatureStreams | kFeatureFieldDeadlines |
+                                       kFeatureBacklog | kFeatureMoreDatabases;
 
 // Immutable. Every format keeps the signature, the version and the checksum where they are.
 struct Superblock {
@@ -130,6 +131,7 @@ enum class State : unsigned {
   BootTime = 11,         // by the clock that gave the heartbeat
   UnsafeShutdowns = 12,  // the device's count plus one; zero if it keeps none
   GrownFrom = 13,        // the size before it grew while it was served; zero if it has not
+  Losses = 24,           // changes whenever a pool with a backlog is found damaged
   Databases = 32,        // a KeyspaceId for each database: see database_state()
   Quarantine = 128,      // page number << 6 | log2 of the length, for each poisoned range
 };

@@ -384,6 +384,22 @@ bool Pool::check_for_lost_writes() {
   return true;
 }
 
+// Findings come in thousands, so one that follows an unseen one costs no sync.
+void Pool::count_loss() {
+  if ((features_.load() & kFeatureBacklog) == 0) return;
+  const std::lock_guard guard(losses_mutex_);
+  if (std::exchange(loss_unseen_, true)) return;
+  Persister out = durable();
+  write_state(out, State::Losses, read_state(base_, State::Losses).value_or(0) + 1);
+  out.barrier(Barrier::Quarantine);
+}
+
+Word Pool::losses() {
+  const std::lock_guard guard(losses_mutex_);
+  loss_unseen_ = false;
+  return read_state(base_, State::Losses).value_or(0) + quarantined_bytes_;
+}
+
 void Pool::heartbeat(Millis now) {
   const Durability durable = behind_ ? Durability::Msync : durability_;
   Persister out(*medium_, durable_heartbeat_ ? durable : Durability::Ordered, failed_);

@@ -105,6 +105,11 @@ class Pool {
   // Fails the pool, and returns true, if the kernel has lost a page that no sync will ask about.
   [[nodiscard]] bool check_for_lost_writes();
 
+  // Records that keys may be about to be lost, so that replicas no longer match this pool.
+  void count_loss();
+  // A number that count_loss() and a quarantine both change.
+  [[nodiscard]] Word losses();
+
   // Records that the server was alive at `now`, for pool-max-downtime.
   void heartbeat(Millis now);
   [[nodiscard]] bool sync();
@@ -153,6 +158,8 @@ class Pool {
   std::vector<bool> quarantined_;
   Relaxed<std::uint64_t> quarantined_bytes_;
   Durability durability_ = Durability::Ordered;
+  SpinLock losses_mutex_;
+  bool loss_unseen_ = false;  // guarded by losses_mutex_
   bool durable_heartbeat_ = false;
   std::atomic<bool> failed_{false};
   Start start_ = Start::Fresh;

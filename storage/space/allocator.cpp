@@ -49,6 +49,7 @@ void Allocator::close_heap(Heap& heap, Persister& out) {
     for (ChunkId id = 0; id < geometry_.chunks(); ++id) {
       Chunk& chunk = chunks_[id];
       if (chunk.heap != &heap) continue;
+      if (holds_.any()) holds_.lose(id);
       const std::uint64_t capacity = map_.capacity(geometry_.slot(id, 0));
       const bool run = map_.class_of(id) == kRunClass;
       taken_bytes_ -=
@@ -191,6 +192,9 @@ SlotRef Allocator::take_run(Heap& heap, ChunkId chunks, Reserve reserve) {
 }
 
 void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap) noexcept {
+  if (holds_.any() && holds_.defer_freeing(slot)) [[unlikely]] {
+    return;
+  }
   const ChunkId id = geometry_.chunk_of(slot);
   const ClassId size_class = map_.class_of(id);
   if (size_class == kRunClass) {
@@ -347,12 +351,26 @@ ChunkId Allocator::pin_to_evacuate(std::span<const ChunkId> except) {
   return best;
 }
 
-void Allocator::set_limit(std::uint64_t bytes) {
+ChunkId Allocator::reserved_chunks() const {
+  return std::min(usable(), std::max<ChunkId>(2, usable_ / kReserveShare));
+}
+
+void Allocator::set_limit(std::uint64_t bytes, ChunkId headroom) {
   const std::lock_guard guard(lock_);
-  const ChunkId reserve = std::min(usable(), std::max<ChunkId>(2, usable_ / kReserveShare));
+  const ChunkId all = usable_ - reserved_chunks();
   const std::uint64_t wanted = bytes == 0 ? usable() : bytes / geometry_.chunk_bytes();
-  limit_ = static_cast<ChunkId>(std::min<std::uint64_t>(wanted, usable_ - reserve));
+  const auto most = static_cast<ChunkId>(std::min<std::uint64_t>(wanted, all));
+  goal_ = std::min(most, all - std::min(all, headroom));
+  limit_ = std::clamp<ChunkId>(used(), goal_, most);
   publish_levels();
+}
+
+bool Allocator::approach_goal() {
+  if (above_goal() == 0) return false;
+  const std::lock_guard guard(lock_);
+  limit_ = std::clamp<ChunkId>(used(), goal_, limit());
+  publish_levels();
+  return above_goal() != 0;
 }
 
 std::uint64_t Allocator::bytes_in_use() const {

@@ -13,6 +13,7 @@
 #include "storage/base/locks.h"
 #include "storage/pool/pool.h"
 #include "storage/space/run_tree.h"
+#include "storage/space/slot_holds.h"
 #include "storage/space/slot_map.h"
 
 namespace dewar::storage {
@@ -107,7 +108,18 @@ class Allocator {
     return chunks_[geometry_.chunk_of(part)].owners[geometry_.index_of(part)];
   }
 
-  void set_limit(std::uint64_t bytes);
+  [[nodiscard]] SlotHolds& holds() { return holds_; }
+
+  // `bytes` applies at once. Leaving `headroom` chunks unused is a goal, which the limit approaches
+  // as chunks are freed, so that no one write has to free them all.
+  void set_limit(std::uint64_t bytes, ChunkId headroom = 0);
+  // Lowers the limit as far towards its goal as the chunks in use allow. True if it is not there.
+  bool approach_goal();
+  [[nodiscard]] ChunkId above_goal() const { return limit() - std::min<ChunkId>(limit(), goal_); }
+  // The free chunks that are not the reserve, whatever the limit is.
+  [[nodiscard]] ChunkId spare() const {
+    return room(Reserve::Use) - std::min(room(Reserve::Use), reserved_chunks());
+  }
   [[nodiscard]] ChunkId limit() const { return limit_; }
   [[nodiscard]] ChunkId usable() const { return usable_; }
   [[nodiscard]] ChunkId used() const { return used_; }
@@ -150,6 +162,7 @@ class Allocator {
     ChunkId first = 0;
   };
 
+  [[nodiscard]] ChunkId reserved_chunks() const;
   bool refill(SlotCache::FreeList& free_list, Heap& heap, ClassId size_class);
   bool next_is_ready(SlotCache& cache, SlotCache::FreeList& free_list);
   bool add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
@@ -187,8 +200,10 @@ class Allocator {
   bool reuse_at_once_;
   Relaxed<ChunkId> usable_;
   Relaxed<ChunkId> limit_;
+  Relaxed<ChunkId> goal_;
   Relaxed<bool> over_limit_;
   Relaxed<bool> nearly_full_;
+  SlotHolds holds_{geometry_};
 
   mutable SpinLock caches_lock_;  // taken before a cache's
   std::vector<SlotCache*> caches_;

@@ -59,9 +59,25 @@ void Collections::begin_edit(Handle& handle, Db db, const Key& key, SlotRef head
 }
 
 const Object& Collections::view(const Item& item) {
+  const std::size_t opened = open_;
+  const Object& object = view_as_stored(item);
+  PartedExpiringHash* const hash = open_ != opened ? handles_[opened]->expiring() : nullptr;
+  SessionState& session = txn_.session();
+  if (hash != nullptr && !session.may_expire()) hash->hide_before(session.expiry_clock());
+  return object;
+}
+
+const Object& Collections::view_as_stored(const Item& item) {
   if (Record(item.record_).logged()) return logged_.load(item).value();
   const Handle* edited = edit_of(item);
   return *(edited != nullptr ? edited : &open(item))->object;
+}
+
+const Object& Collections::view_frozen(Type type, Directory& directory, FieldDeadlines deadlines) {
+  Handle& handle = next_handle(type);
+  handle.entries.chains().open_parted(type, directory);
+  if (deadlines.earliest != kNoExpiry) handle.make_expiring(deadlines);
+  return *handle.object;
 }
 
 Object& Collections::edit(const Item& item) {
@@ -168,7 +184,13 @@ void Collections::store_entries(Handle& handle) {
     Entry* const entry = handle.head == SlotRef::None
                              ? txn_.locate(handle.db, key, at)
                              : txn_.keys().entry_for(at.shard, at.tag, handle.head);
-    if (entry != nullptr) txn_.erase(at, *entry);
+    if (entry == nullptr) return;
+    // Replicas still have the fields that are hidden here.
+    if (handle.expiring() != nullptr && handle.expiring()->hidden() != 0 &&
+        txn_.engine().backlog().records()) {
+      txn_.keys().describe_removal(txn_.session().commit().text(), handle.db, *entry);
+    }
+    txn_.erase(at, *entry);
     return;
   }
   const Chains::Pending pending = chains.finish();

@@ -23,6 +23,10 @@ class Collections {
 
   // The objects last until store_edits().
   const Object& view(const Item& item);
+  // The same, but it hides no field that the pool does not say has expired.
+  const Object& view_as_stored(const Item& item);
+  // A snapshot's copy of a large collection's directory.
+  const Object& view_frozen(Type type, Directory& directory, FieldDeadlines deadlines);
   Object& edit(const Item& item);
   Object& create(Db db, const Key& key, Type type, Millis expiry);
   ExpiringHash& edit_expiring(const Item& item);
@@ -58,7 +62,7 @@ class Collections {
 
     [[nodiscard]] PartedExpiringHash* expiring() { return std::get_if<PartedExpiringHash>(&typed); }
     PartedExpiringHash& make_expiring(FieldDeadlines deadlines) {
-      object = &typed.emplace<PartedExpiringHash>(entries, deadlines);
+      object = &typed.emplace<PartedExpiringHash>(entries, deadlines, db, name);
       return *expiring();
     }
 

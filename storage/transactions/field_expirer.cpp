@@ -14,6 +14,8 @@ constexpr unsigned kMostTurns = 64;
 
 bool FieldExpirer::step() noexcept {
   if (!engine_.pool().has_used(kFeatureFieldDeadlines)) return false;
+  session_.forget_time();
+  if (!session_.may_expire()) return false;
   bool more = false;
   best_effort([&] { more = work(); });
   session_.unlock();
@@ -91,6 +93,9 @@ std::uint64_t FieldExpirer::expire_batch() {
   if (rolled_back_at_ != 0) session_.go_by(rolled_back_at_);
   txn_.forbid_eviction();
   txn_.enter_to_scan();  // so that no database is flushed or swapped from here on
+  session_.set_writing(false);
+  if (!session_.may_expire()) due_.clear();  // their chunks stay due
+  session_.set_writing(true);
   for (; !due_.empty() && batch.size() < kHashesPerTxn; due_.pop_back()) {
     const std::optional<Db> db = engine_.databases().db_of(due_.back().key);
     if (!db) continue;

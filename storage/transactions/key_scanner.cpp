@@ -79,7 +79,7 @@ std::uint64_t KeyScanner::scan(std::uint64_t cursor, std::size_t count,
     }
     for (const Entry seen : batch) {
       Entry& entry = *txn_.keys().entry_for(shard, seen.tag(), txn_.engine().hot().slot_of(seen));
-      if (remove_if_dead(shard, entry)) continue;
+      if (remove_if_dead(shard, entry) || txn_.keys().is_hidden(entry)) continue;
       const Record record(txn_.keys().record_of(entry));
       visit(record.key(), record.header().type);
     }
@@ -106,6 +106,8 @@ std::optional<std::string> KeyScanner::random_key() {
   const ScopeExit repeat([this, before = session_.random()] {
     if (session_.pages().missed()) session_.random() = before;
   });
+  // On a replica every key may be hidden. As in Redis, one of those is then returned.
+  unsigned hidden_left = 100;
   for (Backoff backoff; size() > 0 && txn_.ok();) {
     Shard* shard = random_shard();
     if (shard == nullptr) {
@@ -119,7 +121,7 @@ std::optional<std::string> KeyScanner::random_key() {
     do {
       entry = &cells[session_.random().below(cells.size())];
     } while (entry->empty());
-    if (!remove_if_dead(*shard, *entry))
+    if (!remove_if_dead(*shard, *entry) && (!txn_.keys().is_hidden(*entry) || --hidden_left == 0))
       return std::string(Record(txn_.keys().record_of(*entry)).key());
   }
   return std::nullopt;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "storage/eviction/reclaimer.h"
+#include "storage/transactions/snapshot_walk.h"
 
 namespace dewar::storage {
 
@@ -16,6 +17,8 @@ void TxnCore::undeclared() {
 void TxnCore::begin(Intent intent) {
   status_ = Status::Ok;
   may_evict_ = true;
+  reads_frozen_ = false;
+  session_.set_writing(intent != Intent::Read);
   set_intent(intent);
   session_.forget_time();
   session_.start_metering_dram();
@@ -28,6 +31,21 @@ void TxnCore::declare(Db db, KeyHash hash) {
   if (session_.exclusive()) return;
   if (!std::exchange(entered_, true)) session_.lock_shared();
   shards_.push_back(&engine_.databases().keyspace(db).shard(hash));
+}
+
+void TxnCore::declare(Shard& shard) {
+  if (!session_.exclusive()) shards_.push_back(&shard);
+}
+
+void TxnCore::read_for_snapshot(const Place& at) noexcept {
+  static_cast<SnapshotWalk*>(engine_.snapshot())->read_before_write(*this, at);
+}
+
+// A frozen value's texts are used one element at a time, so only the last few are kept.
+std::string& TxnCore::buffer() {
+  constexpr std::size_t kKeptWhileFrozen = 8;
+  if (reads_frozen_ && buffers_.size() >= kKeptWhileFrozen) buffers_.pop_front();
+  return buffers_.emplace_back();
 }
 
 void TxnCore::enter_to_scan() {
@@ -62,6 +80,10 @@ void TxnCore::end_command() {
 void TxnCore::prepare() {
   if (collections_.in_use()) collections_.store_edits();
   if (ok() && editor_.in_use()) editor_.flush(PartEditor::Effect::ChangesEntries);
+  if (ok() && session_.commit().text().has_open()) [[unlikely]] {
+    session_.commit().text().enclose();
+    session_.commit().include_text();
+  }
   if (ok() && !session_.commit().reserve_lane()) secure_lane();
   if (!session_.pages().active()) return;
   if (ok()) session_.commit().want_words(session_.pages(), session_.finished());
@@ -111,6 +133,7 @@ void TxnCore::secure_lane() {
 void TxnCore::roll_back() {
   editor_.roll_back();
   for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) undo(*step);
+  session_.forget_swaps();
   session_.commit().abandon(session_.finished(), new_heads_, new_extents_);
   for (auto& keyspace : abandoned_) engine_.destroy(std::move(keyspace), session_.persister());
   abandoned_.clear();
@@ -119,7 +142,7 @@ void TxnCore::roll_back() {
 }
 
 void TxnCore::fail_as_damaged(KeyRef key, SlotRef head) {
-  if (ok()) damaged_.emplace(key, head);
+  if (ok() && !reads_frozen_) damaged_.emplace(key, head);
   fail(Status::Damaged);
 }
 
@@ -173,6 +196,7 @@ void TxnCore::end(std::size_t changed_parts) {
   }
   shards_.clear();
   entered_ = locked_ = false;
+  session_.set_writing(false);
   session_.pins().clear();
   if (!expired_.empty()) [[unlikely]] {
     // After a rollback, each key is counted when it is removed again.
@@ -185,6 +209,7 @@ void TxnCore::end(std::size_t changed_parts) {
   if (!undo_.empty() || !new_heads_.empty() || !ok()) {
     undo_.clear();
     flushes_ = 0;
+    session_.forget_swaps();
     std::fill_n(key_counts_.begin(), std::exchange(key_counts_end_, 0), 0);
     new_heads_.clear();
     new_extents_.clear();

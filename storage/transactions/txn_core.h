@@ -27,7 +27,12 @@ class TxnCore final : public PartHost {
   // Life cycle (txn_core.cpp).
   void begin(Intent intent);
   void declare(Db db, KeyHash hash);
+  void declare(Shard& shard);
   void declare_all();
+  // Takes the store lock, if it is not held yet, and no shard's.
+  void enter() {
+    if (!session_.exclusive() && !std::exchange(entered_, true)) session_.lock_shared();
+  }
   // For reading a whole database without the exclusive lock. No key may be declared.
   void enter_to_scan();
   void lock() {
@@ -51,7 +56,9 @@ class TxnCore final : public PartHost {
   [[nodiscard]] std::vector<Expired>& expired() { return expired_; }
 
   void fail_as_damaged(KeyRef key, SlotRef head) override;
-  std::string& buffer() override { return buffers_.emplace_back(); }
+  std::string& buffer() override;
+  // The transaction is going to read one frozen value from end to end, with no key locked.
+  void begin_reading_frozen() { reads_frozen_ = true; }
 
   // Keys (txn_keys.cpp). place() takes the locks and pins the key.
   [[nodiscard]] Place place(Db db, KeyHash hash) {
@@ -59,6 +66,9 @@ class TxnCore final : public PartHost {
     session_.pins().add(db, hash);
     const Place found = engine_.databases().place(db, hash);
     if (!session_.exclusive() && !found.shard.lock.held_by(session_.holder())) undeclared();
+    if (engine_.snapshot() != nullptr && session_.writing()) [[unlikely]] {
+      read_for_snapshot(found);
+    }
     return found;
   }
   // The key's entry, if it is sound and has not expired; if not, the key is removed.
@@ -106,6 +116,10 @@ class TxnCore final : public PartHost {
                       std::uint64_t headroom, Millis expiry, NewRecord& record);
   // Adds at least `bytes` to the body of a record that is in the index.
   Status extend(const Place& at, SlotRef head, std::uint64_t bytes);
+  // Gives a string that this transaction has put that many whole chunks as extents, which its value
+  // does not reach. They stay where they are for as long as it lives.
+  void add_runs(Db db, const Key& key, ChunkId chunks);
+  [[nodiscard]] const Extents* extents_of(Db db, const Key& key);
   Status could_fit(std::uint64_t bytes) override;
   SlotRef allocate_slot(Heap& heap, ClassId size_class) override;
   // These write a collection's head, and make it the key's value. If it is `optional`, nothing is
@@ -132,6 +146,7 @@ class TxnCore final : public PartHost {
 
   [[noreturn]] static void undeclared();
   void take_locks();
+  void read_for_snapshot(const Place& at) noexcept;
   void secure_lane();
   bool make_room(Reclaimer::Attempt& attempt) {
     if (session_.pages().missed()) return false;
@@ -177,6 +192,7 @@ class TxnCore final : public PartHost {
   Collections collections_;
   Reserve reserve_ = Reserve::Keep;
   bool may_evict_ = true;
+  bool reads_frozen_ = false;
   bool entered_ = false;
   bool locked_ = false;
   std::vector<Shard*> shards_;

@@ -13,6 +13,7 @@ constexpr std::uint64_t kErasedByCommand = 32;
 Entry* TxnCore::expire_fields(Db db, const Key& key, const Place& at, Entry* entry) {
   const Millis earliest = field_deadlines(Record(keys_.record_of(*entry))).earliest;
   if (earliest == kNoExpiry || earliest >= session_.now() || !ok()) return entry;
+  if (!session_.may_expire()) return entry;
   note_expired(at, *entry);
   const Collections::FieldExpiry done =
       collections_.expire_fields(db, key, SlotRef{entry->target()}, std::nullopt);

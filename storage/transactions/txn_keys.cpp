@@ -17,6 +17,8 @@ bool TxnCore::remove_if_dead(const Place& at, Entry& entry) {
       entry.has(Entry::kHot)
           ? Record(keys_.record_of(entry)).key()
           : unverified_key(engine_.base(), engine_.map(), SlotRef{entry.target()});
+  if (engine_.backlog().records() && why == Removal::Expired)
+    keys_.describe_removal(session_.commit().text(), at.db, entry);
   remove(at, entry);
   keys_.report(at.db, key, *why, IndexOps::Finality::InTxn);
   expired_keys_ += why == Removal::Expired ? 1 : 0;
@@ -187,6 +189,7 @@ void TxnCore::flush(Db db) {
 void TxnCore::swap(Db a, Db b) {
   if (!session_.exclusive()) undeclared();
   reserve_change(2 * kStatePages.size());
+  session_.note_swap(a, b);
   engine_.databases().swap(a, b);
   std::swap(key_count(a), key_count(b));
   undo_.push_back({.kind = Undo::Kind::Swap, .tag = a, .count = b});

@@ -178,6 +178,23 @@ Status TxnCore::extend(const Place& at, SlotRef head, std::uint64_t bytes) {
   return Status::Ok;
 }
 
+void TxnCore::add_runs(Db db, const Key& key, ChunkId chunks) {
+  const Place at = place(db, key.hash);
+  const Entry* const entry = usable() ? locate(db, key, at) : nullptr;
+  if (entry == nullptr) return;
+  const SlotRef head = engine_.hot().slot_of(*entry);
+  Extents& runs = at.shard.add_extents(head);
+  fail(allocate_extents(at.keyspace.heap, std::uint64_t{chunks} * engine_.geometry().chunk_bytes(),
+                        runs));
+  if (ok()) own_extents(at.keyspace.heap, head, runs, 0);
+}
+
+const Extents* TxnCore::extents_of(Db db, const Key& key) {
+  const Place at = place(db, key.hash);
+  const Entry* const entry = locate(db, key, at);
+  return entry != nullptr ? at.shard.extents_of(engine_.hot().slot_of(*entry)) : nullptr;
+}
+
 // An extent's word has no effect until its head is committed, or the head's log reaches that far.
 // So it is stored at once, with the record's bytes, instead of waiting for the commit.
 void TxnCore::own_extents(const Heap& heap, SlotRef head, std::span<const Extent> extents,

@@ -62,3 +62,33 @@ expect "and the others are served" value: "$values"
 compose start node2
 wait_until answers
 expect_keys cli
+compose down --volumes
+
+file=compose.sentinel.yaml
+export REDISCLI_AUTH=$DEWAR_PASSWORD
+sentinel() {
+  redis-cli -h 172.29.0.21 -p 26379 sentinel "$@"
+}
+cli() {
+  redis-cli -h "$(sentinel get-master-addr-by-name dewar | head -1)" "$@"
+}
+follows() {
+  [ "$(redis-cli -h "$1" role | head -4 | xargs)" = "slave $2 6379 connected" ]
+}
+can_fail_over() {
+  sentinel ckquorum dewar | grep "OK 3" && sentinel replicas dewar | grep -x 172.29.0.12
+}
+up
+write_keys cli
+wait_until follows 172.29.0.12 172.29.0.11
+expect "the replica confirms" 1 "$(printf 'SET last 1\nWAIT 1 0\n' | cli | tail -1)"
+wait_until can_fail_over
+compose kill node1
+wait_until cli set after-failover 1
+expect_keys cli
+compose start node1
+wait_until follows 172.29.0.11 172.29.0.12
+compose down
+up
+wait_until follows 172.29.0.11 172.29.0.12
+expect "the roles and the data last through down and up" 1 "$(redis-cli -h 172.29.0.11 get after-failover)"

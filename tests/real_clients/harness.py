@@ -22,27 +22,35 @@ def wait_until(condition, what):
         time.sleep(0.01)
 
 
-class Server:
-    """Listens on loopback. Its port and its pool stay the same across restarts."""
+def reserve_port():
+    """Bound but not listening: the system gives the port to nobody else, yet a server can take it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
 
-    def __init__(self, flags=()):
+
+class Server:
+    """Listens on loopback. Its port, its pool and its configuration file last across restarts."""
+
+    def __init__(self, flags=(), config=""):
         self._flags = flags
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
-        # Bound but not listening: the system gives the port to nobody else, yet the server can
-        # take it.
-        self._reservation = socket.socket()
-        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._reservation.bind(("127.0.0.1", 0))
+        self._config = Path(self._folder.name) / "dewar.conf"
+        self._config.write_text(config)
+        self.pool = Path(self._folder.name) / "dewar.pool"
+        self._reservation = reserve_port()
         self.port = self._reservation.getsockname()[1]
         self._process = None
 
-    def start(self):
-        flags = ["--dir", self._folder.name, "--port", str(self.port)]
+    def start(self, answers=True):
+        flags = [self._config, "--dir", self._folder.name, "--port", str(self.port)]
         flags += ["--threads", "2", "--pool-size", "64mb", *self._flags]
         with self._log.open("a") as log:
             self._process = subprocess.Popen([SERVER, *flags], stdout=log, stderr=log)
-        wait_until(self._answers, "the server answers")
+        if answers:
+            wait_until(self._answers, "the server answers")
 
     def _answers(self):
         if self._process.poll() is not None:
@@ -54,9 +62,15 @@ class Server:
         except ConnectionError:
             return False
 
-    def kill_and_restart(self):
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def kill_and_restart(self):
+        self.kill()
         self.start()
 
     def close(self):

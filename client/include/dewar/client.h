@@ -4,6 +4,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -58,6 +59,9 @@ struct Options {
   std::chrono::milliseconds timeout{30'000};
   // How long to poll for a reply before sleeping. It spends CPU time to save a wake-up.
   std::chrono::microseconds spin{0};
+  // For TLS or a proxy. It is shown each new socket, which it must dup() to keep, and returns a
+  // blocking socket that the connection will own and use instead.
+  std::function<int(int socket)> tunnel{};
 
   // redis://[[user]:password@]host[:port][/database] or unix://[[user]:password@]/path.
   // Its errors never quote the URL.
@@ -138,6 +142,10 @@ class Connection {
   // refused the transaction as a whole. Returns std::nullopt, and runs nothing, if a key under
   // WATCH changed or the connection was replaced after the WATCH.
   std::optional<std::vector<Reply>> transaction(std::span<const Command> commands);
+
+  // For a command such as SYNC, whose answer is not a reply. `take` gets the bytes as they come,
+  // until it returns false. The connection is then closed.
+  void stream(const Command& command, const std::function<bool(std::string_view)>& take);
 
   // Changes the database, for this connection and those that replace it.
   void select(unsigned database);

@@ -1,4 +1,4 @@
-// INFO, saving, stopping, and what a server with no replicas says about replication.
+// INFO, saving and stopping.
 #include "server/admin/admin.h"
 
 #include "server/admin/metrics.h"
@@ -9,10 +9,12 @@ namespace {
 
 void admin_info(Context& c) { c.reply.verbatim(info_text(c.server(), c.args.subspan(1))); }
 
-// If a restart would not find the pool, this replies with an error and returns true.
+// If there is no file to write and a restart would not find the pool, this replies with an error
+// and returns true.
 bool refuse_futile_save(Context& c) {
   const storage::Store& store = c.server().store();
   if (store.report().survives_kill && store.is_at_its_path()) return false;
+  if (!c.settings().dbfilename.empty()) return false;
   c.reply.error(store.report().survives_kill
                     ? "ERR the pool file has been deleted, replaced or renamed, so a restart would "
                       "not find it"
@@ -58,44 +60,19 @@ void admin_shutdown(Context& c) {
   c.server().request_stop();
 }
 
-void admin_role(Context& c) {
-  c.reply.array(3);
-  c.reply.bulk("master");
-  c.reply.integer(0);
-  c.reply.array(0);
-}
-
-void admin_wait(Context& c) {
-  const auto replicas = c.integer(1);
-  if (!replicas) return;
-  const auto timeout = c.integer(2, "ERR timeout is not an integer or out of range");
-  if (!timeout) return;
-  if (*timeout < 0) return c.reply.error("ERR timeout is negative");
-  if (*timeout > INT64_MAX - storage::system_clock().now()) {
-    return c.reply.error("ERR timeout is out of range");
-  }
-  if (*replicas > 0) c.block(0, 0, storage::Type::None, *timeout);
-  c.reply.integer(0);
-}
-
 constexpr std::uint32_t kAdminFlags = kAdmin | kNoScript | kNoKeyspace;
 
 constexpr CommandSpec kAdminCommands[] = {
     {"info", admin_info, -1, kNoKeyspace | kDangerous, kNoKeys, Group::Server, "1.0.0",
      "[section [section ...]]", "Returns the server's state and counters."},
     {"save", admin_save, 1, kAdminFlags | kNoMulti, kNoKeys, Group::Server, "1.0.0", "",
-     "Syncs the pool to its medium, and answers when that is done."},
+     "Syncs the pool, writes dbfilename if that is set, and answers when both are done."},
     {"bgsave", admin_bgsave, -1, kAdminFlags, kNoKeys, Group::Server, "1.0.0", "[SCHEDULE]",
-     "Starts a sync of the pool."},
+     "Starts a SAVE, and answers at once."},
     {"lastsave", admin_lastsave, 1, kNoKeyspace | kFast | kDangerous, kNoKeys, Group::Server,
      "1.0.0", "", "Returns the time of the last SAVE or BGSAVE that succeeded, or of the start."},
     {"shutdown", admin_shutdown, -1, kAdminFlags | kNoMulti | kAllowBusy, kNoKeys, Group::Server,
      "1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Syncs the pool and stops the server."},
-    {"role", admin_role, 1, kNoKeyspace | kNoScript | kFast | kDangerous, kNoKeys, Group::Server,
-     "2.8.12", "", "Says that this is a master with no replicas."},
-    {"wait", admin_wait, 3, kNoKeyspace | kBlocking, kNoKeys, Group::Connection, "3.0.0",
-     "numreplicas timeout",
-     "Answers that no replica has the writes, after the timeout if any was asked for."},
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "server/config/foreign.h"
 #include "server/config/table.h"
 #include "server/dispatch/context.h"
+#include "server/replication/replication.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
@@ -97,6 +98,7 @@ std::function<void()> load_certificates(Server& server, Args pairs, const Settin
 // Returns the error reply, or nothing. The pool must have grown already.
 std::string apply_settings(Server& server, Client& caller, Args pairs) {
   std::string error;
+  auto& replication = server.extension<replication::Replication>();
   server.settings().update([&](Settings& settings) {
     const std::string old_password = settings.requirepass;
     const std::uint64_t old_maxmemory = settings.maxmemory;
@@ -111,6 +113,7 @@ std::string apply_settings(Server& server, Client& caller, Args pairs) {
       set_default_password(server, caller, settings.requirepass);
     server.store().set_limits(storage_limits(settings));
     if (use_certificates) use_certificates();
+    replication.adopt_settings(settings);
     log::set_level(settings.loglevel);
     if (settings.maxmemory != old_maxmemory)
       best_effort([&] { warn_if_maxmemory_exceeds_pool(settings); });

@@ -27,7 +27,6 @@ struct MissingFeature {
 constexpr MissingFeature kMissingFeatures[] = {
     {"idempotent producers", Group::Stream, "xcfgset xidmprecord"},
     {"pending entries without a consumer", Group::Stream, "xnack"},
-    {"replication", Group::Server, "failover psync replconf replicaof slaveof sync"},
     {"append-only file", Group::Server, "bgrewriteaof waitaof"},
     {"transfers between servers", Group::Generic, "migrate"},
     {"modules", Group::Server, "module"},

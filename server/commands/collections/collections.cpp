@@ -229,6 +229,20 @@ std::optional<MultiPop> parse_multi_pop(Context& c, storage::Type type) {
   return std::nullopt;
 }
 
+void replicate_field(Context& c, const storage::Key& key, const storage::Hash& hash,
+                     std::string_view field, FieldChange change) {
+  if (c.replicate_instead() == nullptr) return;
+  const std::optional<storage::Millis> deadline = hash.deadline(field);
+  if (!deadline) return c.replicate_instead({"HDEL", key.name, field});
+  if (change == FieldChange::Value)
+    c.replicate_instead({"HSET", key.name, field, hash.get(field).value_or("")});
+  if (*deadline != storage::kNoExpiry) {
+    c.replicate_instead({"HPEXPIREAT", key.name, std::to_string(*deadline), "FIELDS", "1", field});
+  } else if (change == FieldChange::Deadline) {
+    c.replicate_instead({"HPERSIST", key.name, "FIELDS", "1", field});
+  }
+}
+
 std::optional<PopSource> find_pop_source(Context& c, const MultiPop& pop, storage::Type type) {
   std::optional<storage::Millis> timeout;
   if (pop.timeout_position) {
@@ -239,7 +253,15 @@ std::optional<PopSource> find_pop_source(Context& c, const MultiPop& pop, storag
     const storage::Key key = c.key(pop.keys.first + i);
     const storage::Item item = c.find(key, storage::Touch::Write);
     if (c.wrong_type(item, type)) return std::nullopt;
-    if (item) return PopSource{key, item};
+    if (!item) continue;
+    if (c.replicate_instead() != nullptr) {
+      const bool forward = pop.end == storage::Order::Forward;
+      const std::string_view list = forward ? "LPOP" : "RPOP";
+      const std::string_view sorted = forward ? "ZPOPMIN" : "ZPOPMAX";
+      c.replicate_instead(
+          {type == storage::Type::List ? list : sorted, key.name, std::to_string(pop.count)});
+    }
+    return PopSource{key, item};
   }
   if (timeout) c.block(pop.keys.first, pop.keys.count, type, *timeout);
   c.reply.null_array();

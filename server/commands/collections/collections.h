@@ -7,6 +7,7 @@
 
 #include "server/dispatch/context.h"
 #include "storage/base/visitor.h"
+#include "storage/types/hash.h"
 
 namespace dewar::server {
 
@@ -65,6 +66,11 @@ struct Slice {
 
 // Parses an integer, and refuses the lowest one, which cannot be negated.
 [[nodiscard]] std::optional<std::int64_t> signed_count(Context& c, std::size_t position);
+
+// Tells replicas what has become of a hash's field, in commands that Redis 7.4 has.
+enum class FieldChange : bool { Deadline, Value };
+void replicate_field(Context& c, const storage::Key& key, const storage::Hash& hash,
+                     std::string_view field, FieldChange change);
 
 // These are complete handlers, shared by Hash, Set and SortedSet.
 

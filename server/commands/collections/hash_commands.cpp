@@ -73,6 +73,7 @@ void hincrbyfloat(Context& c) {
   if (!std::isfinite(sum)) return c.reply.error("ERR increment would produce NaN or Infinity");
   const std::string text = proto::format_long_double(sum);
   hash->set_keeping_deadline(c.args[2], text);
+  replicate_field(c, key, *hash, c.args[2], FieldChange::Value);
   c.changed(key, Event::Hash, "hincrbyfloat");
   c.reply.bulk(text);
 }

@@ -64,11 +64,11 @@ std::optional<Args> parse_fields_after_key(Context& c) {
 
 // Reports a command that gave fields a deadline, or deleted them because that had passed.
 void report_expiry(Context& c, const Key& key, const Hash& hash, Millis deadline) {
-  shrunk(c, key, hash, deadline <= c.txn().now() ? "hdel" : "hexpire");
+  shrunk(c, key, hash, deadline <= c.txn().expiry_clock() ? "hdel" : "hexpire");
 }
 
 FieldReply expire_field(Context& c, ExpiringHash& hash, std::string_view field, Millis deadline) {
-  if (deadline <= c.txn().now()) return hash.erase(field) ? kDeleted : kNoField;
+  if (deadline <= c.txn().expiry_clock()) return hash.erase(field) ? kDeleted : kNoField;
   return hash.set_deadline(field, deadline) ? kDone : kNoField;
 }
 
@@ -127,6 +127,7 @@ void hexpire(Context& c) {
   for (const std::string_view field : *fields) {
     const FieldReply reply = apply(field);
     changed |= reply >= kDone;
+    if (reply >= kDone) replicate_field(c, key, *hash, field, FieldChange::Deadline);
     c.reply.integer(reply);
   }
   if (changed) report_expiry(c, key, *hash, *deadline);
@@ -162,6 +163,7 @@ void hpersist(Context& c) {
   for (const std::string_view field : *fields) {
     if (hash && hash->clear_deadline(field)) {
       changed = true;
+      replicate_field(c, key, *hash, field, FieldChange::Deadline);
       c.reply.integer(kDone);
     } else {
       c.reply.integer(hash && hash->deadline(field) ? kNoTtl : kNoField);
@@ -186,7 +188,9 @@ void hgetdel(Context& c) {
   bool changed = false;
   c.reply.array(fields->size());
   for (const std::string_view field : *fields) {
-    if (reply_with_value(c, hash.value, field)) changed |= hash->erase(field);
+    if (!reply_with_value(c, hash.value, field)) continue;
+    changed |= hash->erase(field);
+    c.replicate_instead({"HDEL", key.name, field});
   }
   if (changed) shrunk(c, key, *hash, "hdel");
 }
@@ -285,8 +289,10 @@ void hgetex(Context& c) {
   c.reply.array(options->fields.size());
   for (const std::string_view field : options->fields) {
     if (!reply_with_value(c, hash, field)) continue;
-    if (deadline) changed |= expire_field(c, *expiring, field, *deadline) != kNoField;
-    if (options->flagged) changed |= hash->clear_deadline(field);
+    const bool done = deadline ? expire_field(c, *expiring, field, *deadline) != kNoField
+                               : options->flagged && hash->clear_deadline(field);
+    if (done) replicate_field(c, key, *hash, field, FieldChange::Deadline);
+    changed |= done;
   }
   if (!changed) return;
   deadline ? report_expiry(c, key, *hash, *deadline) : c.changed(key, Event::Hash, "hpersist");
@@ -323,8 +329,9 @@ void hsetex(Context& c) {
   if (const std::optional<Millis> deadline = options->deadline) {
     auto& hash = edit_or_create<ExpiringHash>(c, key, item);
     for (std::size_t i = 0; i < words.size(); i += 2) {
-      *deadline > c.txn().now() ? hash.set_with_deadline(words[i], words[i + 1], *deadline)
-                                : hash.erase(words[i]);
+      *deadline > c.txn().expiry_clock() ? hash.set_with_deadline(words[i], words[i + 1], *deadline)
+                                         : hash.erase(words[i]);
+      replicate_field(c, key, hash, words[i], FieldChange::Value);
     }
     c.changed(key, Event::Hash, "hset");
     report_expiry(c, key, hash, *deadline);
@@ -333,6 +340,7 @@ void hsetex(Context& c) {
     for (std::size_t i = 0; i < words.size(); i += 2) {
       options->flagged ? hash.set_keeping_deadline(words[i], words[i + 1])
                        : hash.set(words[i], words[i + 1]);
+      replicate_field(c, key, hash, words[i], FieldChange::Value);
     }
     c.changed(key, Event::Hash, "hset");
   }

@@ -119,6 +119,8 @@ void move_element(Context& c, Order from_end, Order to_end) {
   List* target = rotates ? source.value : c.edit_or_create<List>(to);
   if (target == nullptr) return;
   push_element(*target, to_end, element);
+  const auto side = [](Order end) { return end == kHead ? "LEFT" : "RIGHT"; };
+  c.replicate_instead({"LMOVE", from.name, to.name, side(from_end), side(to_end)});
   c.changed(to, Event::List, push_event(to_end));
   c.changed(from, Event::List, pop_event(from_end));
   if (emptied) c.changed(from, Event::Generic, "del");

@@ -78,9 +78,16 @@ void spop(Context& c) {
 
   const std::size_t count = std::min<std::size_t>(*wanted, set->size());
   if (counted) c.reply.set(count);
+  storage::BacklogText* const removal = c.replicate_instead();
+  if (removal != nullptr) {
+    removal->begin(c.db, 2 + count);
+    removal->word("SREM");
+    removal->word(key.name);
+  }
   for (std::size_t i = 0; i < count; ++i) {
     const std::string_view member = set->random();
     c.reply.bulk(member);
+    if (removal != nullptr) removal->word(member);
     set->erase(member);
   }
   shrunk(c, key, *set, "spop");

@@ -86,7 +86,37 @@ class MemberRange {
     return first < end ? Slice{first, end - first} : Slice{};
   }
 
+  // A range of members is not defined where scores differ. But a replica should remove what its
+  // primary does, and in a small set Redis removes the first run of members that are in the range.
+  [[nodiscard]] Slice to_remove_from(const SortedSet& set) const {
+    constexpr std::size_t kLargestSmallSet = 128;
+    if (by_ != RangeBy::Lex || set.size() > kLargestSmallSet) return in(set);
+    Slice run{};
+    bool ended = false;
+    bool first_is_within = false;
+    bool last_is_within = false;
+    std::size_t rank = 0;
+    set.walk(0, set.size(), Order::Forward, [&](std::string_view member, double /*score*/) {
+      const bool below_stop = precedes(member, stop_, true);
+      last_is_within = !precedes(member, start_, false);
+      if (rank++ == 0) first_is_within = below_stop;
+      if (run.count == 0 && !last_is_within) {
+        run.first = rank;
+      } else if (!(ended |= !below_stop)) {
+        ++run.count;
+      }
+    });
+    return first_is_within && last_is_within ? run : Slice{};
+  }
+
  private:
+  static bool precedes(std::string_view member, const RangeBound& bound, bool upper) {
+    if (bound.kind == RangeBound::Kind::BeforeAll) return false;
+    const bool or_equal = upper == (bound.kind == RangeBound::Kind::Included);
+    return bound.kind == RangeBound::Kind::AfterAll || member < bound.member ||
+           (or_equal && member == bound.member);
+  }
+
   MemberRange(RangeBy by, Order order, RangeBound start, RangeBound stop)
       : by_(by), order_(order), start_(start), stop_(stop) {}
 
@@ -120,9 +150,14 @@ void remove_range(Context& c) {
   const storage::Key key = c.key(1);
   const auto set = c.edit<SortedSet>(key);
   if (set.refused) return;
-  const Slice slice = set ? range->in(*set) : Slice{};
+  const Slice slice = set ? range->to_remove_from(*set) : Slice{};
   if (slice.count > 0) {
     set->erase_ranks(slice.first, slice.count);
+    // Where scores differ, what a range of members holds depends on how the set is stored.
+    if (By == RangeBy::Lex && c.replicate_instead() != nullptr) {
+      c.replicate_instead({"ZREMRANGEBYRANK", key.name, std::to_string(slice.first),
+                           std::to_string(slice.first + slice.count - 1)});
+    }
     shrunk(c, key, *set, c.command.name);
   }
   c.reply.integer(slice.count);
@@ -191,10 +226,12 @@ void run_range_query(Context& c, RangeQuery query) {
   const Slice slice = set ? query.limited(range->in(*set)) : Slice{};
 
   if (query.stores) {
-    return store_result<SortedSet>(c, slice.count == 0, [&](SortedSet& result) {
+    store_result<SortedSet>(c, slice.count == 0, [&](SortedSet& result) {
       set->walk(slice.first, slice.count, Order::Forward,
                 [&](std::string_view member, double score) { result.set(member, score); });
     });
+    if (query.by == RangeBy::Lex && c.changed_any()) c.replicate_value(c.key(1));
+    return;
   }
   const ScoreLayout layout = score_layout(c, query.with_scores);
   begin_scored(c, layout, slice.count);

@@ -20,11 +20,14 @@ std::optional<storage::Millis> parse_deadline(Context& c, std::size_t i, TimeUni
 }
 
 void expire_key(Context& c, const storage::Key& key, storage::Millis deadline) {
-  if (deadline <= c.txn().now()) {
+  if (deadline <= c.txn().expiry_clock()) {
     c.txn().erase(c.db, key);
+    c.replicate_instead({"DEL", key.name});
     c.changed(key, Event::Generic, "del");
   } else {
     c.txn().set_expiry(c.db, key, deadline);
+    if (c.replicate_instead() != nullptr)
+      c.replicate_instead({"PEXPIREAT", key.name, std::to_string(deadline)});
     c.changed(key, Event::Generic, "expire");
   }
 }

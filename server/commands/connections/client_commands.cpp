@@ -11,20 +11,22 @@ std::string listing_of(const Client& client, const acl::UserTable& users) {
   return client_line(client, last_command_name(client), user_name(users, client)) + '\n';
 }
 
-// Dewar has no masters or replicas, so those types match nobody.
-enum class ClientType : std::uint8_t { Any, Normal, PubSub, Replication };
+enum class ClientType : std::uint8_t { Any, Normal, PubSub, Primary, Replica };
 
 std::optional<ClientType> parse_client_type(Context& c, std::size_t i) {
   if (c.is(i, "normal")) return ClientType::Normal;
   if (c.is(i, "pubsub")) return ClientType::PubSub;
-  if (c.is(i, "master") || c.is(i, "replica") || c.is(i, "slave")) return ClientType::Replication;
+  if (c.is(i, "master") || c.is(i, "primary")) return ClientType::Primary;
+  if (c.is(i, "replica") || c.is(i, "slave")) return ClientType::Replica;
   c.reply.error(fmt::format("ERR Unknown client type '{}'", c.args[i].substr(0, 128)));
   return std::nullopt;
 }
 
 bool is_of_type(const Client& client, ClientType type) {
-  return type == ClientType::Any ||
-         type == (client.has(kSubscribed) ? ClientType::PubSub : ClientType::Normal);
+  if (type == ClientType::Any) return true;
+  if (client.has(kPrimaryLink)) return type == ClientType::Primary;
+  if (client.has(kReplicaLink)) return type == ClientType::Replica;
+  return type == (client.has(kSubscribed) ? ClientType::PubSub : ClientType::Normal);
 }
 
 void client_list(Context& c) {
@@ -167,11 +169,13 @@ void client_pause(Context& c) {
   if (*millis > INT64_MAX - unix_micros() / 1000)
     return c.reply.error("ERR timeout is out of range");
   c.shared().pause.extend(steady_millis() + *millis, everything);
+  c.server().apply_pause();
   c.reply.ok();
 }
 
 void client_unpause(Context& c) {
   c.shared().pause.end();
+  c.server().apply_pause();
   c.reply.ok();
 }
 

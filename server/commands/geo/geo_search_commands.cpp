@@ -50,6 +50,7 @@ void store_matches(Context& c, const SearchRequest& request, const std::vector<M
   const storage::Key key = c.key(request.destination);
   if (matches.empty()) {
     if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
+    c.replicate_value(key);
     return c.reply.integer(0);
   }
   // The members are copied first, because the destination may be the set that they lie in.
@@ -63,6 +64,7 @@ void store_matches(Context& c, const SearchRequest& request, const std::vector<M
   auto& result = c.txn().create<SortedSet>(c.db, key);
   for (const auto& [member, score] : members) result.set(member, score);
   c.changed(key, Event::SortedSet, event);
+  c.replicate_value(key);  // ANY, and ties, may choose other members elsewhere
   c.reply.integer(static_cast<std::int64_t>(members.size()));
 }
 

@@ -160,7 +160,8 @@ class Restorer final : public rdb::Sink {
 class ExpiringHashRestorer final : public rdb::Sink {
  public:
   ExpiringHashRestorer(Context& c, const Key& key, Millis expiry)
-      : hash_(c.txn().create<storage::ExpiringHash>(c.db, key, expiry)), now_(c.txn().now()) {}
+      : hash_(c.txn().create<storage::ExpiringHash>(c.db, key, expiry)),
+        now_(c.txn().expiry_clock()) {}
 
   void begin(Kind /*kind*/) override {}
   bool add(const Entry& entry) override {
@@ -218,6 +219,17 @@ std::optional<RestoreOptions> parse_options(Context& c) {
   return options;
 }
 
+// A replica may not know the format of the payload that was given.
+void replicate_restored(Context& c, const Key& key) {
+  if (c.replicate_instead() == nullptr) return;
+  c.txn().end_command();
+  const Item item = c.find(key, Touch::None);
+  if (item.type != Type::Stream) return c.replicate_value(key);
+  c.replicate_instead({"RESTORE", key.name, std::to_string(item.expiry),
+                       rdb::encode_stream(c.txn().view<storage::Stream>(item), rdb::Dialect::Redis),
+                       "REPLACE", "ABSTTL"});
+}
+
 void restore(Context& c) {
   const auto options = parse_options(c);
   if (!options) return;
@@ -239,8 +251,9 @@ void restore(Context& c) {
   if (const Outcome checked = read_into(rehearsal); checked != Outcome::Ok) {
     return c.reply.error(refusal(checked));
   }
-  if ((*expiry != storage::kNoExpiry && *expiry <= c.txn().now()) ||
-      rehearsal.is_over(c.txn().now())) {
+  const Millis now = c.txn().expiry_clock();
+  if ((*expiry != storage::kNoExpiry && *expiry <= now) || rehearsal.is_over(now)) {
+    c.replicate_instead({"DEL", key.name});
     if (c.txn().erase(c.db, key)) c.changed(key, Event::Generic, "del");
     return c.reply.ok();
   }
@@ -251,6 +264,7 @@ void restore(Context& c) {
   if (outcome != Outcome::Ok) return c.fail(refusal(outcome));
   c.created(key);
   c.changed(key, Event::Generic, "restore");
+  replicate_restored(c, key);
   c.reply.ok();
 }
 

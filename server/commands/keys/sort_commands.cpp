@@ -248,6 +248,7 @@ void store_rows(Context& c, std::span<const Row> rows, const SortOptions& option
   if (!existed) c.created(key);
   c.changed(key, Event::List, "sortstore");
   c.reply.integer(list.size());
+  c.replicate_value(key);  // ties may fall in another order elsewhere
 }
 
 void sort(Context& c) {

@@ -142,7 +142,11 @@ void function_restore(Context& c) {
     default: return c.reply.error("ERR can not read data type");
   }
   const std::vector<std::string_view> views(sink.sources.begin(), sink.sources.end());
-  if (Scripting::locked(c).functions.add(c, views, merge)) c.reply.ok();
+  if (!Scripting::locked(c).functions.add(c, views, merge)) return;
+  // A replica may refuse the version of the payload that was given.
+  c.replicate_instead({"FUNCTION", "RESTORE", rdb::Encoder::libraries(views),
+                       c.args.size() == 4 ? c.args[3] : "APPEND"});
+  c.reply.ok();
 }
 
 void describe_running(proto::Writer& out, const lua::LongRun::Description& running) {

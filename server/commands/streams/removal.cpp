@@ -1,5 +1,6 @@
 #include "server/commands/streams/removal.h"
 
+#include "server/commands/streams/replicated.h"
 #include "server/config/settings.h"
 
 namespace dewar::server::streams {
@@ -32,13 +33,17 @@ std::uint64_t round_to_runs(const Stream& stream, std::uint64_t count, const Set
 }
 
 // Removes up to `count` entries that the rule lets go, from those with an index below `end`.
-std::uint64_t trim_released(Stream& stream, ReferenceRule& rule, std::uint64_t count,
-                            std::uint64_t end) {
+std::uint64_t trim_released(Context& c, const Key& key, Stream& stream, ReferenceRule& rule,
+                            std::uint64_t count, std::uint64_t end) {
   std::uint64_t removed = 0;
   std::uint64_t run = 0;  // of released entries that are still there
   std::uint64_t kept = 0;
   const auto remove_run = [&] {
+    // No trim that older replicas know can leave a gap.
+    for (std::uint64_t i = 0; kept != 0 && i < run && c.replicate_instead() != nullptr; ++i)
+      replicate_deletion(c, key, stream.id_at(kept + i));
     if (run != 0) stream.trim(kept, run);
+    if (run != 0 && kept == 0) replicate_trim(c, key, stream.size());
     removed += std::exchange(run, 0);
   };
   while (removed + run < count && removed + kept + run < end) {
@@ -87,7 +92,8 @@ std::optional<References> parse_references(const Context& c, std::size_t positio
   return std::nullopt;
 }
 
-ReferenceRule::ReferenceRule(Stream& stream, References rule) : stream_(stream), rule_(rule) {
+ReferenceRule::ReferenceRule(Context& c, const Key& key, Stream& stream, References rule)
+    : c_(c), key_(key), stream_(stream), rule_(rule) {
   if (rule != References::Keep) groups_ = stream.groups();
   if (rule != References::Acked) return;
   for (const StreamGroup& group : groups_)
@@ -98,7 +104,9 @@ bool ReferenceRule::release(StreamId id) {
   if (keeps_all_from(id)) return false;
   for (const StreamGroup& group : groups_) {
     if (rule_ == References::Delete) {
-      erased_any_ |= stream_.erase_pending(group, id);
+      if (!stream_.erase_pending(group, id)) continue;
+      erased_any_ = true;
+      replicate_ack(c_, key_, group, id);
     } else if (stream_.pending(group, id)) {
       return false;
     }
@@ -146,10 +154,12 @@ std::uint64_t apply_trim(Context& c, const Key& key, Stream& stream, const Trim&
   if (trim.approximate)
     count = round_to_runs(stream, std::min(count, limit_for(trim, c.settings())), c.settings());
   if (count == 0) return 0;
-  if (ReferenceRule rule(stream, trim.references.value_or(References::Keep)); rule.has_effect()) {
-    count = trim_released(stream, rule, count, trim.min_id ? excess : stream.size());
+  if (ReferenceRule rule(c, key, stream, trim.references.value_or(References::Keep));
+      rule.has_effect()) {
+    count = trim_released(c, key, stream, rule, count, trim.min_id ? excess : stream.size());
   } else {
     stream.trim(0, count);
+    replicate_trim(c, key, stream.size());
   }
   if (count != 0) c.changed(key, Event::Stream, "xtrim");
   return count;

@@ -16,7 +16,7 @@ enum class References : std::uint8_t {
 // Applies one of those rules to the entries that a command is about to remove.
 class ReferenceRule {
  public:
-  ReferenceRule(Stream& stream, References rule);
+  ReferenceRule(Context& c, const Key& key, Stream& stream, References rule);
 
   // Whether the entry may be removed. With DELREF it erases the entry's pending entries.
   [[nodiscard]] bool release(StreamId id);
@@ -26,6 +26,8 @@ class ReferenceRule {
   [[nodiscard]] bool erased_any() const { return erased_any_; }
 
  private:
+  Context& c_;
+  const Key key_;
   Stream& stream_;
   References rule_;
   std::vector<StreamGroup> groups_;  // none with KEEPREF

@@ -1,5 +1,6 @@
 // Adding entries to a stream, and removing them.
 #include "server/commands/streams/removal.h"
+#include "server/commands/streams/replicated.h"
 
 namespace dewar::server {
 namespace streams::entry_family {
@@ -98,6 +99,7 @@ void xadd(Context& c) {
   if (found && replaces_an_entry(stream, request->trim, bytes))
     c.txn().set_intent(storage::Intent::Shrink);
   stream.append(before, *id, request->fields_and_values);
+  replicate_entry(c, key, *id, request->fields_and_values);
   c.changed(key, Event::Stream, "xadd");
   if (request->trim.wanted()) apply_trim(c, key, stream, request->trim);
   write_id(c.reply, *id);
@@ -181,14 +183,16 @@ void delete_by_rule(Context& c) {
   const auto ids = id_arguments(c, request->first_id, request->ids);
   if (!ids) return;
 
-  ReferenceRule rule(*stream, request->references.value_or(References::Keep));
+  ReferenceRule rule(c, key, *stream, request->references.value_or(References::Keep));
   bool acknowledged = false;
   bool deleted = false;
   const auto remove = [&](StreamId id) {
     if (group && !stream->erase_pending(*group, id)) return kMissing;
+    if (group) replicate_ack(c, key, *group, id);
     acknowledged = kAcknowledges;
     if (!rule.release(id)) return kStillReferenced;
     const bool erased = stream->erase(id);
+    if (erased) replicate_deletion(c, key, id);
     deleted |= erased;
     return erased || kAcknowledges ? kDeleted : kMissing;
   };

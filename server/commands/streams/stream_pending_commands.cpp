@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "server/commands/streams/groups.h"
+#include "server/commands/streams/replicated.h"
 
 namespace dewar::server {
 namespace streams::pending_family {
@@ -168,13 +169,16 @@ void xclaim(Context& c) {
   if (changed) {
     group->last_delivered = request->last_delivered;
     stream->update(*group);
+    replicate_progress(c, key, *group);
   }
   Visit visit(c, key, *stream, *group, c.args[3]);
   const auto start = c.reply.mark();
   std::size_t claimed = 0;
   for (const StreamId id : request->ids) {
     if (!stream->contains(id)) {
-      changed |= stream->erase_pending(*group, id);
+      if (!stream->erase_pending(*group, id)) continue;
+      changed = true;
+      replicate_ack(c, key, *group, id);
       continue;
     }
     const std::optional<PendingEntry> pending = stream->pending(*group, id);
@@ -259,6 +263,7 @@ void xautoclaim(Context& c) {
   c.reply.array(deleted.size());
   for (const StreamId id : deleted) {
     stream->erase_pending(*group, id);
+    replicate_ack(c, key, *group, id);
     write_id(c.reply, id);
   }
   visit.finish();

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "server/commands/streams/groups.h"
+#include "server/commands/streams/replicated.h"
 
 namespace dewar::server {
 namespace streams::read_family {
@@ -240,6 +241,7 @@ bool deliver_new(Context& c, const ReadRequest& request, Source& source, Visit& 
     if (!request.acknowledges) visit.hand_over(id, c.txn().now(), 1);
   }
   stream.update(source.group);
+  replicate_progress(c, source.key, source.group);
   c.changed_bookkeeping(source.key);
   return true;
 }
@@ -257,8 +259,9 @@ void deliver_again(Context& c, const ReadRequest& request, const Source& source,
   bool changed = false;
   for (const PendingEntry& pending : found) {
     if (write_entry(c.reply, stream, pending.id)) {
-      stream.set_pending(source.group,
-                         {pending.id, pending.consumer, c.txn().now(), pending.deliveries + 1});
+      const PendingEntry again{pending.id, pending.consumer, c.txn().now(), pending.deliveries + 1};
+      stream.set_pending(source.group, again);
+      replicate_pending(c, source.key, source.group, consumer.name, again);
       changed = true;
     } else {
       c.reply.array(2);

@@ -314,6 +314,8 @@ void bitop(Context& c) {
   } else if (c.txn().erase(c.db, target)) {
     c.changed(target, Event::Generic, "del");
   }
+  // Redis 7 and Valkey lack the other operations.
+  if (*logic > Logic::Not) c.replicate_value(target);
   c.reply.integer(length);
 }
 

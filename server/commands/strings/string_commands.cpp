@@ -95,13 +95,21 @@ void assign(Context& c, const Key& key, std::string_view value, Millis expiry = 
   c.changed(key, Event::String, "set");
 }
 
+// Conditions and relative deadlines are not for replicas to work out again.
+void replicate_set(Context& c, const Key& key, std::string_view value, Millis expiry) {
+  if (c.replicate_instead() == nullptr) return;
+  if (expiry == kNoExpiry) return c.replicate_instead({"SET", key.name, value});
+  c.replicate_instead({"SET", key.name, value, "PXAT", proto::format_integer(expiry)});
+}
+
 void assign_until(Context& c, const Key& key, std::string_view value, Millis deadline) {
-  const bool lapsed = deadline < c.txn().now();
+  const bool lapsed = deadline < c.txn().expiry_clock();
   if (!lapsed) {
     put_string(c, key, value, deadline);
   } else if (!c.txn().erase(c.db, key)) {
     c.created(key);
   }
+  lapsed ? c.replicate_instead({"DEL", key.name}) : replicate_set(c, key, value, deadline);
   // Redis announces the deadline first for MSETEX alone.
   const bool deadline_first = c.command.name == "msetex";
   if (deadline_first) c.changed(key, Event::Generic, "expire");
@@ -116,7 +124,9 @@ void get(Context& c) { reply_with_value(c, c.find(c.key(1))); }
 void assign_with(Context& c, const SetOptions& options, const Key& key, std::string_view value,
                  const Item& old) {
   if (options.deadline) return assign_until(c, key, value, *options.deadline);
-  assign(c, key, value, options.keeps_ttl() ? old.expiry : kNoExpiry);
+  const Millis expiry = options.keeps_ttl() ? old.expiry : kNoExpiry;
+  assign(c, key, value, expiry);
+  replicate_set(c, key, value, expiry);
 }
 
 void set_with_options(Context& c) {
@@ -180,6 +190,7 @@ void getex(Context& c) {
   if (item.type != Type::String || options->deadline_at == 0) {
     if (reply_with_value(c, item) && item.expiry != kNoExpiry && !options->lifetime.empty()) {
       c.txn().set_expiry(c.db, key, kNoExpiry);
+      c.replicate_instead({"PERSIST", key.name});
       c.changed(key, Event::Generic, "persist");
     }
     return;
@@ -357,6 +368,7 @@ void incrbyfloat(Context& c) {
   if (!std::isfinite(sum)) return c.reply.error("ERR increment would produce NaN or Infinity");
   const std::string text = proto::format_long_double(sum);
   put_string(c, key, text, item.expiry);
+  c.replicate_instead({"SET", key.name, text, "KEEPTTL"});
   c.changed(key, Event::String, "incrbyfloat");
   c.reply.bulk(text);
 }

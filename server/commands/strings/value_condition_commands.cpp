@@ -7,7 +7,10 @@ namespace {
 
 void erase_and_reply(Context& c, const storage::Key& key) {
   const bool erased = c.txn().erase(c.db, key);
-  if (erased) c.changed(key, Event::Generic, "del");
+  if (erased) {
+    c.replicate_instead({"DEL", key.name});
+    c.changed(key, Event::Generic, "del");
+  }
   c.reply.integer(erased ? 1 : 0);
 }
 

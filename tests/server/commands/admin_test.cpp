@@ -263,7 +263,7 @@ TEST_CASE("redis-cli builds its help from COMMAND DOCS") {
       {"script", "-qec", "redis-cli -h 127.0.0.1 -p " + std::to_string(server.port()), "/dev/null"},
       {"TERM=dumb", "SHELL=/bin/sh", "REDISCLI_HISTFILE=/dev/null"}, "help bgsave\nquit\n");
   CHECK(help.exit_code == 0);
-  CHECK_THAT(help.output, Has("[SCHEDULE]") && Has("Starts a sync of the pool."));
+  CHECK_THAT(help.output, Has("[SCHEDULE]") && Has("Starts a SAVE"));
 }
 
 std::string outline(const std::vector<server::SyntaxArgument>& arguments) {

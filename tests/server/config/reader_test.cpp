@@ -84,9 +84,9 @@ TEST_CASE("a mistake is reported with its file, line and cause") {
       {"rename-command FLUSHALL", "my.conf:1: rename-command takes a command and its new name"},
       {"rename-commands FLUSHALL x", "did you mean rename-command?"},
       {"tls-auth-clients-user CN", "unsafe"},
-      {"replicaof 127.0.0.1 1", "unsafe"},
+      {"replicaof 127.0.0.1", "replicaof"},
       {"cluster-enabled YES", "unsafe"},
-      {"min-replicas-to-write 1", "unsafe"},
+      {"dbfilename ../dump.rdb", "dbfilename"},
   };
   for (const auto& c : cases) {
     INFO(c.first);
@@ -140,7 +140,7 @@ TEST_CASE("directives with no meaning here share one warning") {
       "save 3600 1\nsave 60 9\nport 1\ncluster-enabled no\nreplicaof no one\n"
       "lazyfree-lazy-expire yes\n",
       "my.conf");
-  CHECK_THAT(reader.warning(), Has(": save, cluster-enabled, replicaof, lazyfree-lazy-expire."));
+  CHECK_THAT(reader.warning(), Has(": save, cluster-enabled, lazyfree-lazy-expire."));
   for (const std::string& name : config::ignorable_directives()) {
     if (config::find_setting(name) != nullptr) FAIL(name << " is also a setting");
   }

@@ -1,0 +1,1 @@
+dewar_layer(server/replication USES server/lua server/net server/rdb)
