@@ -121,6 +121,13 @@ const Command* Applier::resolve(Args args) const {
   return nullptr;
 }
 
+storage::Db Applier::database(std::uint64_t number) const {
+  const std::uint32_t databases = services_.settings().databases;
+  if (number < databases) return static_cast<storage::Db>(number);
+  throw CannotApply(fmt::format("the primary uses database {}, and the setting databases is {}",
+                                number, databases));
+}
+
 void Applier::classify(Step& step) {
   const Args args = args_of(step);
   const Command* const command = resolve(args);
@@ -131,8 +138,8 @@ void Applier::classify(Step& step) {
     step.command = command;
   } else if (command->name == "select") {
     const std::int64_t db = proto::parse_integer(args[1]).value_or(-1);
-    if (db < 0 || db >= storage::kDatabases) refuse(args, errors::kBadDb);
-    db_ = static_cast<storage::Db>(db);
+    if (db < 0) refuse(args, errors::kBadDb);
+    db_ = database(db);
   } else if (command->name == "multi" || command->name == "exec") {
     if (in_multi_ != (command->name == "exec")) refuse(args, "it is out of place");
     in_multi_ = !in_multi_;

@@ -34,6 +34,8 @@ class Applier {
 
   // For a full sync, whose changes are no part of the backlog. Throws CannotApply.
   void run_unrecorded(Args command);
+  // Throws CannotApply if this server's clients could not select it.
+  [[nodiscard]] storage::Db database(std::uint64_t number) const;
   [[nodiscard]] Services& services() { return services_; }
 
  private:

@@ -54,8 +54,7 @@ storage::Db Loader::load() {
   }
   store_staged();
   end_batch();
-  if (selected >= storage::kDatabases) throw CannotApply("the primary uses too many databases");
-  return static_cast<storage::Db>(std::max<std::int64_t>(selected, 0));
+  return applier_.database(std::max<std::int64_t>(selected, 0));
 }
 
 void Loader::end_batch() {
@@ -63,13 +62,9 @@ void Loader::end_batch() {
 }
 
 void Loader::load_key() {
-  if (file_.db() >= storage::kDatabases) {
-    throw CannotApply(fmt::format("the primary has keys in database {}, and Dewar has {} databases",
-                                  file_.db(), storage::kDatabases));
-  }
+  db_ = applier_.database(file_.db());
   if (++keys_ % kKeysPerBatch == 0) end_batch();
   static_cast<void>(store_.enter());
-  db_ = static_cast<storage::Db>(file_.db());
   key_ = store_.session().key(file_.name());
   file_.read_value(*this);
   if (txn_) commit(key_.name);

@@ -131,6 +131,43 @@ TEST_CASE("a replica whose pool is too small says so, and stops") {
   CHECK(primary.number("sync_full") == 1);
 }
 
+TEST_CASE("a replica with too few databases says so, and follows once it has enough") {
+  const bool at_sync = GENERATE(true, false);
+  Node primary({"--databases", "50"});
+  primary("SELECT 40");
+  if (at_sync) primary("SET k v");
+  Node replica(following(primary.port()));
+  if (!at_sync) {
+    REQUIRE(catches_up(primary, replica));
+    primary("SET k v");
+  }
+  CHECK(logs(replica, "the primary uses database 40, and the setting databases is 16"));
+  Node larger(following(primary.port(), {"--databases", "50"}));
+  REQUIRE(catches_up(primary, larger));
+  larger("SELECT 40");
+  CHECK(larger("GET k") == "v");
+}
+
+TEST_CASE("both pools can grow while one follows the other") {
+  Node primary({"--pool-size", "16mb"});
+  Node replica(following(primary.port(), {"--pool-size", "16mb"}));
+  REQUIRE(catches_up(primary, replica));
+  const long long backlog = primary.number("repl_backlog_size");
+  {
+    const Background writer(primary.port(), 7, Workload::Shape{});
+    REQUIRE(replica("CONFIG SET pool-size 64mb") == "OK");
+    REQUIRE(primary("CONFIG SET pool-size 64mb") == "OK");
+    fill(primary, "k", 30'000, 1000);
+  }
+  CHECK(primary.number("evicted_keys") == 0);
+  CHECK(eventually([&] { return primary.number("repl_backlog_size") > 2 * backlog; }));
+  REQUIRE(catches_up(primary, replica));
+  primary.kill_and_restart();
+  replica.kill_and_restart();
+  CHECK(settled_differences(primary, replica) == "");
+  CHECK(primary.number("sync_full") == 0);
+}
+
 TEST_CASE("a replica hides what has expired, and leaves its removal to the primary") {
   Node primary;
   Node replica(following(primary.port()));
