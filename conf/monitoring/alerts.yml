@@ -92,3 +92,17 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "The hot tier of {{ $labels.instance }} is full, and most hits go to persistent memory. Raise dram-size."
+  - name: dewar-replication
+    rules:
+      - alert: DewarReplicaLagging
+        expr: dewar_replica_lag_seconds > 10 or dewar_replica_lag_bytes > 64 * 1024 * 1024
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.replica }} is falling behind {{ $labels.instance }}."
+      - alert: DewarReplicaCutOff
+        expr: dewar_primary_link_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Replica {{ $labels.instance }} is not following its primary."

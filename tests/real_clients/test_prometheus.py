@@ -42,6 +42,9 @@ HEALTHY = {
     "dewar_dram_used_bytes": "100x60",
     "dewar_dram_size_bytes": "100x60",
     "dewar_pool_is_pmem": "1x60",
+    'dewar_replica_lag_seconds{replica="r"}': "1x60",
+    'dewar_replica_lag_bytes{replica="r"}': "5000x60",
+    "dewar_primary_link_up": "1x60",
 }
 # The one alert that each change must raise, and by which minute.
 FAULTS = [
@@ -61,6 +64,9 @@ FAULTS = [
     ("DewarIndexNearlyFull", 20, {"dewar_index_max_keys": "1050x60"}),
     ("DewarReadsWaitForDisk", 40, {"dewar_pool_disk_hits_total": "0+300x60"}),
     ("DewarHotTierTooSmall", 40, {'dewar_hits_total{tier="pool"}': "0+1000x60"}),
+    ("DewarReplicaLagging", 5, {'dewar_replica_lag_seconds{replica="r"}': "30x60"}),
+    ("DewarReplicaLagging", 5, {'dewar_replica_lag_bytes{replica="r"}': "0+99000000x60"}),
+    ("DewarReplicaCutOff", 5, {"dewar_primary_link_up": "0x60"}),
     (None, 60, {}),
 ]
 
@@ -167,7 +173,8 @@ class PrometheusTest(unittest.TestCase):
 
     def test_each_query_finds_data_in_a_real_prometheus(self):
         primary, instance = self.start_server("--maxmemory", "2mb")
-        query = self.start_prometheus([instance])
+        _, replica = self.start_server("--replicaof", "127.0.0.1", str(primary.port))
+        query = self.start_prometheus([instance, replica])
         client = redis.Redis(port=primary.port, host="127.0.0.1")
         self.addCleanup(client.close)
 
@@ -181,8 +188,9 @@ class PrometheusTest(unittest.TestCase):
         def shows(expression):
             return any(row["value"][1] != "NaN" for row in query(expression))
 
-        busy = "rate(dewar_evicted_keys_total[1m]) > 0"
-        wait_until(lambda: load() and shows(busy), "keys are evicted")
+        busy = "rate(dewar_evicted_keys_total[1m]) > 0 and on () dewar_primary_link_up == 1"
+        wait_until(lambda: load() and shows(busy), "keys are evicted and replicated")
+        wait_until(lambda: load() and shows("dewar_replica_lag_bytes"), "the replica is listed")
 
         dashboard = json.loads((CONF / "dashboard.json").read_text())
         targets = [each for panel in dashboard["panels"] for each in panel.get("targets", [])]
