@@ -44,7 +44,8 @@ void ConnectionCarrier::pack(std::vector<CarriedConnection>& carried,
       for (mail_.deliver(); connection.blocked && steady_millis() < deadline; mail_.deliver())
         std::this_thread::yield();
     }
-    const bool sound = !connection.aborted() && !connection.blocked &&
+    // A replica that is in its handshake begins it again.
+    const bool sound = !connection.aborted() && !connection.replica_traits && !connection.blocked &&
                        connection.output_loss() == OutputLoss::None;
     if (sound && connection.socket().uses_tls()) return;
     best_effort([&] {

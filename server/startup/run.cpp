@@ -279,6 +279,11 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
   return 0;
 }
 
+void check_certificates(const Settings& settings) {
+  if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
+  if (settings.tls_replication) static_cast<void>(TlsContext(settings, TlsContext::Side::Client));
+}
+
 void choose_threads(Settings& settings) {
   if (settings.threads == 0)
     settings.threads = std::min(usable_cpus(cgroup_limits()), kMaxDefaultThreads);
@@ -324,7 +329,7 @@ int check_upgrade() {
   Settings settings = handover.settings;
   settings.dir = enter_folder(".");
   config::check_together(settings);
-  if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
+  check_certificates(settings);
   static_cast<void>(check_access(handover.settings_for_users()));
   storage::check_can_take_over(absolute_pool_path(settings));
   fmt::print("Dewar " DEWAR_VERSION "{}\n", kCanTakeOver);
@@ -334,8 +339,7 @@ int check_upgrade() {
 int check_config(const Invocation& invocation) {
   const Settings& settings = invocation.settings;
   enter_folder(settings.dir);
-  if (settings.tls_port != 0) static_cast<void>(TlsContext(settings));
-  if (settings.tls_replication) static_cast<void>(TlsContext(settings, TlsContext::Side::Client));
+  check_certificates(settings);
   for (const std::string& warning : {invocation.warning, check_access(settings)}) {
     if (!warning.empty()) std::puts(warning.c_str());
   }

@@ -6,6 +6,7 @@
 #include "server/base/host.h"
 #include "server/config/values.h"
 #include "server/dispatch/shared_state.h"
+#include "server/replication/replication.h"
 #include "server/upgrade/inheritance.h"
 #include "server/upgrade/program.h"
 #include "storage/base/no_fail.h"
@@ -76,6 +77,10 @@ void Upgrader::stop_workers(Server& server, const std::function<bool()>& cancell
     if (!held && steady_millis() - paused_at_ > std::int64_t{settings->stall_threshold} * 1000)
       throw std::runtime_error("a command did not end within stall-threshold");
   }
+  // Forgetting it would let writes in while the replica takes over.
+  using replication::Replication;
+  if (server.extension<Replication>().failover_state() != Replication::Failover::State::None)
+    throw std::runtime_error("a FAILOVER is in progress");
   server.stop_for_upgrade();
 }
 
