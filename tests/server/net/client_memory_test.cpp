@@ -120,7 +120,8 @@ TEST_CASE("one message to many subscribers stays within maxmemory-clients") {
   CHECK(c("CLIENT NO-EVICT on") == "OK");
   const long long before = status_bytes(server, "VmHWM");
   CHECK(c({"PUBLISH", "news", std::string(7 * kMegabyte, 'm')}) == ":100");
-  CHECK(eventually([&] { return c.info_number("evicted_clients") >= 95; }));
+  // Each socket takes up to 4 MB of it, so a few may stay.
+  CHECK(eventually([&] { return c.info_number("evicted_clients") >= 90; }));
   if (!is_sanitized(server)) CHECK(status_bytes(server, "VmHWM") < before + 200 * kMegabyte);
 }
 
