@@ -94,6 +94,8 @@ class Clock {
  public:
   virtual ~Clock() = default;
   [[nodiscard]] virtual Millis now() const = 0;
+  // For measuring intervals: nobody can set it.
+  [[nodiscard]] virtual Millis steady() const { return now(); }
   // When the host booted, by this clock. Within a boot it changes only if the clock is set.
   [[nodiscard]] virtual Millis boot_time() const { return 0; }
 };

@@ -39,10 +39,10 @@ WriteBehind::WriteBehind(Medium& medium, std::atomic<bool>& failed, const LogRin
       synced_(ring.done),
       applied_(ring.done),
       released_(ring.done),
-      synced_at_(clock.now()),
+      synced_at_(clock.steady()),
       header_(medium, Durability::Msync, failed),
       start_(ring.start),
-      checkpointed_at_(clock.now()) {
+      checkpointed_at_(clock.steady()) {
   fit_to_ring();
 }
 
@@ -165,11 +165,11 @@ void WriteBehind::append(LogEntry::Kind kind, Offset target,
 
 bool WriteBehind::is_behind() const {
   return tail_ - start_ > ring_bytes_ - ring_bytes_ / 8 || private_pages_ > most_pages_ ||
-         (tail_ != synced_ && std::abs(clock_.now() - synced_at_) > kMostLag);
+         (tail_ != synced_ && std::abs(clock_.steady() - synced_at_) > kMostLag);
 }
 
 std::chrono::milliseconds WriteBehind::sync_if_due() {
-  const Millis now = clock_.now();
+  const Millis now = clock_.steady();
   const std::uint64_t waiting = tail_ - synced_;
   if (waiting == 0 || waiting >= ring_bytes_ / 8 || private_pages_ >= most_pages_ / 4 * 3 ||
       std::abs(now - synced_at_) >= kSyncEvery) {
@@ -188,7 +188,7 @@ void WriteBehind::sync_range(Barrier why, Offset begin, Offset end) {
 
 void WriteBehind::sync() {
   const std::lock_guard syncing(sync_lock_);
-  const Millis began = clock_.now();
+  const Millis began = clock_.steady();
   const std::uint64_t from = synced_;
   const std::uint64_t to = [this] {
     const std::lock_guard guard(lock_);
@@ -263,7 +263,7 @@ std::chrono::milliseconds WriteBehind::checkpoint_if_due() {
   const bool due = [&] {
     const std::lock_guard guard(checkpoint_lock_);
     return waiting >= ring_bytes_ / 3 ||
-           std::abs(clock_.now() - checkpointed_at_) >= kMostCheckpointAge;
+           std::abs(clock_.steady() - checkpointed_at_) >= kMostCheckpointAge;
   }();
   if (due) checkpoint();
   return tail_ == applied_ && !due ? kIdleRest : kBusyRest;
@@ -272,7 +272,7 @@ std::chrono::milliseconds WriteBehind::checkpoint_if_due() {
 // The ring is reused only once a recovery can no longer replay what was there.
 void WriteBehind::checkpoint() {
   const std::lock_guard guard(checkpoint_lock_);
-  checkpointed_at_ = clock_.now();
+  checkpointed_at_ = clock_.steady();
   const std::uint64_t goal = applied_;
   if (goal == start_) return;
   sync_range(Barrier::Checkpoint, Offset{0}, ring_.at);

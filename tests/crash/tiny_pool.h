@@ -11,6 +11,7 @@ namespace dewar::test::sim {
 
 struct ManualClock final : Clock {
   [[nodiscard]] Millis now() const override { return readings[std::this_thread::get_id()] = time; }
+  [[nodiscard]] Millis steady() const override { return time; }
   // The time that this thread's transaction goes by.
   [[nodiscard]] Millis last_read() const { return readings[std::this_thread::get_id()]; }
 
