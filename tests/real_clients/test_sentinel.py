@@ -101,7 +101,7 @@ class SentinelTest(unittest.TestCase):
                 self.write_confirmed()
                 # The replica is cut off before this write, and cannot return.
                 second.signal(signal.SIGSTOP)
-                self.client.client_kill_filter(_type="replica")
+                self.client.client_kill_filter(_type="slave")
                 self.client.set("diverged", 1)
                 first.kill()
                 second.signal(signal.SIGCONT)
