@@ -102,6 +102,22 @@ bool take_quoted(std::string_view& rest, std::string& out) {
 
 }  // namespace
 
+std::optional<std::size_t> split_unfinished(std::string_view input, std::size_t most,
+                                            std::vector<std::string_view>& args) {
+  if (!input.starts_with('*')) return std::nullopt;
+  Progress unused;
+  LengthLine line = read_length(input, 0, unused);
+  for (std::size_t at = line.end; most > 0 && at != 0 && at < input.size(); --most) {
+    line = read_length(input, at, unused);
+    if (line.state != LengthLine::State::Read || line.value < 0) break;
+    const auto size = static_cast<std::size_t>(line.value);
+    args.push_back(input.substr(line.end, size));
+    if (args.back().size() < size) return size;
+    at = line.end + size + 2;
+  }
+  return std::nullopt;
+}
+
 [[gnu::flatten]] Parse Parser::parse(std::string_view input, const ParseLimits& limits,
                                      Progress& progress, std::vector<std::string_view>& args) {
   holds_arguments_ = false;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,11 @@ struct Progress {
 };
 
 enum class Parse : std::uint8_t { Complete, Incomplete, Error };
+
+// For an array that Parser has found Incomplete. If the input ends inside one of its first `most`
+// arguments, this appends those that have begun, and returns the size that the last will have.
+[[nodiscard]] std::optional<std::size_t> split_unfinished(std::string_view input, std::size_t most,
+                                                          std::vector<std::string_view>& args);
 
 class Parser {
  public:

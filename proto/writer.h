@@ -52,9 +52,10 @@ class Writer {
     out_.advance(body - start + size + 2);
     return {body, size};
   }
-  // For a bulk string that follows through raw(), with its CRLF. Nothing in it can then throw.
-  void begin_bulk(std::size_t size) {
-    char* const start = out_.room(kMaxHeader + size + 2);
+  // For a bulk string that follows through raw(), with its CRLF. Of its bytes, `here` are going to
+  // be in this buffer. Adding those cannot then throw.
+  void begin_bulk(std::size_t size, std::size_t here) {
+    char* const start = out_.room(kMaxHeader + here + 2);
     out_.advance(put_header(start, '$', static_cast<std::int64_t>(size)) - start);
   }
   // `format` has three letters.
@@ -81,8 +82,6 @@ class Writer {
   [[nodiscard]] std::string_view since(Mark from) const {
     return out_.view().substr(static_cast<std::size_t>(from));
   }
-  // Removes what has been sent already. Earlier marks then mean nothing.
-  void drop_front(std::size_t count) { out_.drop_front(count); }
   // Appends bytes that are already encoded as RESP.
   void raw(std::string_view encoded) { out_.append(encoded); }
 

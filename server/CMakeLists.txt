@@ -8,8 +8,8 @@ pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
-foreach(folder base config acl rdb stats clients dispatch lua net replication admin commands upgrade
-               startup)
+foreach(folder base config acl rdb stats clients dispatch lua transport net replication admin
+               commands upgrade startup)
   add_subdirectory(${folder})
 endforeach()
 

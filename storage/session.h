@@ -12,6 +12,7 @@
 namespace dewar::storage {
 
 class Converter;
+class Loan;
 class Store;
 class TxnCore;
 
@@ -56,10 +57,11 @@ class Session {
   //
   // `found` runs under the key's lock, and not for a miss. It may throw.
   [[nodiscard]] bool try_get(Db db, const Key& key, TextVisitor found);
-  // The same for a plain string that lies in several slots. `found` gets its size, and then `piece`
-  // its bytes in order.
-  [[nodiscard]] bool try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t)> found,
-                                    TextVisitor piece);
+  // The same for a plain string that lies in several slots. `found` gets its size, and how much of
+  // that will be in pieces. Its bytes then go in order to `piece` and, at most once, to `lent`.
+  [[nodiscard]] bool try_get_pieces(Db db, const Key& key,
+                                    Visitor<void(std::size_t size, std::size_t in_pieces)> found,
+                                    TextVisitor piece, Visitor<void(Loan&)> lent);
   // `before_unlock` runs once the write is durable, and is told whether the key is new. It must not
   // throw or call into storage.
   [[nodiscard]] bool try_put(Db db, const Key& key, std::string_view value, Millis expiry,
@@ -78,6 +80,7 @@ class Session {
   friend class Converter;
   friend class Snapshot;
   friend class Txn;
+  friend class Upload;
   [[nodiscard]] KeyHash hash(std::string_view name) const;
 
   [[nodiscard]] TxnCore& txn_core() const;

@@ -1,6 +1,7 @@
 // GET and SET without a transaction. Each decides under the key's lock, before it changes anything,
 // whether the case is simple enough. So nothing is ever undone, and no room is made.
 #include "storage/engine/prefetch.h"
+#include "storage/loan.h"
 #include "storage/session_parts.h"
 
 namespace dewar::storage {
@@ -8,6 +9,8 @@ namespace {
 
 constexpr std::uint64_t kLongValueBytes = 3 * kCacheLine;
 constexpr std::uint64_t kMostBytesAhead = 8192;
+// Less is quicker to copy than to send apart from the rest of its reply.
+constexpr std::uint64_t kLeastLentBytes = std::uint64_t{128} << 10;
 
 struct Match {
   bool simple = true;
@@ -118,8 +121,8 @@ bool Session::try_get(Db db, const Key& key, TextVisitor found) {
   return true;
 }
 
-bool Session::try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t)> found,
-                             TextVisitor piece) {
+bool Session::try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t, std::size_t)> found,
+                             TextVisitor piece, Visitor<void(Loan&)> lent) {
   SessionState& session = parts_->state;
   Engine& engine = session.engine();
   if (session.exclusive() || engine.pool().paging().may_miss()) return false;
@@ -131,11 +134,33 @@ bool Session::try_get_pieces(Db db, const Key& key, Visitor<void(std::size_t)> f
   if (!seen.spread) return false;
   const Record record(seen.record);
   const SlotRef head{seen.entry->target()};
-  found(record.header().value_bytes);
-  Body(engine.map(), head, record.body_offset(), at.shard.extents_of(head))
-      .for_each(0, record.header().value_bytes, [&](Offset from, std::uint64_t size) {
-        piece({engine.base() + raw(from), size});
-      });
+  const SlotMap& map = engine.map();
+  const Extents& extents = *at.shard.extents_of(head);
+  const std::uint64_t size = record.header().value_bytes;
+  const std::uint64_t in_head = map.capacity(head) - record.body_offset();
+
+  // A value's runs come straight after its head. Unlike its other slots, they are never moved.
+  Loan loan(engine.allocator());
+  for (const Extent& extent : extents) {
+    const std::uint64_t left = size - in_head - loan.size_;
+    if (size < kLeastLentBytes || left == 0 || map.class_of(extent.slot) != kRunClass) break;
+    reserve_more(loan.runs_);
+    if (!engine.allocator().lend_run(extent.slot)) break;
+    const std::uint64_t bytes = std::min(left, map.capacity(extent.slot));
+    loan.runs_.push_back({raw(extent.slot), {engine.base() + raw(map.offset(extent.slot)), bytes}});
+    loan.size_ += bytes;
+  }
+  std::reverse(loan.runs_.begin(), loan.runs_.end());
+
+  const Body body(map, head, record.body_offset(), &extents);
+  const auto give = [&](Offset from, std::uint64_t bytes) {
+    piece({engine.base() + raw(from), bytes});
+  };
+  const std::uint64_t after_loan = in_head + loan.size();
+  found(size, size - loan.size());
+  body.for_each(0, in_head, give);
+  if (!loan.empty()) lent(loan);
+  body.for_each(after_loan, size - after_loan, give);
   parts_->keys.count_read(at, key.hash, *seen.entry, record, seen.expiry);
   seen.entry->touch();
   return true;

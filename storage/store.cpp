@@ -18,6 +18,10 @@ class SystemClock final : public Clock {
     using namespace std::chrono;
     return duration_cast<milliseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
   }
+  [[nodiscard]] Millis steady() const override {
+    const auto elapsed = std::chrono::steady_clock::now().time_since_epoch();
+    return std::chrono::duration_cast<std::chrono::milliseconds>(elapsed).count();
+  }
   [[nodiscard]] Millis boot_time() const override {
     timespec uptime{};
     clock_gettime(CLOCK_BOOTTIME, &uptime);

@@ -17,7 +17,7 @@
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
 #include "server/dispatch/shared_state.h"
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 
 namespace dewar::server {
 

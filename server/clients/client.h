@@ -20,7 +20,20 @@
 #include "server/clients/stored_request.h"
 #include "storage/base/basics.h"
 
+namespace dewar::storage {
+class Loan;
+}
+
 namespace dewar::server {
+
+class LoanTaker {
+ public:
+  // Adds the replies so far and then the loan to the output, or throws and adds neither.
+  virtual void take_loan(std::string_view replies, storage::Loan& loan) = 0;
+
+ protected:
+  ~LoanTaker() = default;
+};
 
 using ClientId = std::int64_t;
 using NameSet = std::set<std::string, std::less<>>;
@@ -89,8 +102,8 @@ struct Client : std::enable_shared_from_this<Client> {
   void set_label(std::string Labels::*label, std::string value) noexcept;
   // Whether the peer is known to have gone. Call it only while the client is blocked.
   [[nodiscard]] virtual bool hung_up() const { return false; }
-  // On its own worker: sends what the socket takes at once, if no earlier output is waiting.
-  [[nodiscard]] virtual std::size_t send_now(std::string_view /*bytes*/) { return 0; }
+  // On its own worker: where its output waits, if that can take a value that is still in the pool.
+  [[nodiscard]] virtual LoanTaker* loan_taker() { return nullptr; }
 
   [[nodiscard]] Modes modes() const { return modes_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool has(Modes any_of) const { return (modes() & any_of) != 0; }

@@ -30,6 +30,12 @@ void Dispatcher::begin_turn() {
   }
 }
 
+void Dispatcher::advance_upload(Client& client, std::string_view request,
+                                std::unique_ptr<storage::Upload>& upload) {
+  server::advance_upload(services_, client, request, upload);
+  serve_waiters();
+}
+
 std::size_t Dispatcher::take_shortcuts(Client& client, std::span<const Request> requests,
                                        proto::Writer& reply, proto::Writer::Mark enough) {
   if (requests.front().shortcut == nullptr) return 0;

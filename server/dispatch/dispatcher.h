@@ -6,6 +6,7 @@
 
 #include "server/dispatch/executor.h"
 #include "server/dispatch/pipeline.h"
+#include "server/dispatch/uploads.h"
 #include "server/dispatch/waiter_service.h"
 
 namespace dewar::server {
@@ -23,6 +24,11 @@ class Dispatcher {
   void prepare(const Client& client, std::span<Request> requests) {
     pipeline_.prepare(client, requests);
   }
+  // Starts loading the keys of requests that several clients are about to run.
+  void prefetch(std::span<const NextRequest> requests) { pipeline_.prefetch(requests); }
+  // See uploads.h.
+  void advance_upload(Client& client, std::string_view request,
+                      std::unique_ptr<storage::Upload>& upload);
   // Runs the leading requests for which a shortcut will do, and says how many. It begins none once
   // the replies have reached `enough`. The next request is for execute().
   [[nodiscard]] std::size_t take_shortcuts(Client& client, std::span<const Request> requests,

@@ -13,9 +13,12 @@ namespace {
 // remembering its key. Admission alone decides what these mean.
 constexpr Modes kModesWithShortcuts = kUnauthenticated | kRestricted | kPaused | kReplicationModes;
 
-// A pipeline mostly repeats one command, and the commonest have three letters.
-inline bool is_same_short_name(std::string_view a, std::string_view b) {
-  return a.size() == 3 && b.size() == 3 && a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+// A pipeline mostly repeats one command. Names are too short to be worth a call to memcmp.
+inline bool is_same_name(std::string_view a, std::string_view b) {
+  if (a.size() != b.size() || a.size() < 3) return false;
+  bool same = a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+  for (std::size_t i = 3; same && i < a.size(); ++i) same = a[i] == b[i];
+  return same;
 }
 
 struct KeyRange {
@@ -72,76 +75,93 @@ void ShortcutContext::report_set(std::string_view key, bool created, bool expire
   commit_point_.end_commit(&client_);
 }
 
+// All the room is reserved first, since nothing may fail once the earlier replies have been queued.
 bool ShortcutContext::answer_in_pieces(const storage::Key& key) const {
-  constexpr std::size_t kLeastSentBytes = 64 * kKiB;
-  // Replies may have to wait for a sync, or to be measured against a limit.
-  bool direct = !services_.server.store().commits_in_groups() &&
-                services_.settings().output_limit_normal.hard == 0;
-  const auto send = [&](std::string_view bytes) {
-    const std::size_t sent = bytes.empty() ? 0 : client_.send_now(bytes);
-    services_.worker_state.stats.net_output_bytes += sent;
-    direct = sent == bytes.size();
-    return sent;
+  LoanTaker* const taker = client_.loan_taker();
+  const auto begin = [this](std::size_t size, std::size_t here) {
+    // One that is over the limit is to fail as any other reply would.
+    const std::uint64_t limit = services_.settings().output_limit_normal.hard;
+    reply.begin_bulk(size, limit != 0 && size > limit ? size : here);
   };
-  const auto add = [&](std::string_view piece) {
-    if (direct && piece.size() >= kLeastSentBytes) {
-      reply.drop_front(send(reply.since({})));
-      if (direct) piece.remove_prefix(send(piece));
-    }
-    reply.raw(piece);
+  const auto add = [this](std::string_view piece) { reply.raw(piece); };
+  const auto lend = [&](storage::Loan& loan) {
+    taker->take_loan(reply.since({}), loan);
+    reply.truncate({});
   };
-  if (!session.try_get_pieces(
-          db, key, [this](std::size_t size) { reply.begin_bulk(size); }, add))
-    return false;
+  if (taker == nullptr || !session.try_get_pieces(db, key, begin, add, lend)) return false;
   reply.raw("\r\n");
   return true;
 }
 
-void Pipeline::prepare(const Client& client, std::span<Request> requests) {
+// Fills in a request whose command is known, and lists what it will use.
+void Pipeline::gather(Gathered& gathered, storage::Db db, Request& request) {
+  const storage::Session& session = services_.store.session();
+  const Command* const command = request.command;
+  const Args args = request.args;
+  auto& [count, members] = gathered;
+  request.shortcut = nullptr;
+  request.hashed_position = 0;
+  request.awaits_disk = false;
+  if (command == nullptr || command->has(kNoKeyspace)) return;
+  const KeyRange at = plain_positions(*command, args);
+  if (at.first > at.last) return;
+  request.shortcut = command->shortcut;
+  request.hashed_position = at.first;
+  storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
+  if (command->shortcut == nullptr && members < members_.size() &&
+      guess_member(*command, args, members_[members])) {
+    // One list's ends stay in the cache from each request to the next.
+    const bool repeats =
+        command->group == Group::List && members > 0 && members_[members - 1].key.hash == hash;
+    if (!repeats) members_[members++].key = {hash, db, command->has(kWrite)};
+  }
+  for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
+    lookers_[count] = &request;
+    lookups_[count++] = {hash, db, command->has(kWrite | kMayWrite)};
+    i += at.step;
+    if (i > at.last) break;
+  }
+}
+
+// Prefetching pays only if several loads overlap.
+void Pipeline::prefetch(Gathered gathered) {
+  if (gathered.keys < 2 || !services_.store.enter()) return;
   storage::Session& session = services_.store.session();
+  session.prefetch({lookups_.data(), gathered.keys});
+  if (gathered.members > 1) session.prefetch_members({members_.data(), gathered.members});
+}
+
+void Pipeline::prefetch(std::span<const NextRequest> requests) {
+  Gathered gathered;
+  Request request;
+  for (const NextRequest& next : requests) {
+    request.args = next.args;
+    request.command = services_.server.commands().resolve(next.args);
+    gather(gathered, next.client->db, request);
+  }
+  prefetch(gathered);
+}
+
+void Pipeline::prepare(const Client& client, std::span<Request> requests) {
   const CommandTable& commands = services_.server.commands();
-  std::size_t count = 0;
-  std::size_t members = 0;
+  Gathered gathered;
   std::string_view last_name;
   const Command* command = nullptr;
   for (Request& request : requests) {
-    const Args args = request.args;
-    if (!is_same_short_name(args[0], last_name)) {
-      command = commands.resolve(args);
-      last_name = command != nullptr && command->shortcut != nullptr ? args[0] : "";
+    const std::string_view name = request.args[0];
+    if (!is_same_name(name, last_name)) {
+      command = commands.resolve(request.args);
+      const bool simple =
+          command != nullptr && command->parent == nullptr && command->children.empty();
+      last_name = simple ? name : "";
     }
     request.command = command;
-    request.shortcut = nullptr;
-    request.hashed_position = 0;
-    request.awaits_disk = false;
-    if (command == nullptr || command->has(kNoKeyspace)) continue;
-    const KeyRange at = plain_positions(*command, args);
-    const int last = at.last;
-    if (at.first > last) continue;
-    request.shortcut = command->shortcut;
-    request.hashed_position = at.first;
-    storage::KeyHash hash = request.hash = session.key(args[at.first]).hash;
-    if (command->shortcut == nullptr && members < members_.size() &&
-        guess_member(*command, args, members_[members])) {
-      // One list's ends stay in the cache from each request to the next.
-      const bool repeats =
-          command->group == Group::List && members > 0 && members_[members - 1].key.hash == hash;
-      if (!repeats) members_[members++].key = {hash, client.db, command->has(kWrite)};
-    }
-    for (int i = at.first; count < lookups_.size(); hash = session.key(args[i]).hash) {
-      lookers_[count] = &request;
-      lookups_[count++] = {hash, client.db, command->has(kWrite | kMayWrite)};
-      i += at.step;
-      if (i > last) break;
-    }
+    gather(gathered, client.db, request);
   }
-  if (services_.store.avoids_disk_waits()) ask_disk(client, requests, count);
-  // Prefetching pays only if several loads overlap, and if the requests are about to run.
-  if (count > 1 && !client.has(kInMulti) && !services_.shared.users.needs_auth(client) &&
-      services_.store.enter()) {
-    session.prefetch({lookups_.data(), count});
-    if (members > 1) session.prefetch_members({members_.data(), members});
-  }
+  if (services_.store.avoids_disk_waits()) ask_disk(client, requests, gathered.keys);
+  // Requests that are not about to run would gain nothing.
+  if (gathered.keys > 1 && !client.has(kInMulti) && !services_.shared.users.needs_auth(client))
+    prefetch(gathered);
   services_.accounting.restart_clock();
 }
 

@@ -16,6 +16,11 @@ struct Request {
   bool awaits_disk = false;
 };
 
+struct NextRequest {
+  const Client* client;
+  Args args;  // not empty
+};
+
 // What a ShortcutHandler works with. It reports to the commit point as a Context would.
 class ShortcutContext {
  public:
@@ -43,8 +48,7 @@ class ShortcutContext {
       commit_point_.notify(db, key, Event::KeyMiss, "keymiss");
     }
   }
-  // Answers with a value that lies in pieces, if the key has one. It sends the large ones straight
-  // from the pool, for as long as the socket takes them.
+  // Answers with a value that lies in several slots, if the key has one. Its runs are not copied.
   [[nodiscard]] bool answer_in_pieces(const storage::Key& key) const;
 
  private:
@@ -61,12 +65,21 @@ class Pipeline {
   explicit Pipeline(Services& services) : services_(services) {}
 
   void prepare(const Client& client, std::span<Request> requests);
+  void prefetch(std::span<const NextRequest> requests);
   // Runs the leading requests for which a shortcut will do, and says how many. It begins none once
   // the replies have reached `enough`.
   [[nodiscard]] std::size_t take_shortcuts(Client& client, std::span<const Request> requests,
                                            proto::Writer& reply, proto::Writer::Mark enough);
 
  private:
+  // How much of lookups_ and members_ is in use.
+  struct Gathered {
+    std::size_t keys = 0;
+    std::size_t members = 0;
+  };
+
+  [[gnu::always_inline]] inline void gather(Gathered& gathered, storage::Db db, Request& request);
+  void prefetch(Gathered gathered);
   [[nodiscard]] bool enter_store();
   void ask_disk(const Client& client, std::span<Request> requests, std::size_t lookups);
 

@@ -1,1 +1,1 @@
-dewar_layer(server/net USES server/dispatch LINKS PkgConfig::EVENT OpenSSL::SSL)
+dewar_layer(server/net USES server/dispatch server/transport)

@@ -7,8 +7,8 @@
 
 #include <cerrno>
 
-#include "server/net/address.h"
 #include "server/net/worker.h"
+#include "server/transport/address.h"
 
 namespace dewar::server {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "server/acl/user.h"
 #include "server/config/settings.h"
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 
 namespace dewar::server {
 

@@ -21,6 +21,9 @@ void Connection::close() noexcept {
   if (taker_ && !aborted_ && output_loss_ == OutputLoss::None && output_.empty())
     best_effort([this] { taker_(std::move(socket_)); });
   socket_.close();
+  // These use the store, which a connection may outlive.
+  output_.clear();
+  upload_.reset();
 }
 
 bool Connection::hung_up() const {
@@ -44,12 +47,6 @@ std::size_t Connection::write(std::string_view bytes) {
   if (done.bytes != 0) last_active = loop().now_millis();
   if (done.stop == Transfer::Stop::Ended || done.stop == Transfer::Stop::Failed) abort();
   return done.bytes;
-}
-
-// TLS would have to be given the rest of a partial write from the same place.
-std::size_t Connection::send_now(std::string_view bytes) {
-  if (!output_.empty() || output_loss_ != OutputLoss::None || socket_.uses_tls()) return 0;
-  return write(bytes);
 }
 
 std::int64_t Connection::millis_over_soft_limit(std::uint64_t limit) {

@@ -9,9 +9,10 @@
 
 #include "proto/parser.h"
 #include "server/clients/client.h"
-#include "server/net/byte_queue.h"
-#include "server/net/event_loop.h"
-#include "server/net/socket.h"
+#include "server/transport/event_loop.h"
+#include "server/transport/output_queue.h"
+#include "server/transport/socket.h"
+#include "storage/upload.h"
 
 namespace dewar::server {
 
@@ -24,6 +25,7 @@ enum class OutputLoss : std::uint8_t { None, OverLimit, OutOfMemory, Evicted };
 
 class Connection final : public Client,
                          public EventSource,
+                         public LoanTaker,
                          public ListHook<ConnectionTable>,
                          public ListHook<ReplySender> {
  public:
@@ -46,7 +48,10 @@ class Connection final : public Client,
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   [[nodiscard]] bool hung_up() const override;
-  [[nodiscard]] std::size_t send_now(std::string_view bytes) override;
+  [[nodiscard]] LoanTaker* loan_taker() override { return this; }
+  void take_loan(std::string_view replies, storage::Loan& loan) override {
+    output_.append(replies, std::move(loan));
+  }
   // These return the number of bytes moved, and record an end or a failure of the socket.
   [[nodiscard]] std::size_t read(std::span<char> into);
   [[nodiscard]] std::size_t write(std::string_view bytes);
@@ -57,6 +62,12 @@ class Connection final : public Client,
   [[nodiscard]] proto::Progress take_progress() { return std::exchange(progress_, {}); }
   void save_progress(const proto::Progress& progress) { progress_ = progress; }
 
+  // The large value of the request at the front of input(), which goes to the pool as it arrives.
+  [[nodiscard]] std::unique_ptr<storage::Upload>& upload() { return upload_; }
+  // Whether its last turn was one small request, as the next is then likely to be.
+  [[nodiscard]] bool sends_singly() const { return sends_singly_; }
+  void set_sends_singly(bool singly) { sends_singly_ = singly; }
+
   // While its requests run, its replies are in the worker's buffer and not in output().
   void begin_executing() { executing_ = true; }
   void end_executing(bool has_runnable_input) {
@@ -64,12 +75,16 @@ class Connection final : public Client,
     has_runnable_input_ = has_runnable_input;
   }
   [[nodiscard]] bool executing() const { return executing_; }
+  void add_runnable_input(std::string_view bytes) {
+    input_.append(bytes);
+    has_runnable_input_ = !input_.empty();
+  }
   // Whether input() may hold whole requests, and not just the start of one.
   [[nodiscard]] bool has_runnable_input() const { return has_runnable_input_; }
 
   // Replies and messages that the socket has not taken yet.
-  [[nodiscard]] ByteQueue& output() { return output_; }
-  [[nodiscard]] const ByteQueue& output() const { return output_; }
+  [[nodiscard]] OutputQueue& output() { return output_; }
+  [[nodiscard]] const OutputQueue& output() const { return output_; }
   // Whether output() acknowledges writes that are not durable yet.
   [[nodiscard]] bool awaiting_sync() const { return awaiting_sync_; }
   void set_awaiting_sync(bool awaiting) { awaiting_sync_ = awaiting; }
@@ -96,8 +111,10 @@ class Connection final : public Client,
   Socket socket_;
   ByteQueue input_;
   proto::Progress progress_;
-  ByteQueue output_;
+  std::unique_ptr<storage::Upload> upload_;
+  OutputQueue output_;
 
+  bool sends_singly_ = false;
   bool executing_ = false;
   bool has_runnable_input_ = false;
   bool input_ended_ = false;

@@ -23,8 +23,8 @@ std::vector<std::string_view> views_of(const std::vector<std::string>& texts) {
 // Closing a socket that has unread requests makes the kernel drop the replies that it still holds,
 // so they count as sent only once the peer has acknowledged them.
 bool try_to_send_all(Connection& connection) {
-  ByteQueue& output = connection.output();
-  if (!output.empty()) output.consume(connection.write(output.view()));
+  OutputQueue& output = connection.output();
+  if (!output.empty()) output.consume(connection.write(output.front()));
   if (connection.aborted()) return true;
   int unacknowledged = 0;
   ::ioctl(connection.origin.fd, SIOCOUTQ, &unacknowledged);
@@ -56,7 +56,6 @@ void ConnectionCarrier::pack(std::vector<CarriedConnection>& carried,
       if (next.origin.fd >= 0) carried.push_back(std::move(next));
     });
     connections_.close(connection);
-    connection.output().clear();
     connection.input().clear();
   });
 
@@ -101,7 +100,7 @@ CarriedConnection ConnectionCarrier::describe(Connection& connection, const Wait
     if (waiter->silent) to.modes |= kReplySkip;
   }
   to.input = connection.input().view();
-  to.output = connection.output().view();
+  to.output = connection.output().copy();
   return to;
 }
 

@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t kLeastGatheredRequests = 8;
 constexpr std::size_t kMostGatheredBytes = 8 * kKiB;
 constexpr std::int64_t kMostGatheredNanos = 200'000;
+// A socket whose reader keeps up never fills, and other clients must still have their turns.
+constexpr std::size_t kMostBytesInTurn = 4 * kMiB;
 
 }  // namespace
 
@@ -19,7 +21,7 @@ void ReplySender::begin_turn(bool more_turns) noexcept {
 }
 
 void ReplySender::send(Connection& connection, proto::Buffer& replies, std::size_t requests) {
-  ByteQueue& output = connection.output();
+  OutputQueue& output = connection.output();
   if (dispatcher_.commits_in_groups()) {
     if (!script_busy_) connection.set_awaiting_sync(true);
     output.take(replies);
@@ -66,15 +68,19 @@ void ReplySender::flush_pending() noexcept {
 }
 
 void ReplySender::flush(Connection& connection) {
-  ByteQueue& output = connection.output();
+  OutputQueue& output = connection.output();
   if (connection.output_loss() != OutputLoss::None) {
     return connections_.drop(connection, connection.output_loss());
   }
   if (over_hard_limit(connection, output.size()) || over_soft_limit(connection)) {
     return connections_.drop(connection, OutputLoss::OverLimit);
   }
-  if (!output.empty() && !connection.awaiting_writable()) {
-    output.consume(write(connection, output.view()));
+  for (std::size_t left = kMostBytesInTurn; !output.empty() && !connection.awaiting_writable();) {
+    const std::string_view bytes = output.front().substr(0, kMostBytesInTurn);
+    const std::size_t sent = write(connection, bytes);
+    output.consume(sent);
+    if (sent < bytes.size() || sent >= left) break;
+    left -= sent;
   }
   close_or_rearm(connection);
 }

@@ -8,6 +8,7 @@ constexpr std::size_t kTurnBytes = 256 * kKiB;
 // An unfinished request up to this size is copied to the runner's buffer and completed there. A
 // larger one is completed in the connection's own buffer.
 constexpr std::size_t kCopiedInputBytes = 16 * kKiB;
+constexpr std::size_t kMostSingleBytes = 8 * kKiB;
 constexpr std::size_t kMostSpareBytes = 16 * kKiB * kKiB;
 constexpr std::size_t kUnauthenticatedInputBytes = 256 * kKiB;
 
@@ -17,7 +18,10 @@ bool RequestRunner::run_turn(Connection& connection, bool readable) {
   try {
     const std::size_t requests = read_and_execute(connection, readable);
     enforce_input_limit(connection);
-    if (connection.closing) connection.input().clear();
+    if (connection.closing) {
+      connection.input().clear();
+      connection.upload().reset();
+    }
     sender_.send(connection, replies_, requests);
     if (replies_.capacity() > 4 * kTurnBytes) replies_.release();
     window_.shrink();
@@ -53,11 +57,27 @@ std::size_t RequestRunner::read_and_execute(Connection& connection, bool readabl
   // A message that another worker sent before these requests arrived must precede their replies.
   mail_.deliver();
   connection.begin_executing();
-  const Executed done = execute(connection, input);
+  const Executed done =
+      connection.upload() ? execute_with_upload(connection, input) : execute(connection, input);
   connection.end_executing(done.bytes < input.size() && !done.needs_input);
   uses_shared_buffer ? keep_rest(held, input.substr(done.bytes)) : consume(held, done.bytes);
   connection.input_bytes = held.size();
+  connection.set_sends_singly(done.requests == 1 && done.bytes <= kMostSingleBytes);
+  if (done.needs_input && held.size() > kCopiedInputBytes) [[unlikely]] {
+    dispatcher_.advance_upload(connection, held.view(), connection.upload());
+  }
   return done.requests;
+}
+
+// The upload is that of the first request, and ends when that has run.
+RequestRunner::Executed RequestRunner::execute_with_upload(Connection& connection,
+                                                           std::string_view input) {
+  std::unique_ptr<storage::Upload> upload = std::move(connection.upload());
+  upload->offer(input.data());
+  const ScopeExit withdraw([offered = upload.get()] { offered->withdraw(); });
+  const Executed done = execute(connection, input);
+  if (done.bytes == 0 && !connection.closing) connection.upload() = std::move(upload);
+  return done;
 }
 
 // A spare may be larger than the request, which must not count against a limit on clients.

@@ -41,6 +41,7 @@ class RequestRunner {
   void consume(ByteQueue& held, std::size_t count) noexcept;
   [[nodiscard]] std::size_t read(Connection& connection, std::span<char> into);
   [[nodiscard]] Executed execute(Connection& connection, std::string_view input);
+  [[nodiscard]] Executed execute_with_upload(Connection& connection, std::string_view input);
   [[nodiscard]] std::size_t execute_window(Connection& connection, proto::Writer& reply);
   [[nodiscard]] bool execute_one(Connection& connection, const Request& request,
                                  proto::Writer& reply);

@@ -43,7 +43,9 @@ void Worker::run_iteration(RequestRunner& runner, bool may_sleep) {
   loop_.poll(may_sleep);
   dispatcher_.begin_turn();
   mail_.deliver();
-  while (EventSource* const source = loop_.next_ready()) {
+  for (std::size_t read_ahead = 0; loop_.iteration_goes_on(); --read_ahead) {
+    if (read_ahead == 0) read_ahead = read_ahead_.run();
+    EventSource* const source = loop_.next_ready();
     if (source == &disk_) {
       static_cast<void>(disk_.take_events());
       continue;

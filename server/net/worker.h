@@ -6,6 +6,7 @@
 
 #include "server/net/connection_carrier.h"
 #include "server/net/disk_waits.h"
+#include "server/net/read_ahead.h"
 #include "server/net/request_runner.h"
 
 namespace dewar::server {
@@ -41,6 +42,7 @@ class Worker {
   MailDelivery mail_{mailbox(), loop_, connections_, sender_};
   Timeouts timeouts_{dispatcher_, loop_, connections_, sender_};
   DiskWaits disk_{dispatcher_, loop_};
+  ReadAhead read_ahead_{dispatcher_, loop_, sender_, disk_};
   RequestRunner runner_{dispatcher_, mail_, timeouts_, sender_};
   // A busy script's turn is still using the first runner's buffers, so other clients get this one.
   RequestRunner nested_runner_{dispatcher_, mail_, timeouts_, sender_};

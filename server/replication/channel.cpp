@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "server/base/clock.h"
-#include "server/net/address.h"
+#include "server/transport/address.h"
 
 namespace dewar::server::replication {
 

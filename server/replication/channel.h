@@ -8,7 +8,7 @@
 #include "server/base/event_fd.h"
 #include "server/clients/client.h"
 #include "server/config/settings.h"
-#include "server/net/socket.h"
+#include "server/transport/socket.h"
 
 namespace dewar::server::replication {
 

@@ -10,7 +10,7 @@
 #include "server/config/settings.h"
 #include "server/lua/status.h"
 #include "server/net/carried_clients.h"
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 
 namespace dewar::server {
 

@@ -47,7 +47,7 @@ void Allocator::close_heap(Heap& heap, Persister& out) {
   {
     const std::lock_guard guard(lock_);
     for (ChunkId id = 0; id < geometry_.chunks(); ++id) {
-      Chunk& chunk = chunks_[id];
+      const Chunk& chunk = chunks_[id];
       if (chunk.heap != &heap) continue;
       if (holds_.any()) holds_.lose(id);
       const std::uint64_t capacity = map_.capacity(geometry_.slot(id, 0));
@@ -178,33 +178,13 @@ bool Allocator::add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId 
   return true;
 }
 
-SlotRef Allocator::take_run(Heap& heap, ChunkId chunks, Reserve reserve) {
-  before_adding_to(heap);
-  const std::lock_guard guard(lock_);
-  const ChunkId count = std::min({chunks, room(reserve), free_chunks_.longest()});
-  if (count == 0) return SlotRef::None;
-  const ChunkId id = *free_chunks_.find(count);
-  claim(id, count);
-  map_.set_run(id, count);
-  chunks_[id].heap = &heap;
-  taken_bytes_ += std::uint64_t{count} * geometry_.chunk_bytes();
-  return geometry_.slot(id, 0);
-}
-
 void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap* heap) noexcept {
   if (holds_.any() && holds_.defer_freeing(slot)) [[unlikely]] {
     return;
   }
   const ChunkId id = geometry_.chunk_of(slot);
   const ClassId size_class = map_.class_of(id);
-  if (size_class == kRunClass) {
-    const std::lock_guard guard(lock_);
-    taken_bytes_ -= map_.capacity(slot);
-    chunks_[id].heap = nullptr;
-    map_.set_class(id, kNoClass);
-    unclaim(id, map_.run_chunks(id));
-    return;
-  }
+  if (size_class == kRunClass) return give_run(slot);
   Emptied emptied;
   bool cached = false;
   if (reuse_at_once_) {
@@ -284,22 +264,8 @@ void Allocator::release(Emptied emptied, Persister& out) {
   out.barrier(Barrier::ChunkFree);
   const std::lock_guard guard(lock_);
   for (ChunkId id = emptied.first; id != 0; id = std::exchange(chunks_[id].next, 0)) {
-    unclaim(id, map_.class_of(id) == kRunClass ? map_.run_chunks(id) : 1);
-    map_.set_class(id, kNoClass);
+    free_unless_lent(id);
   }
-}
-
-ChunkId Allocator::borrow() {
-  const std::lock_guard guard(lock_);
-  const std::optional<ChunkId> id = free_chunks_.find(1);
-  if (!id) return 0;
-  free_chunks_.mark(*id, 1, false);
-  return *id;
-}
-
-void Allocator::give_back(ChunkId chunk) {
-  const std::lock_guard guard(lock_);
-  free_chunks_.mark(chunk, 1, true);
 }
 
 Heap* Allocator::pin(ChunkId chunk) {
@@ -439,7 +405,7 @@ void Allocator::retire_if_empty(ChunkId id, Emptied& emptied) {
 
 void Allocator::retire(ChunkId id, Emptied& emptied) {
   unlist(id);
-  chunks_[id] = {};
+  chunks_[id] = {.loans = chunks_[id].loans};
   chunks_[id].next = std::exchange(emptied.first, id);
 }
 

@@ -87,6 +87,23 @@ class Allocator {
   // Empties every session's free lists. False if they were already empty.
   bool drain(Persister& out);
 
+  // Runs for values in transit, which no eviction can free. Together they may have half the limit.
+  [[nodiscard]] ChunkId staged() const { return staged_; }
+  [[nodiscard]] ChunkId lent() const { return lent_; }
+  [[nodiscard]] ChunkId room_for_transit() const {
+    const ChunkId most = limit() / 2;
+    return most - std::min(most, staged() + lent());
+  }
+  // Like take_run(), for a value that is still arriving. The run is in no heap, so a flush spares
+  // it, until assign_run(). Otherwise it goes to give_run(), which needs no store lock for it.
+  SlotRef stage_run(ChunkId chunks);
+  void assign_run(SlotRef run, Heap& heap) noexcept;
+  void give_run(SlotRef run) noexcept;
+  // Keeps a run from reuse, even if it is freed or flushed, until end_loan(). The caller has locked
+  // its key. Ending needs no lock.
+  [[nodiscard]] bool lend_run(SlotRef run) noexcept;
+  void end_loan(SlotRef run) noexcept;
+
   // Lends a free chunk for temporary use, while the table still marks it free. 0 if there is none.
   ChunkId borrow();
   void give_back(ChunkId chunk);
@@ -147,13 +164,15 @@ class Allocator {
   using Owners = std::unique_ptr<std::atomic<void*>[]>;
   struct Chunk {
     Heap* heap = nullptr;
-    Owners owners;
-    std::vector<std::uint64_t> free_bits;
+    Owners owners{};
+    std::vector<std::uint64_t> free_bits{};
     std::uint32_t free_slots = 0;
     std::uint32_t search_from = 0;  // no free bit lies in an earlier element
     ChunkId previous = 0;
     ChunkId next = 0;
+    std::uint32_t loans = 0;
     std::uint16_t pins = 0;
+    bool awaits_loans = false;  // it has been freed, and stays claimed until they have ended
     bool listed = false;
     bool evacuating = false;
   };
@@ -189,6 +208,8 @@ class Allocator {
   void list_first(ChunkId id);
   void unlist(ChunkId id);
   void count_free(ChunkId id, std::int64_t slots);
+  SlotRef claim_run(ChunkId chunks, Reserve reserve);
+  void free_unless_lent(ChunkId id);
   void claim(ChunkId first, ChunkId count);
   void unclaim(ChunkId first, ChunkId count);
   void publish_levels();
@@ -213,6 +234,8 @@ class Allocator {
   RunTree free_chunks_;
   std::vector<Heap*> heaps_;
   Relaxed<ChunkId> used_;
+  Relaxed<ChunkId> staged_;
+  Relaxed<ChunkId> lent_;
   Relaxed<std::uint32_t> roomy_bins_;  // those with a whole chunk's worth of free slots
   Relaxed<std::uint64_t> taken_bytes_;
 };

@@ -118,6 +118,9 @@ class Body {
         extents_(extents != nullptr ? std::span<const Extent>(*extents)
                                     : std::span<const Extent>()) {}
 
+  // The extents alone.
+  Body(const SlotMap& map, const Extents& extents) : map_(map), extents_(extents) {}
+
   [[nodiscard]] std::uint64_t capacity() const {
     return in_head_ + (extents_.empty() ? 0 : extents_.back().end);
   }
@@ -164,8 +167,8 @@ class Body {
 
  private:
   const SlotMap& map_;
-  Offset start_;
-  std::uint64_t in_head_;
+  Offset start_{};
+  std::uint64_t in_head_ = 0;
   std::span<const Extent> extents_;
 };
 

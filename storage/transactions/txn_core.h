@@ -9,6 +9,7 @@
 #include "storage/base/item.h"
 #include "storage/eviction/reclaimer.h"
 #include "storage/transactions/collections.h"
+#include "storage/transactions/staged_value.h"
 
 namespace dewar::storage {
 
@@ -112,6 +113,14 @@ class TxnCore final : public PartHost {
   // Records (txn_records.cpp). Those that return a Status leave the transaction's as it is.
   Status write_string(Db db, const Key& key, std::string_view value, Millis expiry,
                       NewRecord& record);
+  // For a string that is still arriving. Null if it is to be written only when it has.
+  [[nodiscard]] std::unique_ptr<StagedValue> begin_staging(const Key& key, std::size_t size);
+  void stage(StagedValue& staged, std::string_view arrived);
+  // The next write_string() of exactly those bytes takes over its runs.
+  void offer(StagedValue& staged) { offered_ = &staged; }
+  void withdraw(const StagedValue& staged) {
+    if (offered_ == &staged) offered_ = nullptr;
+  }
   Status write_logged(Db db, const Key& key, Type type, std::string_view changes,
                       std::uint64_t headroom, Millis expiry, NewRecord& record);
   // Adds at least `bytes` to the body of a record that is in the index.
@@ -174,9 +183,12 @@ class TxnCore final : public PartHost {
   Entry* expire_fields(Db db, const Key& key, const Place& at, Entry* entry);
   void publish_database(Db db);
 
+  [[nodiscard]] std::uint64_t head_bytes_for(std::uint64_t prefix, std::uint64_t body) const;
   Status allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
-                         NewRecord& record);
-  RecordHeader spread(const Key& key, std::string_view value, const NewRecord& record);
+                         NewRecord& record, StagedValue* staged = nullptr);
+  RecordHeader spread(const Key& key, std::string_view value, const NewRecord& record,
+                      StagedValue* staged);
+  // Adds to `extents` until they have that many bytes. If it fails, it gives them all back.
   Status allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents);
   Status admit_key(Db db, const Key& key);
   void write_collection_head(const Key& key, SlotRef head, Type type, std::uint8_t flags,
@@ -190,6 +202,7 @@ class TxnCore final : public PartHost {
   IndexOps& keys_;
   Reclaimer& reclaimer_;
   Collections collections_;
+  StagedValue* offered_ = nullptr;
   Reserve reserve_ = Reserve::Keep;
   bool may_evict_ = true;
   bool reads_frozen_ = false;

@@ -17,14 +17,17 @@ constexpr std::uint32_t kLeastTailBytes = 32;
 Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Millis expiry,
                              NewRecord& record) {
   if (value.size() > kMaxStringBytes) return Status::StringTooLong;
-  if (const Status room = allocate_record(db, key, kPlainKeyOffset, value.size(), record);
+  const bool offered = offered_ != nullptr && !offered_->used && offered_->bytes == value.data() &&
+                       offered_->size == value.size();
+  StagedValue* const staged = offered ? offered_ : nullptr;
+  if (const Status room = allocate_record(db, key, kPlainKeyOffset, value.size(), record, staged);
       room != Status::Ok)
     return room;
   const SlotLocation location = engine_.map().locate(record.head);
   const bool slow = value.size() >= kLineAlignedSlotBytes;
   if (slow) prefetch_before_write(session_, {key.hash, db, true}, location);
   const RecordHeader header =
-      record.extents.empty() ? string_header(key, value, 0) : spread(key, value, record);
+      record.extents.empty() ? string_header(key, value, 0) : spread(key, value, record, staged);
   if (slow) prefetch_record(session_, {key.hash, db, true});
   write_head<kPlainKeyOffset>(
       session_.persister(), location, header, key.name, expiry,
@@ -32,24 +35,59 @@ Status TxnCore::write_string(Db db, const Key& key, std::string_view value, Mill
   return Status::Ok;
 }
 
-// Writes what the head has no room for, and returns the header. Each block is copied just after it
-// is hashed, while it is still in the cache.
-RecordHeader TxnCore::spread(const Key& key, std::string_view value, const NewRecord& record) {
-  constexpr std::size_t kBlockBytes = std::size_t{64} << 10;
+// Writes what the head has no room for, and returns the header.
+RecordHeader TxnCore::spread(const Key& key, std::string_view value, const NewRecord& record,
+                             StagedValue* staged) {
   RecordHeader header{0, static_cast<std::uint16_t>(key.name.size()), Type::String,
                       RecordHeader::kSpread, static_cast<std::uint32_t>(value.size())};
-  const std::uint32_t prefix = kPlainKeyOffset + header.key_bytes;
-  const Body body(engine_.map(), record.head, prefix, &record.extents);
-  Xxh3Stream hash;
-  const std::size_t in_head = engine_.map().capacity(record.head) - prefix;
-  hash.add(value.substr(0, in_head));
-  for (std::size_t at = in_head; at < value.size(); at += kBlockBytes) {
-    const std::string_view block = value.substr(at, kBlockBytes);
-    hash.add(block);
-    body.write(session_.persister(), at, block);
-  }
-  header.checksum = record_checksum(header, key.hash, hash.digest());
+  const std::size_t in_head =
+      engine_.map().capacity(record.head) - kPlainKeyOffset - header.key_bytes;
+  // A head that is not of the size that was planned shifts the rest, which is then written again.
+  ValueCopier copier = staged != nullptr && staged->copier.in_head() == in_head
+                           ? std::move(staged->copier)
+                           : ValueCopier(in_head);
+  copier.copy(session_.persister(), Body(engine_.map(), record.extents), value);
+  header.checksum = record_checksum(header, key.hash, copier.digest());
   return header;
+}
+
+std::unique_ptr<StagedValue> TxnCore::begin_staging(const Key& key, std::size_t size) {
+  const std::uint64_t prefix = kPlainKeyOffset + key.name.size();
+  if (size > kMaxStringBytes || key.name.size() > engine_.max_key_bytes() ||
+      engine_.pool().paging().may_miss() || could_fit(prefix + size) != Status::Ok) {
+    return nullptr;
+  }
+  const SlotMap& map = engine_.map();
+  const std::uint64_t in_head = head_bytes_for(prefix, size);
+  return std::make_unique<StagedValue>(
+      engine_.allocator(), size, map.size_class(map.class_for(in_head)).slot_bytes - prefix,
+      static_cast<ChunkId>((prefix + size - in_head) / engine_.geometry().chunk_bytes()));
+}
+
+void TxnCore::stage(StagedValue& staged, std::string_view arrived) {
+  Allocator& allocator = engine_.allocator();
+  const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
+  const std::size_t in_head = staged.copier.in_head();
+  if (arrived.size() <= in_head) return;
+  const std::uint64_t wanted = (arrived.size() - in_head) / kPageBytes * kPageBytes;
+  Reclaimer::Attempt attempt;
+  attempt.bytes = wanted - std::min(wanted, staged.capacity());
+  while (staged.chunks != 0 && staged.capacity() < wanted) {
+    reserve_more(staged.runs);
+    const auto chunks = static_cast<ChunkId>((wanted - staged.capacity() - 1) / chunk_bytes + 1);
+    if (const SlotRef run = allocator.stage_run(std::min(chunks, staged.chunks));
+        run != SlotRef::None) {
+      append_extent(staged.runs, run, engine_.map());
+      staged.chunks -= static_cast<ChunkId>(engine_.map().capacity(run) / chunk_bytes);
+    } else if (allocator.room_for_transit() == 0 || !make_room(attempt)) {
+      staged.chunks = 0;  // The rest waits for the command.
+    }
+  }
+  // Where writes go through a log, they must be part of the commit. Only the room is made early.
+  const Durability durability = session_.persister().durability();
+  if (durability != Durability::Ordered && durability != Durability::Flush) return;
+  staged.copier.copy(session_.persister(), Body(engine_.map(), staged.runs),
+                     arrived.substr(0, in_head + std::min(wanted, staged.capacity())));
 }
 
 Status TxnCore::write_logged(Db db, const Key& key, Type type, std::string_view changes,
@@ -128,20 +166,28 @@ Status TxnCore::admit_key(Db db, const Key& key) {
   return engine_.databases().full() ? make_way_for_key(db, key) : Status::Ok;
 }
 
+// All of a record that suits one slot. Otherwise its prefix, and what would not fill a piece.
+std::uint64_t TxnCore::head_bytes_for(std::uint64_t prefix, std::uint64_t body) const {
+  const SlotMap& map = engine_.map();
+  const std::uint64_t all = prefix + body;
+  if (all <= map.piece_bytes() || (all <= map.largest_slot() &&
+                                   map.size_class(map.class_for(all)).slot_bytes <= all + all / 16))
+    return all;
+  const std::uint64_t remainder = body % engine_.geometry().chunk_bytes() % map.piece_bytes();
+  return prefix + (prefix + remainder <= map.piece_bytes() ? remainder : 0);
+}
+
 Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std::uint64_t body,
-                                NewRecord& record) {
+                                NewRecord& record, StagedValue* staged) {
   if (const Status admitted = admit_key(db, key); admitted != Status::Ok) return admitted;
   const SlotMap& map = engine_.map();
   Heap& heap = engine_.databases().keyspace(db).heap;
   const std::uint64_t prefix = fixed + key.name.size();
-  std::uint64_t in_head = prefix + body;
-  const bool whole = in_head <= map.piece_bytes() ||
-                     (in_head <= map.largest_slot() &&
-                      map.size_class(map.class_for(in_head)).slot_bytes <= in_head + in_head / 16);
+  const std::uint64_t in_head = head_bytes_for(prefix, body);
+  const bool whole = in_head == prefix + body;
   if (!whole) {
-    if (const Status fit = could_fit(in_head); fit != Status::Ok) return fit;
-    const std::uint64_t remainder = body % engine_.geometry().chunk_bytes() % map.piece_bytes();
-    in_head = prefix + (prefix + remainder <= map.piece_bytes() ? remainder : 0);
+    const Status fit = could_fit(prefix + body - (staged != nullptr ? staged->capacity() : 0));
+    if (fit != Status::Ok) return fit;
   }
 
   reserve_more(new_heads_);
@@ -151,6 +197,12 @@ Status TxnCore::allocate_record(Db db, const Key& key, std::uint32_t fixed, std:
     ScopeExit on_failure([&] {
       engine_.allocator().give(session_.slot_cache(), session_.persister(), record.head);
     });
+    // Until here, a try that fails leaves the staged runs for the next one.
+    if (staged != nullptr) {
+      record.extents.swap(staged->runs);
+      staged->used = true;
+    }
+    for (const Extent& run : record.extents) engine_.allocator().assign_run(run.slot, heap);
     if (const Status room = allocate_extents(heap, prefix + body - in_head, record.extents);
         room != Status::Ok)
       return room;
@@ -240,13 +292,14 @@ SlotRef TxnCore::allocate_slot(Heap& heap, ClassId size_class) {
 
 Status TxnCore::allocate_extents(Heap& heap, std::uint64_t bytes, Extents& extents) {
   const std::uint64_t chunk_bytes = engine_.geometry().chunk_bytes();
+  const auto capacity = [&] { return extents.empty() ? 0 : extents.back().end; };
   Reclaimer::Attempt attempt;
-  attempt.bytes = bytes;
+  attempt.bytes = bytes - capacity();
   ScopeExit on_failure([&] {
     give_back(extents);
     extents.clear();
   });
-  for (std::uint64_t have = 0; have < bytes; have = extents.empty() ? 0 : extents.back().end) {
+  for (std::uint64_t have = capacity(); have < bytes; have = capacity()) {
     reserve_more(extents);
     SlotRef slot = SlotRef::None;
     if (const auto chunks = static_cast<ChunkId>((bytes - have) / chunk_bytes); chunks > 0) {
@@ -314,9 +367,14 @@ Status TxnCore::could_fit(std::uint64_t bytes) {
   // The head and the pieces may each need a chunk of their own, and so may whatever is pinned.
   const std::uint64_t needed = (bytes / chunk_bytes + 2) * chunk_bytes;
   if (needed > capacity) return Status::TooLarge;
-  if (const std::uint64_t pinned = pinned_bytes();
-      needed + pinned + (pinned != 0 ? 2 * chunk_bytes : 0) > capacity) {
-    return needed <= allocator.room(reserve_) * chunk_bytes ? Status::Ok : Status::TooLarge;
+  const std::uint64_t pinned = pinned_bytes();
+  const std::uint64_t kept = pinned + (pinned != 0 ? 2 * chunk_bytes : 0);
+  // What is lent may be what is pinned.
+  const std::uint64_t in_use =
+      allocator.staged() * chunk_bytes + std::max(kept, allocator.lent() * chunk_bytes);
+  if (needed + in_use > capacity) {
+    if (needed <= allocator.room(reserve_) * chunk_bytes) return Status::Ok;
+    return needed + kept > capacity ? Status::TooLarge : Status::NoRoom;
   }
   const std::uint64_t unused = capacity - std::min(capacity, engine_.bytes_in_use());
   return unused >= needed || reclaimer_.could_free(needed - unused) ? Status::Ok : Status::NoRoom;

@@ -21,7 +21,11 @@ std::vector<std::string> transcript(std::string_view stream, std::size_t piece,
     for (std::string_view rest(arrived.data(), arrived.size());;) {
       std::vector<std::string_view> args;
       const Parse result = parser.parse(rest, limits, progress, args);
-      if (result == Parse::Incomplete) break;
+      if (result == Parse::Incomplete) {
+        const std::optional<std::size_t> size = split_unfinished(rest, 4, args);
+        if (size && (args.back().size() >= *size || args.back().end() != rest.end())) std::abort();
+        break;
+      }
       if (result == Parse::Error) {
         seen.emplace_back(parser.error());
         return seen;

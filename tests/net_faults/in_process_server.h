@@ -6,7 +6,7 @@
 #include "server/commands/families.h"
 #include "server/config/settings.h"
 #include "server/dispatch/server.h"
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 #include "storage/store.h"
 #include "tests/support/process.h"
 

@@ -4,7 +4,7 @@
 #include "server/acl/sources.h"
 #include "server/config/settings.h"
 #include "server/net/acceptor.h"
-#include "server/net/address.h"
+#include "server/transport/address.h"
 #include "tests/support/catch.h"
 #include "tests/support/server.h"
 

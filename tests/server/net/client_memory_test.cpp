@@ -28,13 +28,13 @@ TEST_CASE("the memory of a burst of large replies goes back to the kernel") {
   if (is_sanitized(server)) return;
   Connection c(server.port());
   CHECK(c({"SET", "big", std::string(10 * kMegabyte, 'x')}) == "OK");
-  c("GET big");
+  c("MGET big");  // Unlike GET, it copies the value.
   const long long before = status_bytes(server, "RssAnon");
   std::deque<RawConnection> staying;
   {
     std::deque<RawConnection> readers;
     for (int i = 0; i < 40; ++i) {
-      readers.emplace_back(server.port()).send("GET big");
+      readers.emplace_back(server.port()).send("MGET big");
       staying.emplace_back(server.port())("WATCH something:small:that:pins:the:heap");
     }
     CHECK(eventually([&] { return status_bytes(server, "RssAnon") > before + 150 * kMegabyte; }));
@@ -45,16 +45,21 @@ TEST_CASE("the memory of a burst of large replies goes back to the kernel") {
 
 TEST_CASE("maxmemory-clients bounds the replies that many clients leave unread", "[threads]") {
   const std::string sync = GENERATE("no", "always");
+  const std::string request = GENERATE("GET big", "MGET big");
   TestServer server({"--maxmemory-clients", "30mb", "--dram-size", "0", "--pool-sync", sync});
   Connection c(server.port());
   CHECK(c({"SET", "big", std::string(10 * kMegabyte, 'x')}) == "OK");
   const long long before = status_bytes(server, "VmHWM");
   std::deque<RawConnection> readers;
   for (int i = 0; i < 60; ++i) readers.emplace_back(server.port());
-  for (RawConnection& reader : readers) reader.send("GET big");
-  CHECK(eventually([&] { return c.info_number("evicted_clients") == 58; }));
-  CHECK(c.info_number("connected_clients") == 3);
-  CHECK(c.info_number("mem_clients_normal") <= 30 * kMegabyte);
+  for (RawConnection& reader : readers) reader.send(request);
+  // A few fit, since their sockets have taken part of their replies.
+  CHECK(eventually([&] {
+    const long long evicted = c.info_number("evicted_clients");
+    return evicted >= 55 && c.info_number("connected_clients") == 61 - evicted &&
+           c.info_number("mem_clients_normal") <= 30 * kMegabyte;
+  }));
+  CHECK(c.info_number("evicted_clients") <= 58);
   if (!is_sanitized(server)) CHECK(status_bytes(server, "VmHWM") < before + 200 * kMegabyte);
   CHECK_THAT(server.log(), Has("over maxmemory-clients"));
   readers.clear();

@@ -1,4 +1,4 @@
-#include "server/net/listeners.h"
+#include "server/transport/listeners.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -12,8 +12,8 @@
 #include <system_error>
 
 #include "server/config/settings.h"
-#include "server/net/address.h"
-#include "server/net/tls.h"
+#include "server/transport/address.h"
+#include "server/transport/tls.h"
 
 namespace dewar::server {
 namespace {

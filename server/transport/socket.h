@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "server/net/tls.h"
+#include "server/transport/tls.h"
 #include "storage/base/descriptor.h"
 
 namespace dewar::server {

@@ -1,4 +1,4 @@
-#include "server/net/tls.h"
+#include "server/transport/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

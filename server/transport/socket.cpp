@@ -1,4 +1,4 @@
-#include "server/net/socket.h"
+#include "server/transport/socket.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

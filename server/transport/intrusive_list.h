@@ -75,6 +75,13 @@ class IntrusiveList {
     }
   }
 
+  // `visit` returns whether to go on, and must not change the list.
+  template <class Visit>
+  void for_each_while(Visit visit) {
+    for (Hook* hook = head_.next_; hook != &head_ && visit(static_cast<Item&>(*hook));)
+      hook = hook->next_;
+  }
+
  private:
   using Hook = ListHook<Tag>;
   Hook head_;

@@ -9,7 +9,7 @@
 #include <memory>
 #include <utility>
 
-#include "server/net/intrusive_list.h"
+#include "server/transport/intrusive_list.h"
 
 struct event;
 struct event_base;
@@ -55,6 +55,7 @@ class EventSource : public ListHook<EventSource> {
 
   // Queues it for the next iteration, without waiting for the socket.
   void make_ready(ReadyEvents events) noexcept;
+  [[nodiscard]] ReadyEvents events() const { return events_; }
   [[nodiscard]] ReadyEvents take_events() noexcept {
     if ((events_ & kSocketWritable) != 0) awaiting_writable_ = false;
     return std::exchange(events_, 0);
@@ -88,6 +89,11 @@ class EventLoop {
   // The next source of this iteration, or null. One that becomes ready during an iteration waits
   // for the next, so that no client can keep the thread to itself.
   [[nodiscard]] EventSource* next_ready() noexcept { return this_iteration_.pop_front(); }
+  // Shows `visit` the sources that next_ready() is going to return, for as long as it says true.
+  template <class Visit>
+  void peek_ready(Visit visit) {
+    this_iteration_.for_each_while(visit);
+  }
   // Puts off a source that next_ready() has returned, with its events, until the next iteration.
   void requeue(EventSource& source) noexcept { next_iteration_.push_back(source); }
   [[nodiscard]] bool iteration_goes_on() const { return !this_iteration_.empty(); }

@@ -1,4 +1,4 @@
-#include "server/net/event_loop.h"
+#include "server/transport/event_loop.h"
 
 #include <event2/event.h>
 #include <sys/eventfd.h>

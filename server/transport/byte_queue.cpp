@@ -1,4 +1,4 @@
-#include "server/net/byte_queue.h"
+#include "server/transport/byte_queue.h"
 
 #include "storage/base/no_fail.h"
 
