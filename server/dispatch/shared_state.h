@@ -12,11 +12,11 @@
 #include "server/clients/monitors.h"
 #include "server/clients/pause.h"
 #include "server/clients/pubsub.h"
+#include "server/clients/script_gate.h"
 #include "server/clients/tracking.h"
 #include "server/clients/users.h"
 #include "server/clients/waiters.h"
 #include "server/clients/watches.h"
-#include "server/dispatch/script_gate.h"
 #include "server/stats/hot_keys.h"
 #include "server/stats/worker_stats.h"
 

@@ -1,4 +1,4 @@
-#include "server/dispatch/script_gate.h"
+#include "server/clients/script_gate.h"
 
 #include <thread>
 
