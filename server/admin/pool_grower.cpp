@@ -18,7 +18,7 @@ std::string growth_error(std::string_view cause) {
 
 }  // namespace
 
-void PoolGrower::request(std::uint64_t size, std::shared_ptr<Waiter> waiter,
+void PoolGrower::request(std::uint64_t size, const std::shared_ptr<Waiter>& waiter,
                          std::function<std::string()> finish) {
   const std::lock_guard lock(mutex_);
   if (busy_) return answer(*waiter, growth_error("the pool is growing already"));

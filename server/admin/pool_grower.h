@@ -20,7 +20,7 @@ class PoolGrower {
 
   // Once the pool has grown, `finish` does the rest of the command. It returns an error, or
   // nothing. The waiter is answered in every case, unless this throws.
-  void request(std::uint64_t size, std::shared_ptr<Waiter> waiter,
+  void request(std::uint64_t size, const std::shared_ptr<Waiter>& waiter,
                std::function<std::string()> finish);
 
  private:

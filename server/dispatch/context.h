@@ -24,7 +24,7 @@ namespace dewar::server {
 class Executor;
 
 // Gives the waiter of a deferred command to the thread that is to claim and finish it.
-using HandOver = void (*)(Server& server, std::shared_ptr<Waiter> waiter);
+using HandOver = void (*)(Server& server, const std::shared_ptr<Waiter>& waiter);
 
 // What a handler has asked for with Context::block() or defer().
 struct BlockRequest {

@@ -51,6 +51,10 @@ void FileReader::throw_if_failed(Outcome outcome) const {
 bool FileReader::skip_prefix(Opcode opcode) {
   // A deadline of zero or less has passed, and must not be taken for none.
   const auto deadline = [](std::int64_t millis) { return std::max<std::int64_t>(millis, 1); };
+  const auto skip_lengths = [this](int count) {
+    for (; count > 0; --count) length();
+    return true;
+  };
   switch (opcode) {
     case Opcode::Select: db_ = length(); return true;
     case Opcode::ExpiryMillis: expiry_ = deadline(bytes_.signed_little_endian(8)); return true;
@@ -58,9 +62,9 @@ bool FileReader::skip_prefix(Opcode opcode) {
       expiry_ = deadline(bytes_.signed_little_endian(4) * 1000);
       return true;
     case Opcode::Frequency: bytes_.byte(); return true;
-    case Opcode::SlotInfo: length(); [[fallthrough]];
-    case Opcode::Resize: length(); [[fallthrough]];
-    case Opcode::Idle: length(); return true;
+    case Opcode::SlotInfo: return skip_lengths(3);
+    case Opcode::Resize: return skip_lengths(2);
+    case Opcode::Idle: return skip_lengths(1);
     default: return false;
   }
 }

@@ -15,15 +15,15 @@ using SnapshotImage = std::map<std::string, std::map<std::string, std::string>>;
 
 struct ImageSink final : storage::SnapshotSink {
   void add(const storage::SnapshotKey& key) override {
-    const auto [at, is_new] = image.try_emplace(std::string(key.name));
-    repeats += is_new ? 0 : 1;
+    repeats += image.contains(std::string(key.name)) ? 1 : 0;
+    auto& fields = image[std::string(key.name)];
     if (key.object == nullptr) {
-      at->second[""] = key.text;
+      fields[""] = key.text;
       return;
     }
     static_cast<const storage::Hash&>(*key.object)
         .for_each([&](std::string_view field, std::string_view value) {
-          at->second[std::string(field)] = value;
+          fields[std::string(field)] = value;
         });
   }
 

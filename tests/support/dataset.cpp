@@ -9,6 +9,7 @@ namespace {
 
 // clang-format off
 // @s is a key of the family s. See fill_in() for the words that begin with %.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a script takes two lines
 constexpr std::string_view kWrites[] = {
     "SET @s %v", "SET @s %v EX %long", "SET @s %v NX", "SET @s %v XX GET KEEPTTL", "SETEX @s %long %v",
     "PSETEX @s 9999999 %v", "SETNX @s %v", "GETSET @s %v", "GETDEL @s", "GETEX @s EX %long",
@@ -42,6 +43,7 @@ constexpr std::string_view kWrites[] = {
     "return d and redis.call('RESTORE', KEYS[2], 9999999, d, 'REPLACE')\" 2 @h @h",
     "FUNCTION LOAD REPLACE %lib", "FCALL push 1 @l %m", "PUBLISH news %m",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 // Sent inside MULTI, where they do not wait.
 constexpr std::string_view kBlocking[] = {
     "BLPOP @l @l 1", "BLMOVE @l @l RIGHT LEFT 1", "BLMPOP 1 1 @l RIGHT COUNT 2", "BZPOPMAX @z @z 1",

@@ -24,8 +24,8 @@ bool refuse_futile_save(Context& c) {
 
 void admin_save(Context& c) {
   if (refuse_futile_save(c)) return;
-  c.defer([](Server& server, std::shared_ptr<Waiter> waiter) {
-    server.extension<Admin>().saver().request(std::move(waiter));
+  c.defer([](Server& server, const std::shared_ptr<Waiter>& waiter) {
+    server.extension<Admin>().saver().request(waiter);
   });
   c.reply.error("ERR unblocked before the sync was done");  // sent only after CLIENT UNBLOCK
 }

@@ -130,7 +130,7 @@ std::uint64_t wanted_pool_size(Settings settings, Args pairs) {
              : 0;
 }
 
-void grow_pool_and_apply(Server& server, std::shared_ptr<Waiter> waiter) {
+void grow_pool_and_apply(Server& server, const std::shared_ptr<Waiter>& waiter) {
   const Args pairs = waiter->request.args().subspan(2);
   server.extension<Admin>().pool_grower().request(
       wanted_pool_size(*server.settings().get(), pairs), waiter,

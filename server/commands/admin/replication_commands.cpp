@@ -158,7 +158,7 @@ void role(Context& c) {
   }
 }
 
-void await_replicas(Server& server, std::shared_ptr<Waiter> waiter) {
+void await_replicas(Server& server, const std::shared_ptr<Waiter>& waiter) {
   replication::ReplicaSet& replicas = server.extension<Replication>().replicas();
   const std::int64_t wanted = proto::parse_integer(waiter->request.args()[1]).value_or(0);
   replicas.await(waiter, waiter->client->written_offset, static_cast<std::size_t>(wanted));

@@ -15,7 +15,8 @@ void pipeline(RawConnection& c, const std::string& requests) {
 
 std::string for_many_keys(const std::string& before, const std::string& after) {
   std::string requests;
-  for (int i = 0; i < 50'000; ++i) requests += before + std::to_string(i) + after + "\r\n";
+  for (int i = 0; i < 50'000; ++i)
+    requests.append(before).append(std::to_string(i)).append(after).append("\r\n");
   return requests;
 }
 

@@ -51,9 +51,9 @@ TEST_CASE("Scripts on several workers keep their keys consistent, and heed SCRIP
   Connection c(server.port());
   const std::string sha = c({"SCRIPT", "LOAD", transfer});
   {
-    std::vector<std::jthread> clients;
+    std::array<std::jthread, 3> clients;
     for (int client = 0; client < 3; ++client) {
-      clients.emplace_back([&, client] {
+      clients[client] = std::jthread([&, client] {
         Connection own(server.port());
         for (int i = 0; i < kRuns; ++i)
           own({"EVALSHA", sha, "3", "a" + std::to_string(i % 5),

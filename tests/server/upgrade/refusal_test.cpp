@@ -11,7 +11,7 @@ namespace {
 
 // Sends SIGUSR2, and returns the line that refuses it.
 std::string refusal(InstalledServer& server) {
-  const std::string line = server.upgrade();
+  std::string line = server.upgrade();
   REQUIRE_THAT(line, StartsWith("Not upgraded"));
   return line;
 }

@@ -47,10 +47,10 @@ TEST_CASE("upgrades under pipelined load refuse no connection and lose no write"
   const ReservedPort metrics;
   InstalledServer server({"--pool-sync", sync, "--metrics-port", metrics.text()});
   std::atomic<bool> stop{false};
-  std::vector<std::future<long long>> counters;
+  std::vector<std::future<long long>> counters(4);
   for (int i = 0; i < 4; ++i) {
-    counters.push_back(std::async(std::launch::async, count_up, server.port(),
-                                  "n" + std::to_string(i), std::cref(stop)));
+    counters[i] = std::async(std::launch::async, count_up, server.port(), "n" + std::to_string(i),
+                             std::cref(stop));
   }
   counters.push_back(std::async(std::launch::async, [&] {
     long long visits = 0;

@@ -113,7 +113,7 @@ TEST_CASE("On ZFS a pool opens although its disk has less free than its size") {
   REQUIRE(truncate(options.path.c_str(), kMinPoolBytes) == 0);
   const auto refusal_with = [&](off_t free) {
     free_on_zfs = free;
-    const std::string refusal = refusal_to_open(options);
+    std::string refusal = refusal_to_open(options);
     free_on_zfs = 0;
     return refusal;
   };

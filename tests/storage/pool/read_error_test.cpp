@@ -71,7 +71,7 @@ TEST_CASE("A read error costs the key that is there, and its room is not used ag
   const auto patiently = [&](auto request) {
     for (;;) {
       client.session.avoid_disk_waits(true);
-      const auto result = request();
+      auto result = request();
       const bool missed = client.session.missed_pages();
       client.session.avoid_disk_waits(false);
       std::size_t reads = 0;
