@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Replication beside Valkey: writes with a replica, a full sync, and a replica's return from kill -9.
+"""Replication beside Valkey: writes with a replica, a full sync, and a return from kill -9.
 
 The primary has one core. Its replica shares the other with the load.
 """

@@ -80,6 +80,7 @@ keeps_to_the_memory_limit() {
     "$(refusal --pool-path /tmp/limited.pool --pool-size 100mb)" \
     "1 dewar-server: pool /tmp/limited.pool: it is on tmpfs, where it needs another 100.00M"
   start limited --pool-path /tmp/limited.pool --pool-size 8mb
+  # shellcheck disable=SC2034  # steps.sh starts it
   server=dewar-server
   expect_text "limits: and so is growing one that far" "$(ask limited CONFIG SET pool-size 100mb)" "it is on tmpfs"
   stop limited

@@ -23,7 +23,7 @@ def wait_until(condition, what):
 
 
 def reserve_port():
-    """Bound but not listening: the system gives the port to nobody else, yet a server can take it."""
+    """Bound but not listening: nobody else is given the port, yet a server can take it."""
     reservation = socket.socket()
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reservation.bind(("127.0.0.1", 0))

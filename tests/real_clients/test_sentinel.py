@@ -90,7 +90,10 @@ class SentinelTest(unittest.TestCase):
             self.confirmed.append(key)
 
     def expect_failover_to(self, node):
-        wait_until(holds(lambda: self.client.config_get("port") == {"port": str(node.port)}), "the client has moved")
+        wait_until(
+            holds(lambda: self.client.config_get("port") == {"port": str(node.port)}),
+            "the client has moved",
+        )
         self.assertTrue(self.client.set("after", node.port))
         self.assertEqual(self.client.exists(*self.confirmed), len(self.confirmed))
 
@@ -110,7 +113,9 @@ class SentinelTest(unittest.TestCase):
                 first.start()
                 self.await_following(first, second)
                 self.write_confirmed()
-                self.assertEqual(connect(first.port).mget("diverged", "after"), [None, str(second.port)])
+                self.assertEqual(
+                    connect(first.port).mget("diverged", "after"), [None, str(second.port)]
+                )
 
                 # Sentinel has had the new role written to its file.
                 first.kill_and_restart()
