@@ -61,7 +61,7 @@ void Txn::expect(std::uint64_t bytes) {
   if (core_.ok()) core_.fail(core_.could_fit(bytes));
 }
 
-Status Txn::commit(const std::function<void()>& before_unlock) {
+Status Txn::commit(Visitor<void()> before_unlock) {
   core_.prepare();
   open_ = false;
   const Status status = core_.commit(before_unlock);

@@ -66,7 +66,10 @@ class Txn {
   void end_command();
   // Ends the command, makes everything durable and unlocks; or undoes everything and says why.
   // `before_unlock` runs on success only, and must not throw or call into storage.
-  [[nodiscard]] Status commit(const std::function<void()>& before_unlock = {});
+  [[nodiscard]] Status commit(Visitor<void()> before_unlock);
+  [[nodiscard]] Status commit() {
+    return commit([] {});
+  }
 
   // Any key. A deadline must be positive; erase a key rather than give it one in the past.
   // The fields of a hash that have expired are removed first, and the key too if none is left.

@@ -48,18 +48,22 @@ enum class Try : std::uint8_t {
 
 // The state of one request while it runs. The commands inside EXEC or a script share it.
 struct Execution {
+  // Without a constructor all of it would be zeroed, which every request would feel.
+  Execution(Services& of_worker, Executor& running, Client& sender, bool drops_reply = false)
+      : services(of_worker), executor(running), client(sender), silent(drops_reply) {}
+
   Services& services;
   Executor& executor;
   Client& client;
-  const bool silent = false;  // the reply is going to be dropped
+  const bool silent;  // the reply is going to be dropped
   storage::Txn* txn = nullptr;
-  std::string_view failure{};  // the error that undoes the transaction, if there is one
-  std::optional<BlockRequest> block{};
+  std::string_view failure;  // the error that undoes the transaction, if there is one
+  std::optional<BlockRequest> block;
   bool irreversible = false;
   Try attempt = Try::Usual;
   bool tentative = false;  // it may be undone without a trace
   bool undone = false;     // and has been, for want of a page or for the sake of `retry`
-  std::optional<Try> retry{};
+  std::optional<Try> retry;
   std::uint64_t nested_changes = 0;  // the commands inside it that have changed a key
 };
 

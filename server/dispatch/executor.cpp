@@ -34,7 +34,7 @@ std::string_view Executor::transact(Context& c, Step body, Step before_unlock) {
     if (execution.tentative) txn.make_tentative();
     locks_.declare(c);
     body();
-    if (execution.failure.empty()) status = txn.commit([&at_commit] { at_commit(); });
+    if (execution.failure.empty()) status = txn.commit(at_commit);
   });
   execution.txn = nullptr;
   services_.store.end_busy();

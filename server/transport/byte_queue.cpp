@@ -1,11 +1,15 @@
 #include "server/transport/byte_queue.h"
 
+#include <algorithm>
+
 #include "storage/base/no_fail.h"
 
 namespace dewar::server {
 
 void ByteQueue::take(proto::Buffer& from, std::size_t skip) {
-  if (empty() && skip < from.size() && from.size() - skip >= from.capacity() / 2) {
+  // A smaller one is quicker to copy than for `from` to grow again.
+  constexpr std::size_t kLeastSwappedBytes = std::size_t{32} << 10;
+  if (empty() && from.size() >= skip + std::max(from.capacity() / 2, kLeastSwappedBytes)) {
     bytes_.swap(from);
     head_ = skip;
   } else {

@@ -18,7 +18,7 @@ class ByteQueue {
   // Room for `count` more bytes, which advance() then adds to the queue.
   [[nodiscard]] char* room(std::size_t count) { return bytes_.room(count); }
   void advance(std::size_t count) { bytes_.advance(count); }
-  // Adds all but the first `skip` bytes of `from`, and empties `from`. A buffer that is mostly full
+  // Adds all but the first `skip` bytes of `from`, and empties `from`. A large, mostly full buffer
   // is swapped in, and not copied.
   void take(proto::Buffer& from, std::size_t skip = 0);
 

@@ -58,7 +58,7 @@ void Chains::write_scratch(std::span<const PartEntry> entries) {
   const std::uint32_t room = store_.part_bytes();
   if (!buffers_) buffers_ = std::make_unique_for_overwrite<char[]>(2 * std::size_t{room});
   scratch_ = buffers_.get() + (scratch_ == buffers_.get() ? room : 0);
-  Part::build(entries, is_tagged(type_, ChainId::Ordered), scratch_);
+  Part::lay_out(entries, is_tagged(type_, ChainId::Ordered), scratch_);
   small_part().open(scratch_, room, {static_cast<std::uint8_t>(entries.size()), 0, 0});
   set_small_state();
 }
@@ -90,10 +90,8 @@ void Chains::fail_as_damaged() {
   host_.fail_as_damaged(KeyRef(owner.hash, owner.heap), owner.head);
 }
 
-bool Chains::fits_head(std::span<const PartEntry> entries) const {
-  return entries.size() <= kMostBaseEntries &&
-         head_bytes_ + Part::built_bytes(entries, is_tagged(type_, ChainId::Ordered)) <=
-             store_.part_bytes();
+bool Chains::fits_head(std::size_t entries, std::uint32_t bytes) const {
+  return entries <= kMostBaseEntries && head_bytes_ + bytes <= store_.part_bytes();
 }
 
 void Chains::write_tail(PartPosition at, Part& part, unsigned index, PartEntry entry) {
@@ -152,8 +150,8 @@ void Chains::start_directory() {
 // Puts entries_ in the part's place.
 void Chains::replace_part(PartPosition at, std::uint32_t growth) {
   if (directory_ == nullptr) {
-    if (fits_head(entries_)) return write_scratch(entries_);
-    return start_directory();
+    const std::uint32_t bytes = Part::built_bytes(entries_, is_tagged(type_, ChainId::Ordered));
+    return fits_head(entries_.size(), bytes) ? write_scratch(entries_) : start_directory();
   }
   Chain& in = *at.block->chain;
   if (in.id() == ChainId::Hashed &&
@@ -206,17 +204,26 @@ void Chains::insert(ChainId id, PartPosition at, unsigned index, PartEntry entry
 void Chains::replace(Cursor at, PartEntry entry) {
   Part* const part = open(at.part);
   if (part == nullptr) return;
+  // Nothing in the pool leads to the scratch part, so it may be changed where it lies.
+  if (directory_ == nullptr && scratch_ != nullptr) {
+    const PartEntry old = part->entry(at.ordinal);
+    if (old.bytes.size() == entry.bytes.size() && old.tag == entry.tag) {
+      std::memmove(scratch_ + (old.bytes.data() - scratch_), entry.bytes.data(), old.bytes.size());
+      return;
+    }
+  }
   const std::optional<std::uint8_t> mask =
       directory_ != nullptr ? host_.editor().spare_mask(at.part) : 0;
+  const bool ordered = at.part.block->chain->id() != ChainId::Hashed;
   if (mask && part->can_insert(entry.bytes.size())) {
-    const bool ordered = at.part.block->chain->id() != ChainId::Hashed;
     write_tail(at.part, *part, ordered ? part->index_of(at.ordinal) : part->size(), entry);
     part->erase(at.ordinal);
     return save(at.part, *part, mask);
   }
   entries_.clear();
+  if (!ordered) part->erase(at.ordinal);
   part->append_to(entries_);
-  entries_[part->index_of(at.ordinal)] = entry;
+  (ordered ? entries_[part->index_of(at.ordinal)] : entries_.emplace_back()) = entry;
   replace_part(at.part, 0);
 }
 
@@ -285,10 +292,8 @@ void Chains::erase(ChainId id, std::uint64_t first, std::uint64_t count) {
 Chains::Pending Chains::finish() {
   if (!host_.usable()) return Pending::Nothing;
   if (directory_ == nullptr && scratch_ != nullptr) {
-    entries_.clear();
-    small_part().append_to(entries_);
-    if (fits_head(entries_)) return Pending::PackedHead;
-    start_directory();
+    if (fits_head(small_part().size(), small_part().live_bytes())) return Pending::PackedHead;
+    make_large();
   }
   if (directory_ != nullptr) return created_ ? Pending::PartedHead : Pending::Nothing;
   return small_part().state() != stored_state_ ? Pending::State : Pending::Nothing;
@@ -306,7 +311,7 @@ bool Chains::prefers_new_head() {
   const std::uint32_t slot = head_bytes_ + small_part().room();
   const bool wanted = live + live / 2 + kCacheLine < slot ||
                       (host_.session().finished().changes != 0 && mask_is_pending());
-  return wanted && small_part().size() <= kMostBaseEntries && live <= store_.part_bytes();
+  return wanted && fits_head(small_part().size(), live - head_bytes_);
 }
 
 void Chains::store_state() {
@@ -324,9 +329,12 @@ void Chains::store_state() {
 }
 
 std::string_view Chains::pack() {
-  entries_.clear();
-  small_part().append_to(entries_);
-  write_scratch(entries_);
+  if (scratch_ == nullptr || !small_part().is_as_built()) {
+    entries_.clear();
+    small_part().append_to(entries_);
+    write_scratch(entries_);
+  }
+  Part::seal(scratch_);
   return {scratch_, small_part().live_bytes()};
 }
 

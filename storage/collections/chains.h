@@ -45,6 +45,7 @@ class Chains {
 
   // `at` is none for a chain that has no part. The index may be the part's size.
   void insert(ChainId id, PartPosition at, unsigned index, PartEntry entry);
+  // Views of the old entry do not outlast this.
   void replace(Cursor at, PartEntry entry);
   void erase(Cursor at);
   void erase(ChainId id, std::uint64_t first, std::uint64_t count);
@@ -70,7 +71,7 @@ class Chains {
  private:
   void reset(Type type, Directory* directory);
   [[nodiscard]] Part& small_part() { return open_[0]; }
-  [[nodiscard]] bool fits_head(std::span<const PartEntry> entries) const;
+  [[nodiscard]] bool fits_head(std::size_t entries, std::uint32_t bytes) const;
   [[nodiscard]] bool mask_is_pending() const;
   void write_scratch(std::span<const PartEntry> entries);
   void set_small_state();

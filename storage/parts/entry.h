@@ -27,11 +27,14 @@ struct PartEntry {
 
   // The result is a view of `buffer`.
   static PartEntry encode(const Fields& fields, std::uint32_t tag, std::string& buffer) {
-    buffer.clear();
+    const std::size_t most = 2 * sizeof(std::size_t) + fields.key.size() + fields.value.size();
+    if (buffer.size() < most) buffer.resize(most);
+    char* end = buffer.data();
     std::size_t prefix = fields.key.size() << 2 | fields.spilled;
-    for (; prefix >= 0x80; prefix >>= 7) buffer.push_back(static_cast<char>(prefix | 0x80));
-    buffer.push_back(static_cast<char>(prefix));
-    return {buffer.append(fields.key).append(fields.value), tag};
+    for (; prefix >= 0x80; prefix >>= 7) *end++ = static_cast<char>(prefix | 0x80);
+    *end++ = static_cast<char>(prefix);
+    end = std::copy(fields.key.begin(), fields.key.end(), end);
+    return {{buffer.data(), std::copy(fields.value.begin(), fields.value.end(), end)}, tag};
   }
 
   // Any bytes are safe. A key that runs past the end is cut short.

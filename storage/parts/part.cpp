@@ -21,7 +21,7 @@ std::uint32_t Part::built_bytes(std::span<const PartEntry> entries, bool tagged)
   return bytes;
 }
 
-void Part::build(std::span<const PartEntry> entries, bool tagged, char* out) {
+void Part::lay_out(std::span<const PartEntry> entries, bool tagged, char* out) {
   const PartHeader header{0, static_cast<std::uint8_t>(entries.size()),
                           static_cast<std::uint8_t>(mask_bytes_for(entries.size())), tagged, 0};
   std::memcpy(out, &header, sizeof header);
@@ -40,10 +40,15 @@ void Part::build(std::span<const PartEntry> entries, bool tagged, char* out) {
     }
     std::copy_n(from, end - begin, out + begin);
   }
+}
+
+void Part::seal(char* out) {
+  Part part;
+  part.read_header(out, kMostPartBytes, {});
   part.header_.checksum = part.base_checksum();
-  std::memcpy(out, &part.header_, sizeof header);
+  std::memcpy(out, &part.header_, sizeof part.header_);
   const std::uint16_t check = part.mask_check();
-  std::memcpy(out + part.mask_offset(0) + header.mask_bytes, &check, sizeof check);
+  std::memcpy(out + part.mask_offset(0) + part.header_.mask_bytes, &check, sizeof check);
 }
 
 void Part::read_header(const char* bytes, std::uint32_t room, PartState state) {
@@ -60,8 +65,15 @@ void Part::read_header(const char* bytes, std::uint32_t room, PartState state) {
 
 void Part::open(const char* bytes, std::uint32_t room, PartState state, const char* front) {
   read_header(bytes, room, state);
-  if (written() != state.count)
-    std::memcpy(mask_.data(), front + mask_offset(state.mask), header_.mask_bytes);
+  if (written() == state.count) return;
+  // A copy of varying size would be slower. Each load ends within the mask, and may begin before
+  // it.
+  for (unsigned word = 0; word * 8 < header_.mask_bytes; ++word) {
+    const unsigned end = std::min<unsigned>(word * 8 + 8, header_.mask_bytes);
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, front + mask_offset(state.mask) + end - 8, sizeof bits);
+    mask_[word] = bits >> 8 * (word * 8 + 8 - end);
+  }
 }
 
 std::uint32_t Part::base_checksum() const {
@@ -127,6 +139,19 @@ std::uint32_t Part::live_bytes() const {
     }
   }
   return bytes + overhead(size(), tagged());
+}
+
+// An erased entry is stored too, and then overwritten, since a branch here would be mispredicted.
+void Part::append_to(std::vector<PartEntry>& entries) {
+  const std::size_t first = entries.size();
+  entries.resize(first + size() + 1);
+  order_tail();
+  PartEntry* next = entries.data() + first;
+  for (const unsigned ordinal : std::span(order_).first(written())) {
+    *next = entry(ordinal);
+    next += erased(ordinal) ? 0 : 1;
+  }
+  entries.pop_back();
 }
 
 void Part::order_tail() {

@@ -26,7 +26,13 @@ class Part {
   }
   static std::uint32_t built_bytes(std::span<const PartEntry> entries, bool tagged);
   // Writes a part with no tail, whose state is {count, 0, 0}.
-  static void build(std::span<const PartEntry> entries, bool tagged, char* out);
+  static void build(std::span<const PartEntry> entries, bool tagged, char* out) {
+    lay_out(entries, tagged, out);
+    seal(out);
+  }
+  // The two halves of that. Until it has its checksums, the part's entries may be overwritten.
+  static void lay_out(std::span<const PartEntry> entries, bool tagged, char* out);
+  static void seal(char* out);
   // Whether the bytes are a part in this state, by their checksums. Any bytes are safe.
   [[nodiscard]] static bool is_sound(const char* bytes, std::uint32_t room, PartState state);
 
@@ -42,6 +48,7 @@ class Part {
   [[nodiscard]] unsigned size() const { return state_.count; }
   [[nodiscard]] bool tagged() const { return header_.tagged != 0; }
   [[nodiscard]] std::uint32_t room() const { return room_; }
+  [[nodiscard]] bool is_as_built() const { return state_.tail == 0 && written() == size(); }
   // What build() would take for the entries that are not erased.
   [[nodiscard]] std::uint32_t live_bytes() const;
   [[nodiscard]] std::uint32_t live_bytes_with(PartEntry added) const {
@@ -58,15 +65,7 @@ class Part {
   }
   [[nodiscard]] PartEntry at(unsigned index) { return entry(ordinal_at(index)); }
   // Adds the entries that are not erased, in order.
-  void append_to(std::vector<PartEntry>& entries) {
-    const std::size_t first = entries.size();
-    entries.resize(first + size());
-    order_tail();
-    PartEntry* next = entries.data() + first;
-    for (const unsigned ordinal : std::span(order_).first(written())) {
-      if (!erased(ordinal)) *next++ = entry(ordinal);
-    }
-  }
+  void append_to(std::vector<PartEntry>& entries);
   [[nodiscard]] unsigned index_of(unsigned ordinal);
   // Before a binary search, whose reads would otherwise each wait for the last.
   void prefetch_entries() const {

@@ -90,7 +90,7 @@ void TxnCore::prepare() {
   if (session_.pages().missed()) fail(Status::NotInMemory);
 }
 
-Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
+Status TxnCore::commit(Visitor<void()> before_unlock) noexcept {
   const std::size_t changed_parts = editor_.changed_parts();
   if (ok() && editor_.in_use()) editor_.clear();
   if (!ok()) {
@@ -104,7 +104,7 @@ Status TxnCore::commit(const std::function<void()>& before_unlock) noexcept {
     session_.finish_txn();
   }
   if (session_.persister().failed()) status_ = Status::SyncFailed;
-  if (ok() && before_unlock) before_unlock();
+  if (ok()) before_unlock();
   end(changed_parts);
   return status_;
 }

@@ -47,7 +47,7 @@ class TxnCore final : public PartHost {
   void end_command();
   // Does the part of a commit that can throw. The transaction is still open afterwards.
   void prepare();
-  Status commit(const std::function<void()>& before_unlock) noexcept;
+  Status commit(Visitor<void()> before_unlock) noexcept;
   void abort() noexcept;
   // The records that the last transaction found expired, or with expired fields, if it rolled back.
   struct Expired {
