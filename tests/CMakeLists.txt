@@ -63,6 +63,7 @@ set_source_files_properties(server/support/embedded_server.cpp server_faults/swe
                             COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 if(DEWAR_SANITIZE)
   target_compile_definitions(server_faults_test PRIVATE DEWAR_SANITIZED)
+  target_compile_definitions(crash_test PRIVATE DEWAR_SANITIZED)
 endif()
 
 # The crash simulation's inner loops do repay optimising.

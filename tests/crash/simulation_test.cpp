@@ -14,8 +14,13 @@ namespace {
 #define DEWAR_CRASH_IMAGES 5000
 #endif
 
-// A search goes on until it has found what it is for, but not past this.
+// A search goes on until it has found what it is for, but not past this. Searches check the
+// simulation itself, and a sanitizer would only slow them.
+#ifdef DEWAR_SANITIZED
+constexpr std::uint64_t kMostImagesToSearch = 0;
+#else
 constexpr std::uint64_t kMostImagesToSearch = 400'000;
+#endif
 
 std::uint64_t number_from_environment(const char* variable, std::uint64_t otherwise) {
   const char* text = std::getenv(variable);
@@ -79,7 +84,7 @@ TEST_CASE("every crash image recovers to a state that the promises allow", "[sim
     simulate(plan, outcome);
     if (!outcome.violation.empty()) FAIL(outcome.violation);
   }
-  CHECK_THAT(first_unreached(outcome), Catch::Matchers::Equals(""));
+  if (kMostImagesToSearch != 0) CHECK_THAT(first_unreached(outcome), Catch::Matchers::Equals(""));
   std::printf("crash simulation: %ju images of %ju pools\n", std::uintmax_t{outcome.images},
               std::uintmax_t{plan.seed - first_seed});
 }
@@ -96,6 +101,7 @@ TEST_CASE("a seed replays the same images, with two sessions too", "[simulation]
   CHECK(outcomes[0].trace == outcomes[1].trace);
 }
 
+#ifndef DEWAR_SANITIZED
 // barriers_test.cpp and redo_log_test.cpp have the rest, which need a particular scenario.
 TEST_CASE("the simulation finds a violation when a barrier is left out", "[simulation][barriers]") {
   using enum Barrier;
@@ -125,5 +131,6 @@ TEST_CASE("the simulation finds a violation when a barrier is left out", "[simul
     CHECK(!outcome.violation.empty());
   }
 }
+#endif
 
 }  // namespace dewar::test::sim
