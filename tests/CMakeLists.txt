@@ -58,6 +58,9 @@ foreach(folder IN LISTS folders)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endforeach()
 
+# The longest start first, so that none is left to run alone at the end.
+set_tests_properties(crash server_replication storage PROPERTIES COST 100)
+
 # These run thousands of times in the tests of failed allocations.
 set_source_files_properties(server/support/embedded_server.cpp server_faults/sweep.cpp PROPERTIES
                             COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

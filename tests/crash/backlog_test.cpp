@@ -207,8 +207,12 @@ class BacklogRun {
 TEST_CASE("the backlog, and a replica's position, are exactly as durable as the data",
           "[backlog]") {
   const bool replica = GENERATE(false, true);
+#ifdef DEWAR_SANITIZED
+  const Backing medium = Backing::Logged;
+#else
   const Backing medium = GENERATE(Backing::Pmem, Backing::Synced, Backing::Logged,
                                   Backing::EverySecond, Backing::Unsynced);
+#endif
   std::uint64_t evicted = 0;
   std::uint64_t expired = 0;
   std::uint64_t offered = 0;
