@@ -19,7 +19,7 @@ server::Settings with_workers(std::uint32_t count) {
   return settings;
 }
 
-TEST_CASE("out of memory, pipelining clients get their own replies in order", "[threads]") {
+TEST_CASE("out of memory, pipelining clients get their own replies in order") {
   server::Settings settings = with_workers(1);
   settings.pool_sync = GENERATE(server::PoolSync::No, server::PoolSync::Always);
   sweep(settings, [](InProcessServer& server) {
@@ -54,7 +54,7 @@ TEST_CASE("out of memory, pipelining clients get their own replies in order", "[
   });
 }
 
-TEST_CASE("out of memory, a large value arrives whole or not at all", "[threads]") {
+TEST_CASE("out of memory, a large value arrives whole or not at all") {
   const std::string value = pattern(700'000, 1);
   sweep(with_workers(1), [&](InProcessServer& server) {
     TolerantClient c(server.port());
@@ -66,7 +66,7 @@ TEST_CASE("out of memory, a large value arrives whole or not at all", "[threads]
   });
 }
 
-TEST_CASE("out of memory, a slow reader's replies have no gap and delay nobody", "[threads]") {
+TEST_CASE("out of memory, a slow reader's replies have no gap and delay nobody") {
   const std::string value = pattern(500'000, 2);
   server::Settings settings = with_workers(1);
   settings.client_reply_backlog = 1 << 20;
@@ -98,7 +98,7 @@ TEST_CASE("out of memory, a slow reader's replies have no gap and delay nobody",
   });
 }
 
-TEST_CASE("out of memory, a blocked or postponed client does not wait for ever", "[threads]") {
+TEST_CASE("out of memory, a blocked or postponed client does not wait for ever") {
   sweep(with_workers(1), [](InProcessServer& server) {
     TolerantClient blocked(server.port());
     blocked.send("BLPOP queue 0.001\r\nECHO unblocked\r\n");
@@ -112,7 +112,7 @@ TEST_CASE("out of memory, a blocked or postponed client does not wait for ever",
   });
 }
 
-TEST_CASE("out of memory, a subscriber gets a published message or is closed", "[threads]") {
+TEST_CASE("out of memory, a subscriber gets a published message or is closed") {
   sweep(with_workers(2), [](InProcessServer& server) {
     TolerantClient subscriber(server.port());
     subscriber.send("SUBSCRIBE news\r\n");
@@ -125,7 +125,7 @@ TEST_CASE("out of memory, a subscriber gets a published message or is closed", "
   });
 }
 
-TEST_CASE("out of memory, bad input and one client too many are still refused", "[threads]") {
+TEST_CASE("out of memory, bad input and one client too many are still refused") {
   server::Settings settings = with_workers(1);
   settings.maxclients = 1;
   sweep(settings, [](InProcessServer& server) {
@@ -141,7 +141,7 @@ TEST_CASE("out of memory, bad input and one client too many are still refused", 
   });
 }
 
-TEST_CASE("out of memory while it starts, serve() either throws or serves", "[threads]") {
+TEST_CASE("out of memory while it starts, serve() either throws or serves") {
   const auto mode = GENERATE(AllocationFaults::Mode::Once, AllocationFaults::Mode::FromThenOn);
   int failed_starts = 0;
   for (std::uint64_t successes = 0;; ++successes) {
