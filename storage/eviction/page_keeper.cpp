@@ -19,10 +19,9 @@ PageKeeper::PageKeeper(Engine& engine)
       disk_waits_(medium_.disk_waits()) {}
 
 std::uint64_t PageKeeper::used_bytes(ChunkId chunk) const {
-  const ClassId size_class = engine_.map().class_of(chunk);
-  if (engine_.pool().quarantined()[chunk] || size_class == kNoClass) return 0;
-  const ChunkId chunks = size_class == kRunClass ? engine_.map().run_chunks(chunk) : 1;
-  return std::uint64_t{chunks} * engine_.geometry().chunk_bytes();
+  if (engine_.pool().quarantined()[chunk]) return 0;
+  return std::uint64_t{engine_.allocator().chunks_in_use_at(chunk)} *
+         engine_.geometry().chunk_bytes();
 }
 
 bool PageKeeper::preload() {

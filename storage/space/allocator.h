@@ -149,6 +149,8 @@ class Allocator {
   [[nodiscard]] bool nearly_full() const { return nearly_full_; }
   [[nodiscard]] bool can_compact() const { return roomy_bins_ > 0U; }
   [[nodiscard]] std::uint64_t bytes_in_use() const;
+  // The length of the run that starts there, one for a chunk of slots, and otherwise zero.
+  [[nodiscard]] ChunkId chunks_in_use_at(ChunkId id);
 
   // Both need the store lock exclusively. The second takes in the chunks that the map has gained,
   // which the first must have prepared for. They count from the next set_limit().

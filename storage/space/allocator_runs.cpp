@@ -69,6 +69,12 @@ void Allocator::end_loan(SlotRef run) noexcept {
   if (chunks_[id].awaits_loans) free_unless_lent(id);
 }
 
+ChunkId Allocator::chunks_in_use_at(ChunkId id) {
+  const std::lock_guard guard(lock_);
+  const ClassId size_class = map_.class_of(id);
+  return size_class == kRunClass ? map_.run_chunks(id) : size_class == kNoClass ? 0 : 1;
+}
+
 ChunkId Allocator::borrow() {
   const std::lock_guard guard(lock_);
   const std::optional<ChunkId> id = free_chunks_.find(1);
