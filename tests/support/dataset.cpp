@@ -132,7 +132,8 @@ void add_keys(Requester& server, const std::string& db, std::span<const std::str
   std::vector<Reply> replies;
   while (replies.size() < 2 * keys.size()) replies.push_back(server.read_reply());
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (types[i] == "none") continue;
+    // Redis and Valkey list a hash whose fields have all expired until they reclaim it.
+    if (types[i] == "none" || (types[i] == "hash" && replies[2 * i].items.empty())) continue;
     contents["db" + db + " " + keys[i]] = types[i] + " until " + replies[2 * i + 1].text + " " +
                                           render_value(server, types[i], keys[i], replies[2 * i]);
   }
