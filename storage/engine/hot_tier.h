@@ -29,6 +29,7 @@ class HotTier {
     return segment_bytes_ + std::max<std::int64_t>(object_bytes_.load(), 0);
   }
   [[nodiscard]] bool enabled() const { return budget_ != 0; }
+  [[nodiscard]] bool is_full() const { return full_; }
   // Whether a copy is worth making for a value that has not proved hot: it pushes out no other, and
   // either the pool is slow or the tier is still small.
   [[nodiscard]] bool copies_are_cheap() const { return !full_ && segment_bytes_ < cheap_bytes_; }

@@ -89,10 +89,14 @@ void IndexOps::add_key(const Place& at, SlotRef head, bool on_probation) {
 // it is large. While copies are cheap, a small value only has to have been used before. Hot keys
 // can keep displacing each other from recent_reads_, so a random share of reads qualifies too. That
 // share is larger where the pool is slow. Where a miss may cost a read from the disk, any value
-// that has been used before gets one.
+// that has been used before gets one, and while there is room so does one that is a small part of
+// its page.
 bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record) {
   const bool small = record.header().value_bytes < engine_.hot().spill_threshold();
-  if (engine_.hot().saves_disk_reads()) return entry.frequency() > (small ? 0U : 1U);
+  if (engine_.hot().saves_disk_reads()) {
+    const bool tiny = small && record.header().value_bytes <= kPageBytes / 8;
+    return (tiny && !engine_.hot().is_full()) || entry.frequency() > (small ? 0U : 1U);
+  }
   if (small && engine_.hot().copies_are_cheap()) return entry.frequency() > 0;
   const std::size_t places = small ? recent_reads_.size() : kRecentLargeReads;
   const auto fingerprint = static_cast<std::uint16_t>(raw(hash) >> 16);

@@ -195,6 +195,17 @@ TEST_CASE("a full pool on a cold disk evicts, and hardly ever makes a worker wai
   CHECK(static_cast<long long>(pool.worker_waits()) * 10 < c.info_number("pool_disk_waits"));
 }
 
+TEST_CASE("a tiny value gets a copy at its first read, and a larger one at its second") {
+  ColdPool pool;
+  Connection(pool.server.port())("SET tiny value");
+  pool.reboot();
+  Connection c(pool.server.port());
+  for (const char* key : {"tiny", "tiny", "0", "0"}) c({"GET", key});
+  CHECK(c.info_number("dram_hits") == 1);
+  c("GET 0");
+  CHECK(c.info_number("dram_hits") == 2);
+}
+
 TEST_CASE("pool-preload decides whether the pool is read in, and the scrub leaves little behind") {
   ColdPool pool;
   pool.reboot();
