@@ -23,6 +23,7 @@ PROGRAMS = {
     "redis": "redis-server",
     "kvrocks": "kvrocks",
     "memcached": "memcached",
+    "pogocache": "pogocache",
     "memtier": "memtier_benchmark",
     "benchmark": "valkey-benchmark",
 }
@@ -153,6 +154,8 @@ class Server:
             user = ["-u", "root"] if os.geteuid() == 0 else []
             listen = ["-l", HOST, "-p", str(self.port)]
             return [self.program, *listen, "-t", "1", "-m", "4096", *user, *self.flags]
+        if self.kind == "pogocache":
+            return [self.program, "-h", HOST, "-p", str(self.port), "--threads", "1", *self.flags]
         own = {"dewar": ["--threads", "1"], "kvrocks": ["--workers", "1"]}
         common = ["--bind", HOST, "--port", str(self.port), "--dir", str(self.dir)]
         return [self.program, *common, *own.get(self.kind, ["--save", ""]), *self.flags]

@@ -2,7 +2,7 @@
 """GETs and SETs a second, under a load generator so light that the server is the limit.
 
 The server has one core and one worker. Valkey and Redis have persistence off. Servers take turns,
-and each figure is the median of the rounds.
+and each figure is the median of the rounds. Pogocache is shown, but is left out of the ratio.
 """
 
 import os
@@ -13,6 +13,7 @@ import memtier
 from generator import GET, SET, Load
 from harness import Server, argument_parser, found, print_table
 
+PEERS = ("valkey", "redis", "pogocache")
 MIXED = [f"9 {GET}", f"1 {SET}"]
 LOADS = {
     "100 B, 10% SETs, pipeline 32": Load(MIXED, 2_000_000, 100),
@@ -26,16 +27,17 @@ LOADS = {
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, "valkey", "redis")
+    parser = argument_parser(__doc__, *PEERS)
     parser.add_argument("--against", metavar="PATH", help="another build of Dewar")
     parser.add_argument("--only", default="", help="loads whose titles have this text")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="of each round")
     args = parser.parse_args()
     programs = [("dewar", args.dewar)] + [("dewar", args.against)] * bool(args.against)
-    programs += [(kind, getattr(args, kind)) for kind in found(args, "valkey", "redis")]
+    programs += [(kind, getattr(args, kind)) for kind in found(args, *PEERS)]
     loads = {title: load for title, load in LOADS.items() if args.only in title}
     rows = []
+    ratios = {}
     for size in dict.fromkeys(load.value_bytes for load in loads.values()):
         same_data = {title: load for title, load in loads.items() if load.value_bytes == size}
         with ExitStack() as stack:
@@ -47,11 +49,16 @@ def main() -> None:
                     [turn(load, one, args.seconds) for one in servers] for _ in range(args.rounds)
                 ]
                 ours, *theirs = map(memtier.median, zip(*rounds, strict=True))
-                best = max(theirs, key=lambda result: result.per_second)
+                rivals = theirs[:-1] if programs[-1][0] == "pogocache" else theirs
+                best = max(rivals or theirs, key=lambda result: result.per_second)
                 rates = [f"{result.per_second:,.0f}" for result in (ours, *theirs)]
-                ratio = f"{ours.per_second / best.per_second:.2f}x"
+                ratios[title] = ours.per_second / best.per_second
+                ratio = f"{ratios[title]:.2f}x"
                 rows.append([title, *rates, ratio, f"{ours.p99:.2f} / {best.p99:.2f}"])
     print_table(["A second", *(kind for kind, _ in programs), "Against the best", "p99, ms"], rows)
+    print()
+    for title, length in {"The better of Valkey and Redis": 1.0, **ratios}.items():
+        print(f"{title:<31}{'█' * round(20 * length)}")
 
 
 def turn(load: Load, server: Server, seconds: float) -> memtier.Result:
