@@ -2,7 +2,8 @@
 #   DEWAR_PASSWORD=... docker compose -f docker/compose.sentinel.yaml up -d
 # Clients join the network "nodes", and ask a Sentinel on port 26379 for the primary named "dewar".
 # Sentinel records each change of roles in the configuration files, so those are in the volumes, and
-# are written here only once. The password must hold no quote or backslash.
+# are written here only once. Sentinel saves the password unquoted, so it must hold no space, quote
+# or backslash.
 name: dewar-sentinel
 
 x-node: &node
@@ -26,6 +27,10 @@ x-sentinel: &sentinel
     - sh
     - -c
     - |
+      case "$$PASSWORD" in *[[:space:]\"\'\\]*)
+        echo "DEWAR_PASSWORD must hold no space, quote or backslash" >&2
+        exit 1 ;;
+      esac
       [ -e sentinel.conf ] || cat >sentinel.conf <<END
       requirepass "$$PASSWORD"
       sentinel monitor dewar 172.29.0.11 6379 2

@@ -65,6 +65,13 @@ expect_keys cli
 compose down --volumes
 
 file=compose.sentinel.yaml
+compose up --detach --no-build --pull never sentinel1
+names_the_cause() {
+  compose logs sentinel1 | grep "must hold no space"
+}
+wait_until names_the_cause
+compose down --volumes
+DEWAR_PASSWORD=test-$RANDOM-$RANDOM
 export REDISCLI_AUTH=$DEWAR_PASSWORD
 sentinel() {
   redis-cli -h 172.29.0.21 -p 26379 sentinel "$@"
