@@ -41,9 +41,10 @@ bool IndexOps::is_in_memory(const Shard& shard, Entry entry) {
   return ready;
 }
 
-void IndexOps::count_if_from_disk(Entry entry) {
-  if (session_.pages().take_disk_read(engine_.map().offset(SlotRef{entry.target()})))
-    session_.read_counters().disk_hits += 1;
+bool IndexOps::count_if_from_disk(Entry entry) {
+  if (!session_.pages().take_disk_read(engine_.map().offset(SlotRef{entry.target()}))) return false;
+  session_.read_counters().disk_hits += 1;
+  return true;
 }
 
 bool IndexOps::verify(const Shard& shard, Entry& entry) {
@@ -89,13 +90,13 @@ void IndexOps::add_key(const Place& at, SlotRef head, bool on_probation) {
 // it is large. While copies are cheap, a small value only has to have been used before. Hot keys
 // can keep displacing each other from recent_reads_, so a random share of reads qualifies too. That
 // share is larger where the pool is slow. Where a miss may cost a read from the disk, any value
-// that has been used before gets one, and while there is room so does one that is a small part of
-// its page.
-bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record) {
+// that has been used before gets one, and while there is room so does a tiny one that has just
+// come from there.
+bool IndexOps::worth_a_copy(KeyHash hash, Entry entry, const Record& record, bool from_disk) {
   const bool small = record.header().value_bytes < engine_.hot().spill_threshold();
   if (engine_.hot().saves_disk_reads()) {
     const bool tiny = small && record.header().value_bytes <= kPageBytes / 8;
-    return (tiny && !engine_.hot().is_full()) || entry.frequency() > (small ? 0U : 1U);
+    return (tiny && from_disk && !engine_.hot().is_full()) || entry.frequency() > (small ? 0U : 1U);
   }
   if (small && engine_.hot().copies_are_cheap()) return entry.frequency() > 0;
   const std::size_t places = small ? recent_reads_.size() : kRecentLargeReads;

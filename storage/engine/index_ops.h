@@ -78,11 +78,9 @@ class IndexOps {
       return;
     }
     session_.read_counters().pool_hits += 1;
-    if (session_.pages().active()) [[unlikely]] {
-      count_if_from_disk(entry);
-    }
+    const bool from_disk = session_.pages().active() && count_if_from_disk(entry);
     if (engine_.hot().takes_copies(session_.id()) && record.compact() &&
-        worth_a_copy(hash, entry, record))
+        worth_a_copy(hash, entry, record, from_disk))
       engine_.hot().promote(session_.id(), at, hash, entry, record, expiry);
   }
   // Drops the key's copy or object. The entry is left pointing at the slot.
@@ -106,8 +104,8 @@ class IndexOps {
   static constexpr std::int64_t kCountSlack = 32;
 
   bool is_in_memory(const Shard& shard, Entry entry);
-  void count_if_from_disk(Entry entry);
-  bool worth_a_copy(KeyHash hash, Entry entry, const Record& record);
+  bool count_if_from_disk(Entry entry);
+  bool worth_a_copy(KeyHash hash, Entry entry, const Record& record, bool from_disk);
 
   SessionState& session_;
   Engine& engine_;

@@ -195,12 +195,15 @@ TEST_CASE("a full pool on a cold disk evicts, and hardly ever makes a worker wai
   CHECK(static_cast<long long>(pool.worker_waits()) * 10 < c.info_number("pool_disk_waits"));
 }
 
-TEST_CASE("a tiny value gets a copy at its first read, and a larger one at its second") {
+TEST_CASE(
+    "a tiny value gets a copy as it comes from the disk, and a larger one at its second read") {
   ColdPool pool;
-  Connection(pool.server.port())("SET tiny value");
+  // A start reads the first pages of each chunk, so the value must lie beyond those.
+  Connection writer(pool.server.port());
+  for (int i = 0; i <= 100; ++i) writer({"SET", fmt::format("tiny{:03}", i), pattern(300, i)});
   pool.reboot();
   Connection c(pool.server.port());
-  for (const char* key : {"tiny", "tiny", "0", "0"}) c({"GET", key});
+  for (const char* key : {"tiny100", "tiny100", "0", "0"}) c({"GET", key});
   CHECK(c.info_number("dram_hits") == 1);
   c("GET 0");
   CHECK(c.info_number("dram_hits") == 2);
