@@ -53,10 +53,11 @@ TEST_CASE("maxmemory-clients bounds the replies that many clients leave unread",
   std::deque<RawConnection> readers;
   for (int i = 0; i < 60; ++i) readers.emplace_back(server.port());
   for (RawConnection& reader : readers) reader.send(request);
-  // A few fit, since their sockets have taken part of their replies.
+  // Two copies fit. GET makes none, and counts only what its socket has yet to take.
+  const long long least = request == "GET big" ? 55 : 58;
   CHECK(eventually([&] {
     const long long evicted = c.info_number("evicted_clients");
-    return evicted >= 55 && c.info_number("connected_clients") == 61 - evicted &&
+    return evicted >= least && c.info_number("connected_clients") == 61 - evicted &&
            c.info_number("mem_clients_normal") <= 30 * kMegabyte;
   }));
   CHECK(c.info_number("evicted_clients") <= 58);
