@@ -89,8 +89,12 @@ std::uint64_t Backlog::start() const { return ring_.start(); }
 std::uint64_t Backlog::end() const { return ring_.end(); }
 std::uint64_t Backlog::capacity() const { return ring_.capacity(); }
 Db Backlog::relayed_database() const { return ring_.relayed_database(); }
-void Backlog::keep_headroom(bool keep) { engine_.keep_headroom(keep); }
+std::uint64_t Backlog::failures_to_make_room() const { return engine_.failures_to_make_room(); }
 std::uint64_t Backlog::losses() const { return engine_.pool().losses(); }
+
+void Backlog::keep_headroom(std::uint64_t ring_bytes) {
+  engine_.keep_headroom(ring_bytes != 0 ? chunks_for(engine_, ring_bytes) : 0);
+}
 
 std::uint64_t Backlog::missing_headroom() const {
   return std::uint64_t{engine_.allocator().above_goal()} * engine_.geometry().chunk_bytes();

@@ -54,9 +54,12 @@ class Backlog {
   [[nodiscard]] Db relayed_database() const;
 
   // Two pools do not pack the same keys equally well, so a primary leaves Limits::headroom_percent
-  // of its own unused. The background frees that room a little at a time.
-  void keep_headroom(bool keep);
+  // of its own unused. It also leaves what its ring lacks of `ring_bytes`, since a replica's ring
+  // is whole. The background frees that room a little at a time. With 0, no room is left.
+  void keep_headroom(std::uint64_t ring_bytes);
   [[nodiscard]] std::uint64_t missing_headroom() const;
+  // How often the background has wanted room, and could free none.
+  [[nodiscard]] std::uint64_t failures_to_make_room() const;
 
   // A number that changes, durably, whenever keys may have been lost to damage.
   [[nodiscard]] std::uint64_t losses() const;

@@ -274,7 +274,7 @@ void PrimaryLink::follow(const Endpoint& primary, bool takes_over) {
   changed_.notify_all();
 }
 
-void PrimaryLink::unfollow() {
+void PrimaryLink::interrupt() {
   {
     const std::lock_guard lock(mutex_);
     primary_ = {};
@@ -282,6 +282,10 @@ void PrimaryLink::unfollow() {
     status_ = {};
   }
   wakeup_->signal();
+}
+
+void PrimaryLink::unfollow() {
+  interrupt();
   const std::lock_guard ended(attempt_mutex_);
 }
 

@@ -50,6 +50,9 @@ class PrimaryLink {
   void unfollow();
   void stop();
 
+  // Waits for nothing. No command that the primary sends after this is applied, until follow().
+  void interrupt();
+
   [[nodiscard]] Status status() const;
   [[nodiscard]] const Counters& counters() const { return counters_; }
 
@@ -70,7 +73,7 @@ class PrimaryLink {
 
   mutable std::mutex mutex_;  // guards what follows, and changes to generation_
   std::condition_variable changed_;
-  std::atomic<std::uint64_t> generation_{0};  // counts the calls of follow() and unfollow()
+  std::atomic<std::uint64_t> generation_{0};  // counts the calls of follow() and interrupt()
   Endpoint primary_;
   bool takes_over_ = false;
   bool stopping_ = false;

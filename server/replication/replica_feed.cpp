@@ -134,17 +134,28 @@ void ReplicaFeed::idle_before_file() {
 void ReplicaFeed::prepare_backlog() {
   storage::Backlog backlog(server_.store());
   const auto await_headroom = [&] {
+    constexpr unsigned kMostFailures = 3;
+    constexpr std::int64_t kLongestStall = 10'000;  // writers may take the room as it is freed
     std::uint64_t missing = UINT64_MAX;
+    std::uint64_t failures = 0;
     for (std::int64_t progress = 0; backlog.missing_headroom() != 0; idle_before_file()) {
-      if (backlog.missing_headroom() < missing) progress = steady_millis();
-      missing = std::min(missing, backlog.missing_headroom());
-      if (steady_millis() - progress > 500) return;
+      if (backlog.missing_headroom() < missing) {
+        missing = backlog.missing_headroom();
+        failures = backlog.failures_to_make_room();
+        progress = steady_millis();
+      }
+      if (backlog.failures_to_make_room() - failures >= kMostFailures ||
+          steady_millis() - progress > kLongestStall) {
+        return;
+      }
     }
   };
   if (backlog.follows()) return;
   if (!backlog.exists()) {
-    ScopeExit on_failure([&] { backlog.keep_headroom(backlog.exists()); });
-    backlog.keep_headroom(true);
+    ScopeExit on_failure([&] {
+      if (!backlog.exists()) backlog.keep_headroom(0);
+    });
+    backlog.keep_headroom(owner_.timeline().backlog_bytes());
     await_headroom();
     owner_.timeline().open_backlog();
   }

@@ -98,7 +98,9 @@ void Replication::change_role(const Endpoint& primary) {
   const std::lock_guard lock(mutex_);
   wake();
   requested_ = primary;
+  ++requests_;
   server_.shared().modes.set(kChangingRole, true);
+  link_.interrupt();
 }
 
 void Replication::begin_failover(Failover failover) {
@@ -170,11 +172,12 @@ void Replication::run() {
     has_work_ = false;
     try {
       const std::optional<Endpoint> requested = requested_;
+      const std::uint64_t requests = requests_;
       lock.unlock();
       if (requested) take_role(*requested);
       advance_failover();
       lock.lock();
-      if (requested_ == requested) requested_.reset();
+      if (requests_ == requests) requested_.reset();
       if (!requested_ && !failover_.aborted) server_.shared().modes.set(kChangingRole, false);
       lock.unlock();
       do_periodic_work();

@@ -39,7 +39,7 @@ class Replication final : public Extension {
 
   // The primary that this server follows, or has been told to follow. None on a primary.
   [[nodiscard]] Endpoint primary() const;
-  // Follows that primary, or with none, becomes one.
+  // Follows that primary, or with none, becomes one. The old one's later writes are not applied.
   void change_role(const Endpoint& primary);
   void begin_failover(Failover failover);
   void abort_failover();
@@ -96,6 +96,7 @@ class Replication final : public Extension {
   std::condition_variable changed_;
   Endpoint following_;
   std::optional<Endpoint> requested_;
+  std::uint64_t requests_ = 0;  // how many there have been
   Failover failover_;
   std::uint32_t min_replicas_ = 0;
   std::uint32_t max_lag_ = 0;

@@ -111,7 +111,7 @@ void Timeline::lead_from(History history) {
   storage::Txn txn(session(), storage::Intent::Read);
   txn.declare_all();
   backlog_.set_follows(false);
-  backlog_.keep_headroom(backlog_.exists());
+  backlog_.keep_headroom(backlog_.exists() ? backlog_bytes() : 0);
 }
 
 bool Timeline::follow(std::optional<std::uint64_t> only_at) {
@@ -177,7 +177,7 @@ void Timeline::open_backlog() {
   if (backlog_.exists() || backlog_.follows()) return;
   save(fresh_history());
   open_backlog_at({});
-  backlog_.keep_headroom(true);
+  backlog_.keep_headroom(backlog_bytes());
   save(fresh_history());
 }
 
@@ -214,7 +214,9 @@ void Timeline::cut_queues(const char* why) noexcept {
 
 void Timeline::resize_backlog() {
   const std::lock_guard lock(mutex_);
-  if (backlog_.exists()) backlog_.resize(session(), backlog_bytes());
+  if (!backlog_.exists()) return;
+  backlog_.keep_headroom(backlog_bytes());
+  backlog_.resize(session(), backlog_bytes());
 }
 
 bool Timeline::close_backlog() {
@@ -222,7 +224,7 @@ bool Timeline::close_backlog() {
   if (backlog_.follows() || !queues_.empty()) return false;
   save({.losses = backlog_.losses()});
   backlog_.close(session());
-  backlog_.keep_headroom(false);
+  backlog_.keep_headroom(0);
   return true;
 }
 

@@ -72,10 +72,12 @@ class Timeline {
   void begin_full_sync(const Position& at, storage::Visitor<void()> empty_store);
   void end_full_sync(const Position& at, const std::string& source);
 
+  // The size that the settings ask for.
+  [[nodiscard]] std::uint64_t backlog_bytes() const;
+
  private:
   // These need mutex_.
   [[nodiscard]] storage::Session& session();
-  [[nodiscard]] std::uint64_t backlog_bytes() const;
   [[nodiscard]] History fresh_history();
   [[nodiscard]] bool write(const History& history, storage::Visitor<bool()> with_store_locked);
   void save(const History& history);

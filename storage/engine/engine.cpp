@@ -88,10 +88,10 @@ void Engine::set_limits(const Limits& limits) {
   hot_.set_limits(limits);
 }
 
-void Engine::keep_headroom(bool keep) {
+void Engine::keep_headroom(ChunkId ring_chunks) {
   {
     const std::lock_guard guard(limits_lock_);
-    keeps_headroom_ = keep;
+    if (std::exchange(wanted_ring_chunks_, ring_chunks) == ring_chunks) return;
   }
   apply_limits();
 }
@@ -103,8 +103,10 @@ void Engine::apply_limits() noexcept {
   const std::uint64_t ring_bytes = std::uint64_t{backlog_.chunks()} * geometry().chunk_bytes();
   policy_ = follows ? Policy::NoEviction : limits_.policy;
   max_bytes_ = follows || limits_.max_bytes == 0 ? 0 : limits_.max_bytes + ring_bytes;
-  const std::uint64_t percent = keeps_headroom_ && !follows ? limits_.headroom_percent : 0;
-  allocator_.set_limit(max_bytes_, static_cast<ChunkId>(allocator_.usable() * percent / 100));
+  const auto share =
+      static_cast<ChunkId>(std::uint64_t{allocator_.usable()} * limits_.headroom_percent / 100);
+  const ChunkId lacking = wanted_ring_chunks_ - std::min(wanted_ring_chunks_, backlog_.chunks());
+  allocator_.set_limit(max_bytes_, wanted_ring_chunks_ != 0 && !follows ? share + lacking : 0);
 }
 
 bool Engine::over_limit() const {

@@ -75,7 +75,9 @@ class Engine {
   [[nodiscard]] SpinLock& size_lock() { return size_lock_; }
 
   void set_limits(const Limits& limits);
-  void keep_headroom(bool keep);
+  // See Backlog for these two.
+  void keep_headroom(ChunkId ring_chunks);
+  [[nodiscard]] Relaxed<std::uint64_t>& failures_to_make_room() { return failures_to_make_room_; }
   // Call it when the backlog or the store's role has changed.
   void apply_limits() noexcept;
   // Until then only writes expire or evict keys.
@@ -116,10 +118,11 @@ class Engine {
   Relaxed<Policy> policy_;
   Relaxed<std::uint64_t> max_bytes_;
   Relaxed<Millis> paused_until_;
+  Relaxed<std::uint64_t> failures_to_make_room_;
   SnapshotMarks* snapshot_ = nullptr;
   SpinLock limits_lock_;  // guards the next two
   Limits limits_;
-  bool keeps_headroom_ = false;
+  ChunkId wanted_ring_chunks_ = 0;  // 0 if no headroom is kept
 
   Allocator allocator_;
   Lanes lanes_;

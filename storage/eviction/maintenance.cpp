@@ -129,11 +129,14 @@ bool Maintenance::keep_to_limits() {
   Reclaimer::Attempt attempt;
   while (session_.counters().evicted + session_.counters().relocated < goal) {
     session_.lock_shared();
-    if (session_.removals_paused()) return false;
+    const bool paused = session_.removals_paused();
     if (engine_.allocator().approach_goal() || engine_.allocator().over_limit()) {
-      if (!reclaimer_.make_room(attempt)) return false;
-    } else if (engine_.databases().keys() <= engine_.databases().max_keys() ||
-               !reclaimer_.shed_keys()) {
+      if (!paused && reclaimer_.make_room(attempt)) continue;
+      if (!session_.pages().missed()) engine_.failures_to_make_room() += 1;
+      return false;
+    }
+    if (paused || engine_.databases().keys() <= engine_.databases().max_keys() ||
+        !reclaimer_.shed_keys()) {
       return false;
     }
   }

@@ -72,6 +72,7 @@ TEST_CASE("a replica equals its primary after any kills, and never shows half a 
     }
     INFO("seed " << seed << ", after " << done << " kills\n" << replica.log());
     REQUIRE(settled_differences(primary, replica) == "");
+    count(primary);
     // The next primary is either handed the role, or takes it and leaves the other diverged.
     if (random() % 2 == 0) {
       REQUIRE(primary("FAILOVER") == "OK");

@@ -115,6 +115,16 @@ TEST_CASE("a replica evicts only what its primary does, and a pool of the same s
   CHECK(settled_differences(primary, replica) == "");
 }
 
+TEST_CASE("a full primary makes room for as large a backlog as its replica has") {
+  const Words flags{"--pool-size", "24mb", "--repl-backlog-size", "5mb"};
+  Node primary(flags);
+  fill(primary, "k", 14'000, 2000);
+  Node replica(following(primary.port(), flags));
+  REQUIRE(settled_differences(primary, replica) == "");
+  CHECK(primary.number("repl_backlog_size") == replica.number("repl_backlog_size"));
+  CHECK(primary.number("repl_backlog_size") > 4 << 20);
+}
+
 TEST_CASE("a replica whose pool is too small says so, and stops") {
   const bool at_sync = GENERATE(true, false);
   Node primary;
