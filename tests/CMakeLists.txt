@@ -7,6 +7,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Optimising the tests' own code costs more time than it saves.
 add_compile_options(-O0)
+# Nor does it need the fuzzers' counters, or checks of its own arithmetic.
+if(DEWAR_FUZZ)
+  add_compile_options(-fno-sanitize=undefined,fuzzer-no-link)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER sources EXCLUDE REGEX allocation_faults)
