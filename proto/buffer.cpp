@@ -28,6 +28,15 @@ void Buffer::release() {
   size_ = capacity_ = 0;
 }
 
+bool Buffer::shed(std::size_t count) {
+  size_ = 0;
+  void* const shrunk = std::realloc(data_, capacity_ - count);
+  if (shrunk == nullptr) return false;
+  data_ = static_cast<char*>(shrunk);
+  capacity_ -= count;
+  return true;
+}
+
 void Buffer::swap(Buffer& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);

@@ -54,6 +54,9 @@ class Buffer {
   void clear() { size_ = 0; }
   // Empties the buffer and frees its memory.
   void release();
+  // Empties the buffer, and frees that much of its memory, which must not be all. False if it
+  // cannot.
+  [[nodiscard]] bool shed(std::size_t count);
   // Exchanges contents; each keeps its limit.
   void swap(Buffer& other) noexcept;
 

@@ -31,8 +31,10 @@ bool Connection::hung_up() const {
   return ::poll(&probe, 1, 0) > 0;
 }
 
-std::size_t Connection::read(std::span<char> into) {
+std::size_t Connection::read(std::span<char> into, WorkerStats& stats) {
   const Transfer done = socket_.read(into);
+  stats.reads += 1;
+  stats.net_input_bytes += done.bytes;
   if (done.bytes != 0) last_active = loop().now_millis();
   if (done.stop == Transfer::Stop::WantsWrite) await_writable();
   if (done.stop == Transfer::Stop::Ended || done.stop == Transfer::Stop::Failed) {

@@ -9,6 +9,7 @@
 
 #include "proto/parser.h"
 #include "server/clients/client.h"
+#include "server/stats/worker_stats.h"
 #include "server/transport/event_loop.h"
 #include "server/transport/output_queue.h"
 #include "server/transport/socket.h"
@@ -53,7 +54,7 @@ class Connection final : public Client,
     output_.append(replies, std::move(loan));
   }
   // These return the number of bytes moved, and record an end or a failure of the socket.
-  [[nodiscard]] std::size_t read(std::span<char> into);
+  [[nodiscard]] std::size_t read(std::span<char> into, WorkerStats& stats);
   [[nodiscard]] std::size_t write(std::string_view bytes);
   [[nodiscard]] bool input_ended() const { return input_ended_; }
 

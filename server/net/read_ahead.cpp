@@ -27,10 +27,7 @@ bool ReadAhead::suits(Connection& connection) const {
 }
 
 void ReadAhead::read(Connection& connection) {
-  const std::size_t got = connection.read(bytes_);
-  WorkerStats& stats = dispatcher_.worker_state().stats;
-  stats.reads += 1;
-  stats.net_input_bytes += got;
+  const std::size_t got = connection.read(bytes_, dispatcher_.worker_state().stats);
   connection.add_runnable_input({bytes_.data(), got});
 }
 

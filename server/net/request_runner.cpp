@@ -47,10 +47,10 @@ std::size_t RequestRunner::read_and_execute(Connection& connection, bool readabl
     char* const start = input_.room(kCopiedInputBytes + kTurnBytes);
     input_.append(input);
     held.clear();
-    input = {start, input.size() + read(connection, {start + input.size(), kTurnBytes})};
+    input = {start, input.size() + connection.read({start + input.size(), kTurnBytes}, stats_)};
   } else if (readable) {
     const std::size_t most = std::min(held.size(), 4 * kTurnBytes);
-    held.advance(read(connection, {held.room(most), most}));
+    held.advance(connection.read({held.room(most), most}, stats_));
     input = held.view();
   }
 
@@ -94,13 +94,6 @@ void RequestRunner::consume(ByteQueue& held, std::size_t count) noexcept {
     if (unused != spares_.end()) return held.exchange_memory(*unused);
   }
   held.consume(count);
-}
-
-std::size_t RequestRunner::read(Connection& connection, std::span<char> into) {
-  const std::size_t got = connection.read(into);
-  stats_.reads += 1;
-  stats_.net_input_bytes += got;
-  return got;
 }
 
 // Runs requests from the start of `input` until it ends, the connection must wait, or the turn has

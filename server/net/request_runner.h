@@ -39,7 +39,6 @@ class RequestRunner {
   [[nodiscard]] std::size_t read_and_execute(Connection& connection, bool readable);
   void keep_rest(ByteQueue& held, std::string_view rest);
   void consume(ByteQueue& held, std::size_t count) noexcept;
-  [[nodiscard]] std::size_t read(Connection& connection, std::span<char> into);
   [[nodiscard]] Executed execute(Connection& connection, std::string_view input);
   [[nodiscard]] Executed execute_with_upload(Connection& connection, std::string_view input);
   [[nodiscard]] std::size_t execute_window(Connection& connection, proto::Writer& reply);

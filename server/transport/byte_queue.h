@@ -9,6 +9,11 @@ namespace dewar::server {
 // Bytes that are added at the back and taken from the front. An empty queue holds no memory.
 class ByteQueue {
  public:
+  ByteQueue() = default;
+  ByteQueue(ByteQueue&&) = default;
+  ByteQueue& operator=(ByteQueue&&) = default;
+  ~ByteQueue();
+
   [[nodiscard]] std::string_view view() const { return bytes_.view().substr(head_); }
   [[nodiscard]] std::size_t size() const { return bytes_.size() - head_; }
   [[nodiscard]] std::size_t capacity() const { return bytes_.capacity(); }

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "storage/upload.h"
 #include "tests/crash/random_changes.h"
 
 namespace dewar::test::sim {
@@ -32,11 +33,33 @@ class RandomClient final : public Listener, RandomChanges {
   }
 
  private:
-  enum class Verb : std::uint8_t { Read, Put, Erase, Expire, Edit, Copy, Rename, Flush, Swap };
+  enum class Verb : std::uint8_t {
+    Read,
+    Put,
+    PutUpload,
+    Erase,
+    Expire,
+    Edit,
+    Copy,
+    Rename,
+    Flush,
+    Swap
+  };
   struct Command {
     Verb verb;
     Cell cell;
     Cell other;
+  };
+  // A value that arrives over several steps, with other work between them.
+  struct Arrival {
+    Arrival(Session& session, Cell to, std::string value)
+        : cell(to), text(std::move(value)), upload(session, text.size(), 0) {}
+
+    Cell cell;
+    std::string text;
+    Upload upload;
+    std::size_t arrived = 0;
+    bool took_room = false;
   };
 
   [[nodiscard]] Key key(Cell cell) const { return session_.key(name_of(cell)); }
@@ -116,6 +139,7 @@ class RandomClient final : public Listener, RandomChanges {
     if (store_.syncs_in_background() && one_in(3)) return sync();
     if (one_in(process_.watched() ? 40 : 400)) return grow();
     if (one_in(12)) return maintain();
+    if (one_in(arrival_ ? 2 : 50)) return receive();
     if (one_in(6)) return take_shortcut();
     if (!one_in(store_.commits_in_groups() ? 2 : 8)) return transact(false);
     session_.begin_batch();
@@ -203,10 +227,33 @@ class RandomClient final : public Listener, RandomChanges {
     process_.reach(existed ? "shortcut: overwrite" : "shortcut: new key");
   }
 
+  void receive() {
+    if (!arrival_) {
+      arrival_.emplace(session_, draw_command().cell,
+                       draw_text(kPageBytes + random_.below(process_.history.pool_bytes / 3)));
+    }
+    Arrival& arrival = *arrival_;
+    arrival.arrived += 1 + random_.below(arrival.text.size() - arrival.arrived);
+    const std::uint64_t used = store_.stats().pool_used;
+    session_.begin_batch();
+    arrival.upload.advance(db_of(arrival.cell), key(arrival.cell),
+                           std::string_view(arrival.text).substr(0, arrival.arrived));
+    static_cast<void>(session_.end_batch());
+    arrival.took_room |= store_.stats().pool_used >= used + kPageBytes;
+    if (process_.sync_failed() || one_in(12)) {
+      if (arrival.took_room) process_.reach("upload: given up");
+      arrival_.reset();
+    } else if (arrival.arrived == arrival.text.size() || one_in(2)) {
+      arrival.upload.offer(arrival.text.data());
+      transact({{Verb::PutUpload, arrival.cell, arrival.cell}}, false, false);
+      arrival.upload.withdraw();
+      arrival_.reset();
+    }
+  }
+
   void transact(bool in_batch) {
     std::vector<Command> commands(!one_in(4) ? 1 : 2 + random_.below(one_in(6) ? 16 : 4));
     bool whole_store = one_in(10);
-    bool writes = whole_store;
     // Shards are locked in the order of their addresses, which no seed decides across databases.
     // So a transaction keeps to one database, or takes the whole store.
     const Db home = one_in(6) ? static_cast<Db>(random_.below(kDbs)) : 0;
@@ -217,8 +264,14 @@ class RandomClient final : public Listener, RandomChanges {
         command.other = home * kNames + command.other % kNames;
       }
       whole_store |= command.verb >= Verb::Flush;
-      writes |= command.verb != Verb::Read;
     }
+    transact(commands, whole_store, in_batch);
+  }
+
+  void transact(const std::vector<Command>& commands, bool whole_store, bool in_batch) {
+    const bool writes = whole_store || std::ranges::any_of(commands, [](const Command& command) {
+                          return command.verb != Verb::Read;
+                        });
     grouping_ |= in_batch && writes && store_.commits_in_groups();
     effects_.clear();
     edited_ = Type::None;
@@ -277,7 +330,11 @@ class RandomClient final : public Listener, RandomChanges {
     const Cell cell = command.cell;
     switch (command.verb) {
       case Verb::Read: find(txn, cell); break;
-      case Verb::Put: put(txn, cell); break;
+      case Verb::Put: put(txn, cell, draw_text(draw_size())); break;
+      case Verb::PutUpload:
+        put(txn, cell, arrival_->text);
+        if (arrival_->took_room) effects_.push_back("upload: stored");
+        break;
       case Verb::Erase: erase(txn, cell); break;
       case Verb::Expire: expire(txn, cell); break;
       case Verb::Edit: edit(txn, cell); break;
@@ -314,13 +371,13 @@ class RandomClient final : public Listener, RandomChanges {
   }
 
   // With no read first, so that the slot is filled before the lock is taken.
-  void put(Txn& txn, Cell cell) {
+  void put(Txn& txn, Cell cell, std::string_view text) {
     Value value;
     value.type = Type::String;
-    value.text = draw_text(draw_size());
+    value.text = text;
     value.expiry = one_in(4) ? draw_expiry(txn.now()) : kNoExpiry;
     looking_at_ = cell;
-    const bool replaced = txn.put(db_of(cell), key(cell), value.text, value.expiry);
+    const bool replaced = txn.put(db_of(cell), key(cell), text, value.expiry);
     if (txn.status() == Status::Ok && replaced != (model_.get(client_id_, cell) != nullptr))
       complain(fmt::format("a write is wrong about what {} held", describe(cell)));
     effects_.push_back(value.text.size() > kTinyChunk ? "large value"
@@ -459,6 +516,7 @@ class RandomClient final : public Listener, RandomChanges {
   std::vector<const char*> effects_;  // of the open transaction
   Type edited_ = Type::None;
   Session session_;
+  std::optional<Arrival> arrival_;
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ std::string first_unreached(const Outcome& outcome) {
       // Commands.
       "new key", "overwrite", "delete", "rename", "new deadline", "large value", "flush",
       "flush of all databases", "swap", "expiry on use", "shortcut: read", "shortcut: new key",
-      "shortcut: overwrite",
+      "shortcut: overwrite", "upload: stored", "upload: given up",
       // Commits.
       "lane", "lane overflow", "group commit", "two transactions at once",
       "rollback for lack of room", "rollback by the caller", "release of extents",
