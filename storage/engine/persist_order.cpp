@@ -38,8 +38,9 @@ void Commit::persist_one(const Heap& heap, SlotRef head, Offset at, Word word, M
   if (old == SlotRef::None) {
     persist_directly(std::array{WordChange{at, word}});
   } else {
-    persist_directly(
-        std::array{WordChange{at, word}, WordChange{engine_.map().word_offset(old), 0}});
+    const std::array changes{WordChange{at, word}, WordChange{engine_.map().word_offset(old), 0}};
+    if (out_.durability() != Durability::Deferred || !out_.commit_through_log(changes))
+      persist_directly(changes);
   }
   if (deadline != kNoExpiry) {
     fence_.fetch_add(1);

@@ -126,6 +126,9 @@ std::size_t want_records(SessionState& session, std::span<const Lookup> lookups)
     if (!present && lookup.writes) engine.ghosts().prefetch(lookup.hash);
   }
   request({targets.data(), target}, writes * 2 > lookups.size());
+  if (const WriteBehind* const behind = engine.pool().write_behind(); behind && writes != 0) {
+    for (const Target& each : std::span(targets.data(), target)) behind->prefetch(each.word);
+  }
 
   // A write to a key that has a copy needs its slot too, and only the copy knows which that is.
   target = targets.data();

@@ -32,6 +32,13 @@ class WriteBehind {
   // All of these stores or none. False if they are too many, and nothing was done.
   [[nodiscard]] bool commit(std::span<const WordChange> changes);
 
+  // For an address that is about to be stored to. One outside the view is ignored.
+  void prefetch(const char* address) const {
+    const std::uint64_t at =
+        reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(view_);
+    if (at < raw(ring_.at)) prefetch_line(&stamps_[page_of(Offset{at})]);
+  }
+
   // Whether the disk has fallen so far behind that writers should wait.
   [[nodiscard]] bool is_behind() const;
 

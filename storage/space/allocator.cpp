@@ -10,6 +10,7 @@ constexpr ChunkId kReserveShare = 128;
 constexpr unsigned kEvacuationCandidates = 64;
 constexpr std::uint32_t kScatteredShare = 4;
 constexpr ChunkId kScatteredChunks = 8;
+constexpr std::uint32_t kLargestLeavingSlot = 512;
 
 }  // namespace
 
@@ -199,6 +200,13 @@ void Allocator::give(SlotCache& cache, Persister& out, SlotRef slot, const Heap*
       if (free_list.size() > 2 * std::size_t{batch_slots_[size_class]})
         flush(cache, free_list, batch_slots_[size_class], emptied);
     }
+  } else if (const std::uint32_t bytes = map_.size_class(size_class).slot_bytes;
+             heap != nullptr && bytes <= kLargestLeavingSlot && !nearly_full()) {
+    const std::lock_guard guard(cache.lock_);
+    cached = true;
+    cache.leaving_[cache.leaving_count_++] = slot;
+    cache.bytes_ += bytes;
+    if (cache.leaving_count_ == cache.leaving_.size()) flush_leaving(cache, emptied);
   }
   if (!cached) {
     const std::lock_guard guard(lock_);
@@ -233,9 +241,23 @@ void Allocator::flush(SlotCache& cache, SlotCache::FreeList& free_list, std::siz
   free_list.erase(free_list.begin(), free_list.begin() + going);
 }
 
+void Allocator::flush_leaving(SlotCache& cache, Emptied& emptied) {
+  const auto slots = std::span(cache.leaving_).first(std::exchange(cache.leaving_count_, 0));
+  for (const SlotRef slot : slots)
+    prefetch_lines(&chunks_[geometry_.chunk_of(slot)], sizeof(Chunk));
+  const std::lock_guard guard(lock_);
+  for (const SlotRef slot : slots)
+    prefetch_line(&chunks_[geometry_.chunk_of(slot)].free_bits[geometry_.index_of(slot) / 64]);
+  for (const SlotRef slot : slots) {
+    cache.bytes_ -= map_.capacity(slot);
+    push(slot, emptied);
+  }
+}
+
 bool Allocator::drain(SlotCache& cache, Emptied& emptied) {
   const std::lock_guard guard(cache.lock_);
   if (cache.bytes_ == 0U) return false;
+  flush_leaving(cache, emptied);
   for (const std::uint32_t number : cache.in_use_) {
     SlotCache::FreeList& free_list = cache.free_lists_[number];
     if (!free_list.empty()) flush(cache, free_list, 0, emptied);

@@ -52,7 +52,10 @@ class SlotCache {
   SpinLock lock_;                      // contended only while another session drains it
   std::vector<FreeList> free_lists_;   // by Heap::first_free_list, plus class
   std::vector<std::uint32_t> in_use_;  // the few of those that have ever been prepared
-  Relaxed<std::uint64_t> bytes_;
+  Relaxed<std::uint64_t> bytes_;       // of all its slots
+  // Small slots on their way back to their chunks. Together, their cache misses overlap.
+  std::array<SlotRef, 32> leaving_{};
+  std::uint32_t leaving_count_ = 0;
 };
 
 // A chunk's bitmap, in which a set bit is a free slot.
@@ -188,6 +191,7 @@ class Allocator {
   bool next_is_ready(SlotCache& cache, SlotCache::FreeList& free_list);
   bool add_chunk(PageWatch& pages, Persister& out, Heap& heap, ClassId size_class, Reserve reserve);
   void flush(SlotCache& cache, SlotCache::FreeList& free_list, std::size_t keep, Emptied& emptied);
+  void flush_leaving(SlotCache& cache, Emptied& emptied);
   bool drain(SlotCache& cache, Emptied& emptied);
   void release(Emptied emptied, Persister& out);
   void before_adding_to(const Heap& heap);
