@@ -8,16 +8,13 @@ Loan::~Loan() {
   for (const Run& run : runs_) allocator_.end_loan(SlotRef{run.slot});
 }
 
-void Loan::append_to(std::string& text) const {
-  for (auto run = runs_.rbegin(); run != runs_.rend(); ++run) text += run->bytes;
-}
-
 void Loan::drop_front(std::size_t count) noexcept {
   size_ -= count;
-  runs_.back().bytes.remove_prefix(count);
-  if (!runs_.back().bytes.empty()) return;
-  allocator_.end_loan(SlotRef{runs_.back().slot});
-  runs_.pop_back();
+  for (; !runs_.empty() && count >= runs_.back().bytes.size(); runs_.pop_back()) {
+    count -= runs_.back().bytes.size();
+    allocator_.end_loan(SlotRef{runs_.back().slot});
+  }
+  if (count != 0) runs_.back().bytes.remove_prefix(count);
 }
 
 }  // namespace dewar::storage

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,10 +20,10 @@ class Loan {
 
   [[nodiscard]] bool empty() const { return runs_.empty(); }
   [[nodiscard]] std::size_t size() const { return size_; }
-  // The first of its bytes that lie together. It must not be empty.
-  [[nodiscard]] std::string_view front() const { return runs_.back().bytes; }
-  void append_to(std::string& text) const;
-  // Drops some or all of front().
+  // Its bytes lie in this many pieces.
+  [[nodiscard]] std::size_t pieces() const { return runs_.size(); }
+  [[nodiscard]] std::string_view piece(std::size_t i) const { return runs_.rbegin()[i].bytes; }
+  // There must be that many.
   void drop_front(std::size_t count) noexcept;
 
  private:

@@ -44,8 +44,8 @@ std::size_t Connection::read(std::span<char> into, WorkerStats& stats) {
   return done.bytes;
 }
 
-std::size_t Connection::write(std::string_view bytes) {
-  const Transfer done = socket_.write(bytes);
+std::size_t Connection::write(std::span<const std::string_view> pieces) {
+  const Transfer done = socket_.write(pieces);
   if (done.bytes != 0) last_active = loop().now_millis();
   if (done.stop == Transfer::Stop::Ended || done.stop == Transfer::Stop::Failed) abort();
   return done.bytes;

@@ -55,7 +55,7 @@ class Connection final : public Client,
   }
   // These return the number of bytes moved, and record an end or a failure of the socket.
   [[nodiscard]] std::size_t read(std::span<char> into, WorkerStats& stats);
-  [[nodiscard]] std::size_t write(std::string_view bytes);
+  [[nodiscard]] std::size_t write(std::span<const std::string_view> pieces);
   [[nodiscard]] bool input_ended() const { return input_ended_; }
 
   // Input that has been read but not run, and how far the parser has checked it.

@@ -24,7 +24,8 @@ std::vector<std::string_view> views_of(const std::vector<std::string>& texts) {
 // so they count as sent only once the peer has acknowledged them.
 bool try_to_send_all(Connection& connection) {
   OutputQueue& output = connection.output();
-  if (!output.empty()) output.consume(connection.write(output.front()));
+  std::array<std::string_view, 1> piece;
+  if (!output.empty()) output.consume(connection.write(output.front(piece, SIZE_MAX)));
   if (connection.aborted()) return true;
   int unacknowledged = 0;
   ::ioctl(connection.origin.fd, SIOCOUTQ, &unacknowledged);

@@ -37,7 +37,7 @@ void ReplySender::send(Connection& connection, proto::Buffer& replies, std::size
     if (gathering_since_ == 0) gathering_since_ = steady_nanos();
   } else if (output.empty() && connection.output_loss() == OutputLoss::None &&
              !over_hard_limit(connection, replies.size())) [[likely]] {
-    const std::size_t sent = replies.empty() ? 0 : write(connection, replies.view());
+    const std::size_t sent = replies.empty() ? 0 : write(connection, std::array{replies.view()});
     output.take(replies, sent);
     close_or_rearm(connection);
   } else {
@@ -75,18 +75,21 @@ void ReplySender::flush(Connection& connection) {
   if (over_hard_limit(connection, output.size()) || over_soft_limit(connection)) {
     return connections_.drop(connection, OutputLoss::OverLimit);
   }
+  const auto room = std::span(pieces_).first(connection.socket().most_pieces());
   for (std::size_t left = kMostBytesInTurn; !output.empty() && !connection.awaiting_writable();) {
-    const std::string_view bytes = output.front().substr(0, kMostBytesInTurn);
-    const std::size_t sent = write(connection, bytes);
+    const auto pieces = output.front(room, kMostBytesInTurn);
+    std::size_t offered = 0;
+    for (const std::string_view piece : pieces) offered += piece.size();
+    const std::size_t sent = write(connection, pieces);
     output.consume(sent);
-    if (sent < bytes.size() || sent >= left) break;
+    if (sent < offered || sent >= left) break;
     left -= sent;
   }
   close_or_rearm(connection);
 }
 
-std::size_t ReplySender::write(Connection& connection, std::string_view bytes) {
-  const std::size_t sent = connection.write(bytes);
+std::size_t ReplySender::write(Connection& connection, std::span<const std::string_view> pieces) {
+  const std::size_t sent = connection.write(pieces);
   stats_.writes += 1;
   stats_.net_output_bytes += sent;
   return sent;

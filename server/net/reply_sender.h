@@ -47,7 +47,7 @@ class ReplySender {
 
  private:
   void flush(Connection& connection);
-  [[nodiscard]] std::size_t write(Connection& connection, std::string_view bytes);
+  [[nodiscard]] std::size_t write(Connection& connection, std::span<const std::string_view> pieces);
   void close_or_rearm(Connection& connection);
   [[nodiscard]] const OutputLimit& output_limit(const Connection& connection) const;
   [[nodiscard]] bool over_hard_limit(const Connection& connection, std::size_t unsent) const;
@@ -55,6 +55,7 @@ class ReplySender {
 
   Dispatcher& dispatcher_;
   WorkerStats& stats_;
+  std::array<std::string_view, Socket::kMostPieces> pieces_;  // of one write
   ConnectionTable& connections_;
   IntrusiveList<Connection, ReplySender> pending_;
   bool more_turns_ = false;

@@ -1,23 +1,40 @@
 #include "server/transport/output_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace dewar::server {
 
-std::string_view OutputQueue::front() const {
-  if (earlier_.empty()) return latest_.view();
-  const Stretch& first = earlier_.front();
-  return first.bytes.empty() ? first.loan.front() : first.bytes.view();
+template <class Visit>
+void OutputQueue::for_each_piece(Visit visit) const {
+  for (const Stretch& stretch : earlier_) {
+    if (!stretch.bytes.empty() && !visit(stretch.bytes.view())) return;
+    for (std::size_t i = 0; i < stretch.loan.pieces(); ++i) {
+      if (!visit(stretch.loan.piece(i))) return;
+    }
+  }
+  if (!latest_.empty()) visit(latest_.view());
+}
+
+std::span<std::string_view> OutputQueue::front(std::span<std::string_view> pieces,
+                                               std::size_t most) const {
+  std::size_t count = 0;
+  for_each_piece([&](std::string_view piece) {
+    pieces[count] = piece.substr(0, most);
+    most -= pieces[count].size();
+    return ++count < pieces.size() && most != 0;
+  });
+  return pieces.first(count);
 }
 
 std::string OutputQueue::copy() const {
   std::string all;
   all.reserve(size());
-  for (const Stretch& stretch : earlier_) {
-    all += stretch.bytes.view();
-    stretch.loan.append_to(all);
-  }
-  return all += latest_.view();
+  for_each_piece([&](std::string_view piece) {
+    all += piece;
+    return true;
+  });
+  return all;
 }
 
 void OutputQueue::append(std::string_view bytes, storage::Loan loan) {
@@ -30,11 +47,17 @@ void OutputQueue::append(std::string_view bytes, storage::Loan loan) {
 }
 
 void OutputQueue::consume(std::size_t count) noexcept {
-  if (earlier_.empty()) return latest_.consume(count);
-  Stretch& first = earlier_.front();
-  first.bytes.empty() ? first.loan.drop_front(count) : first.bytes.consume(count);
-  earlier_size_ -= count;
-  if (first.loan.empty()) earlier_.pop_front();
+  for (; !earlier_.empty(); earlier_.pop_front()) {
+    Stretch& first = earlier_.front();
+    const std::size_t own = std::min(count, first.bytes.size());
+    const std::size_t lent = std::min(count - own, first.loan.size());
+    first.bytes.consume(own);
+    first.loan.drop_front(lent);
+    earlier_size_ -= own + lent;
+    count -= own + lent;
+    if (!first.loan.empty()) return;
+  }
+  latest_.consume(count);
 }
 
 void OutputQueue::clear() noexcept {

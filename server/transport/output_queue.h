@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <span>
 #include <string>
 
 #include "server/transport/byte_queue.h"
@@ -15,8 +16,9 @@ class OutputQueue {
   [[nodiscard]] bool empty() const { return earlier_size_ == 0 && latest_.empty(); }
   [[nodiscard]] std::size_t size() const { return earlier_size_ + latest_.size(); }
   [[nodiscard]] std::size_t capacity() const { return earlier_size_ + latest_.capacity(); }
-  // The first of its bytes that lie together.
-  [[nodiscard]] std::string_view front() const;
+  // Its first bytes, up to `most`, in as many of `pieces` as they need.
+  [[nodiscard]] std::span<std::string_view> front(std::span<std::string_view> pieces,
+                                                  std::size_t most) const;
   [[nodiscard]] std::string copy() const;
 
   void append(std::string_view bytes) { latest_.append(bytes); }
@@ -24,7 +26,6 @@ class OutputQueue {
   // Adds the bytes and then the loan, or throws and adds neither.
   void append(std::string_view bytes, storage::Loan loan);
 
-  // Removes some or all of front().
   void consume(std::size_t count) noexcept;
   void clear() noexcept;
 
@@ -33,6 +34,10 @@ class OutputQueue {
     ByteQueue bytes;
     storage::Loan loan;
   };
+
+  // Stops when `visit` returns false.
+  template <class Visit>
+  void for_each_piece(Visit visit) const;
 
   std::list<Stretch> earlier_;
   std::size_t earlier_size_ = 0;

@@ -5,9 +5,19 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 namespace dewar::server {
+namespace {
+
+Transfer outcome_of_send(ssize_t sent) {
+  if (sent >= 0) return {static_cast<std::size_t>(sent)};
+  const bool retry = errno == EAGAIN || errno == EINTR;
+  return {0, retry ? Transfer::Stop::WantsWrite : Transfer::Stop::Failed};
+}
+
+}  // namespace
 
 void tune_tcp_socket(int fd, int keepalive_seconds) {
   const auto set = [fd](int level, int option, int value) {
@@ -37,10 +47,19 @@ Transfer Socket::read(std::span<char> into) {
 
 Transfer Socket::write(std::string_view bytes) {
   if (tls_) return tls_->write(bytes);
-  const ssize_t sent = ::send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  if (sent >= 0) return {static_cast<std::size_t>(sent)};
-  const bool retry = errno == EAGAIN || errno == EINTR;
-  return {0, retry ? Transfer::Stop::WantsWrite : Transfer::Stop::Failed};
+  return outcome_of_send(::send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+Transfer Socket::write(std::span<const std::string_view> pieces) {
+  if (pieces.size() == 1) return write(pieces[0]);
+  std::array<iovec, kMostPieces> vectors;
+  std::ranges::transform(pieces, vectors.begin(), [](std::string_view piece) {
+    return iovec{const_cast<char*>(piece.data()), piece.size()};
+  });
+  msghdr message{};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = pieces.size();
+  return outcome_of_send(::sendmsg(fd_.get(), &message, MSG_NOSIGNAL));
 }
 
 void Socket::close() noexcept {

@@ -21,6 +21,10 @@ class Socket {
   [[nodiscard]] Transfer read(std::span<char> into);
   // What it leaves unwritten must start the next write.
   [[nodiscard]] Transfer write(std::string_view bytes);
+  // The same for pieces that follow one another: at least one, and up to most_pieces().
+  [[nodiscard]] Transfer write(std::span<const std::string_view> pieces);
+  static constexpr std::size_t kMostPieces = 32;
+  [[nodiscard]] std::size_t most_pieces() const { return tls_ ? 1 : kMostPieces; }
   void close() noexcept;
 
   [[nodiscard]] int fd() const { return fd_.get(); }
