@@ -60,7 +60,10 @@ std::size_t Session::want_records(std::span<const Lookup> lookups) {
 std::chrono::milliseconds Session::maintain() noexcept {
   const std::lock_guard guard(parts_->state.engine().size_lock());
   const std::chrono::milliseconds rest = parts_->maintenance.step();
-  const bool more_fields = parts_->field_expirer.step();
+  FieldExpirer& fields = parts_->field_expirer;
+  const bool more_fields =
+      parts_->maintenance.run_other([&] { return fields.step(); }, fields.is_searching());
+  parts_->state.unlock();
   return converter_.step(*this) || more_fields ? std::min(rest, std::chrono::milliseconds(1))
                                                : rest;
 }

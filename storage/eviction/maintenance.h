@@ -13,6 +13,10 @@ class Maintenance {
   Maintenance(SessionState& session, IndexOps& keys, Reclaimer& reclaimer);
   // Does one slice of work, and returns how long to sleep before the next.
   std::chrono::milliseconds step();
+  // Runs another's slice of work as it runs its own. The slice says whether it has more to do.
+  bool run_other(Visitor<bool()> job, bool reads_slowly) {
+    return run(job, reads_slowly ? &other_reader_ : nullptr);
+  }
 
  private:
   // Each says whether it has more to do at once.
@@ -38,6 +42,7 @@ class Maintenance {
   PageKeeper keeper_{engine_};
   SlowReader expiry_reader_{engine_};
   SlowReader scrub_reader_{engine_};
+  SlowReader other_reader_{engine_};
 };
 
 }  // namespace dewar::storage

@@ -12,16 +12,6 @@ constexpr unsigned kMostTurns = 64;
 
 }  // namespace
 
-bool FieldExpirer::step() noexcept {
-  if (!engine_.pool().has_used(kFeatureFieldDeadlines)) return false;
-  session_.forget_time();
-  if (!session_.may_expire()) return false;
-  bool more = false;
-  best_effort([&] { more = work(); });
-  session_.unlock();
-  return more;
-}
-
 void FieldExpirer::repeat_after_rollback() noexcept {
   const std::vector<TxnCore::Expired> expired = std::exchange(txn_.expired(), {});
   // One that missed a page has told nobody anything, and is run again.
@@ -36,20 +26,32 @@ void FieldExpirer::repeat_after_rollback() noexcept {
 }
 
 // The pace is that of keys: where little is due, every chunk gets its turn in about ten seconds.
-bool FieldExpirer::work() {
+bool FieldExpirer::step() {
+  if (!engine_.pool().has_used(kFeatureFieldDeadlines)) return false;
+  session_.forget_time();
+  if (!session_.may_expire()) return false;
+  PageWatch& pages = session_.pages();
+  const bool may_search = is_searching() || !pages.active();
   std::uint64_t examined = 0;
   std::uint64_t done = 0;
-  for (ChunkId swept = 0; done < kWorkPerSlice;) {
+  for (ChunkId swept = 0; done < kWorkPerSlice && !pages.missed();) {
     if (!due_.empty()) {
       done += expire_batch();
       continue;
     }
+    if (!may_search) break;
     if (++swept > engine_.geometry().chunks() / 100 + 8) return done != 0 && done * 16 >= examined;
     session_.forget_time();
-    const ChunkId chunk = engine_.field_deadlines().next_due(session_.now() - 1);
+    const ChunkId chunk = awaited_ != 0 ? std::exchange(awaited_, 0)
+                                        : engine_.field_deadlines().next_due(session_.now() - 1);
     if (chunk == 0) return false;
     session_.lock_shared();
-    examined += collect(chunk);
+    if (pages.ready(engine_.geometry().chunk(chunk), engine_.geometry().chunk_bytes())) {
+      examined += collect(chunk);
+    } else if (pages.missed()) {
+      awaited_ = chunk;
+      return false;
+    }
   }
   return true;
 }
@@ -106,9 +108,11 @@ std::uint64_t FieldExpirer::expire_batch() {
   for (Visited& hash : batch) done += expire(hash, kFieldsPerTxn / batch.size());
   txn_.prepare();
   on_failure.cancel();
-  if (txn_.commit(report) != Status::Ok) return 0;
+  const Status status = txn_.commit(report);
+  const bool missed = session_.pages().missed();
+  if (status != Status::Ok && !missed) return 0;
   for (Visited& hash : batch) {
-    if (hash.done.backlog && ++hash.due.turns < kMostTurns) due_.push_back(hash.due);
+    if ((missed || hash.done.backlog) && ++hash.due.turns < kMostTurns) due_.push_back(hash.due);
   }
   return done;
 }
@@ -116,7 +120,7 @@ std::uint64_t FieldExpirer::expire_batch() {
 std::uint64_t FieldExpirer::expire(Visited& visited, std::uint64_t most) {
   const Place at = txn_.place(visited.db, visited.due.key.hash());
   Entry* const entry = txn_.keys().entry_for(at.shard, at.tag, visited.due.head);
-  if (entry == nullptr || !txn_.ok()) return 0;
+  if (entry == nullptr || !txn_.ok() || !txn_.keys().is_ready(at.shard, *entry)) return 0;
   if (const std::optional<Removal> why = txn_.keys().reason_to_remove(at.shard, *entry)) {
     txn_.reclaimer().remove(visited.db, at.shard, *entry, *why);
     txn_.reclaimer().finish();

@@ -209,6 +209,25 @@ TEST_CASE(
   CHECK(c.info_number("dram_hits") == 2);
 }
 
+TEST_CASE("the fields of hashes that nobody uses expire in a cold pool") {
+  constexpr int kSmallHashes = 500;
+  ColdPool pool;
+  Connection writer(pool.server.port());
+  for (int i = 0; i < kSmallHashes; ++i) writer({"HSET", member(i), "brief", "1", "kept", "2"});
+  const std::string soon = std::to_string(std::stoll(writer.call("TIME").items[0].text) + 3);
+  for (int i = 0; i < kSmallHashes; ++i) {
+    writer.send({"HEXPIREAT", member(i), soon, "FIELDS", "1", "brief"});
+    writer.send({"HEXPIREAT", "hash", soon, "FIELDS", "1", member(i * 10)});
+  }
+  for (int i = 0; i < 2 * kSmallHashes; ++i) writer.read_reply();
+  const long long left = 2 * kSmallHashes - writer.info_number("expired_subkeys");
+  pool.reboot();
+  Connection c(pool.server.port());
+  CHECK(eventually([&] { return c.info_number("expired_subkeys") == left; }));
+  CHECK(c("HLEN hash") == ":" + std::to_string(kMembers - kSmallHashes));
+  CHECK(c({"HGETALL", member(7)}) == "[kept, 2]");
+}
+
 TEST_CASE("pool-preload decides whether the pool is read in, and the scrub leaves little behind") {
   ColdPool pool;
   pool.reboot();

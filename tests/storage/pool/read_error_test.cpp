@@ -3,10 +3,12 @@
 #include <poll.h>
 
 #include <set>
+#include <thread>
 
 #include "storage/base/descriptor.h"
 #include "storage/disk_reader.h"
 #include "storage/pool/medium.h"
+#include "storage/types/hash.h"
 #include "storage/types/list.h"
 #include "tests/storage/fixture.h"
 #include "tests/support/catch.h"
@@ -58,6 +60,27 @@ class FailingDisk final : public Medium {
 };
 
 }  // namespace
+
+TEST_CASE("The expiry of fields asks for a page that is not in memory, and does not touch it") {
+  auto medium = std::make_unique<FailingDisk>();
+  FailingDisk& disk = *medium;
+  Store store(Options(), std::move(medium));
+  Session session(store);
+  const Key key = session.key("hash");
+  const Millis deadline = session.now() + 200;
+  {
+    Txn txn(session, Intent::Grow);
+    txn.declare(0, key);
+    txn.create<ExpiringHash>(0, key).set_with_deadline("field", "a lost value", deadline);
+    REQUIRE(txn.commit() == Status::Ok);
+  }
+  disk.lose("a lost value");
+  while (session.now() <= deadline) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  for (int i = 0; i < 5; ++i) session.maintain();
+  CHECK(store.stats().disk_reads > 0);
+  CHECK(store.stats().corrupt_records == 0);
+  CHECK(disk.lost_pages_are_untouched());
+}
 
 TEST_CASE("A read error costs the key that is there, and its room is not used again") {
   auto medium = std::make_unique<FailingDisk>();
