@@ -58,12 +58,18 @@ inline std::string follow(Requester& replica, int port) {
   });
 }
 
-// Waits out the workload's short lives, and compares.
+// Waits out the workload's short lives, and compares. A primary that is making its headroom evicts
+// with no writer, and is then compared again.
 inline std::string settled_differences(Requester& primary, Requester& replica) {
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  const Contents expected = contents_of(primary);
-  if (!catches_up(primary, replica)) return "the replica is behind: " + replica("INFO replication");
-  return differences(expected, contents_of(replica));
+  while (true) {
+    const std::string evicted = primary.info("evicted_keys");
+    const Contents expected = contents_of(primary);
+    if (!catches_up(primary, replica))
+      return "the replica is behind: " + replica("INFO replication");
+    const Contents actual = contents_of(replica);
+    if (primary.info("evicted_keys") == evicted) return differences(expected, actual);
+  }
 }
 
 inline void fill(Requester& server, const std::string& prefix, int count, std::size_t size,
