@@ -92,7 +92,8 @@ Verdict Admission::check_data(const Client& client, const Command& command) cons
                              : !command.has(kNoKeyspace);
   if (!uses_keys && command.name != "ping") return Verdict::Run;
   if ((modes & kLoading) != 0) return Verdict::Loading;
-  if ((modes & kStale) != 0) return Verdict::Stale;
+  // A script may have the flag allow-stale, which is looked at as it starts.
+  if ((modes & kStale) != 0) return command.has(kScript) ? Verdict::Run : Verdict::Stale;
   if (uses_keys) return Verdict::AwaitingRole;
   // Only Sentinel must take this server for dead. A health check that did would restart it.
   bool is_sentinel = false;
@@ -101,6 +102,7 @@ Verdict Admission::check_data(const Client& client, const Command& command) cons
 }
 
 Verdict Admission::check_script_call(const Command& command, Caller caller) const noexcept {
+  if (caller.data_is_stale && !command.has(kNoKeyspace)) return Verdict::Stale;
   if (caller.read_only && command.has(kWrite | kMayWrite)) return Verdict::ScriptIsReadOnly;
   if (const Verdict verdict = check_write(command.flags); verdict != Verdict::Run) return verdict;
   if (caller.stops_at_maxmemory && command.has(kDenyOom) && store_.over_limit()) {
@@ -157,7 +159,8 @@ std::string Admission::refuse(Verdict refusal, const Client& client, const Comma
     case Verdict::TooFewReplicas: return std::string(errors::kTooFewReplicas);
     case Verdict::ReadOnlyReplica: return std::string(errors::kReadOnlyReplica);
     case Verdict::Stale:
-      return "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
+      return in_script ? "ERR Can not execute the command on a stale replica"
+                       : std::string(errors::kStale);
     case Verdict::Loading: return "LOADING Redis is loading the dataset in memory";
     case Verdict::AwaitingRole:
       return "MASTERDOWN This primary has lost its data, and waits to be made a replica. REPLICAOF "

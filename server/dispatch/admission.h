@@ -33,9 +33,10 @@ struct Caller {
   };
 
   Kind kind = Kind::Connection;
-  // These two are for a script.
+  // The rest are for a script.
   bool read_only = false;
   bool stops_at_maxmemory = false;  // a command that adds data is refused, rather than tried
+  bool data_is_stale = false;       // as of its start, so that a lost link does not cut it short
 };
 
 enum class Verdict : std::uint8_t {

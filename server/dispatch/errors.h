@@ -22,6 +22,8 @@ inline constexpr std::string_view kOutOfMemory =
     "OOM command not allowed when used memory > 'maxmemory'.";
 inline constexpr std::string_view kReadOnlyReplica =
     "READONLY You can't write against a read only replica.";
+inline constexpr std::string_view kStale =
+    "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
 inline constexpr std::string_view kTooFewReplicas = "NOREPLICAS Not enough good replicas to write.";
 inline constexpr std::string_view kAllocationFailed =
     "OOM the server could not allocate memory for this command";

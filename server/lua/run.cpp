@@ -68,6 +68,7 @@ Run::Run(Context& c, RunWorkspace& space, const Script& script)
       space_(space),
       script_(script),
       read_only_(c.command.has(kReadOnly) || (script.flags.value_or(0) & kNoWrites) != 0),
+      data_is_stale_(c.shared().modes.has(kStale)),
       started_(coarse_milliseconds()),
       db_(c.db) {}
 
@@ -79,6 +80,10 @@ Run::~Run() {
 }
 
 bool Run::may_start() {
+  if (data_is_stale_ && (script_.flags.value_or(0) & kAllowStale) == 0) {
+    c_.reply.error(errors::kStale);
+    return false;
+  }
   if (!script_.flags || (*script_.flags & kNoWrites) != 0) return true;
   if (c_.command.has(kReadOnly)) {
     c_.reply.error("ERR Can not execute a script with write flag using *_ro command.");
@@ -187,7 +192,7 @@ Run::Request Run::read_request(lua_State* state) {
 // Until its first write, a script without flags is refused a command that exceeds maxmemory, and
 // can catch that error. After that, a write that does not fit fails the whole transaction.
 Caller Run::as_caller() const {
-  return {Caller::Kind::Script, read_only_, !script_.flags && !wrote_};
+  return {Caller::Kind::Script, read_only_, !script_.flags && !wrote_, data_is_stale_};
 }
 
 bool Run::call_command(lua_State* state) {

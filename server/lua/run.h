@@ -93,6 +93,7 @@ class Run final : public Vm::Driver {
   RunWorkspace& space_;
   const Script script_;
   const bool read_only_;
+  const bool data_is_stale_;
   const std::int64_t started_;
   std::int64_t last_served_ = -1;
   storage::Db db_;

@@ -9,14 +9,15 @@
 
 namespace dewar::server::lua {
 
-// A flag's bit is its place in this list. The last three concern replicas and clusters: they are
-// accepted and listed, and change nothing.
+// A flag's bit is its place in this list. The last two concern clusters: they are accepted and
+// listed, and change nothing.
 inline constexpr std::array<std::string_view, 5> kScriptFlagNames = {
     "no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"};
 
 using ScriptFlags = std::uint8_t;
 inline constexpr ScriptFlags kNoWrites = 1U << 0;
 inline constexpr ScriptFlags kAllowOom = 1U << 1;
+inline constexpr ScriptFlags kAllowStale = 1U << 2;
 
 // Returns zero if there is no such flag.
 [[nodiscard]] ScriptFlags script_flag_named(std::string_view name);

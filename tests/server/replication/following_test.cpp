@@ -293,6 +293,35 @@ TEST_CASE("a replica without its primary serves stale data, unless told not to")
   CHECK(eventually([&] { return replica("GET k") == "v"; }));
 }
 
+TEST_CASE("a stale replica runs only scripts with allow-stale, and keeps its data from them") {
+  Node primary;
+  Node replica(following(primary.port()));
+  primary("SET k v");
+  primary({"FUNCTION", "LOAD", R"(#!lua name=library
+    redis.register_function{function_name='strict', callback=function() return 1 end,
+                            flags={'no-writes'}}
+    redis.register_function{function_name='lenient', callback=function() return 2 end,
+                            flags={'no-writes', 'allow-stale'}})"});
+  REQUIRE(catches_up(primary, replica));
+  const auto eval = [&](const std::string& source) { return replica({"EVAL", source, "1", "k"}); };
+  const std::string lenient = "#!lua flags=no-writes,allow-stale\n";
+  replica("CONFIG SET replica-serve-stale-data no");
+  CHECK(eval(lenient + "return redis.call('GET', KEYS[1])") == "v");
+
+  primary.kill();
+  REQUIRE(eventually([&] { return replica("GET k").starts_with("-MASTERDOWN"); }));
+  CHECK_THAT(eval("return 1"), StartsWith("-MASTERDOWN"));
+  CHECK_THAT(eval("#!lua flags=no-writes\nreturn 1"), StartsWith("-MASTERDOWN"));
+  CHECK_THAT(replica("FCALL strict 0"), StartsWith("-MASTERDOWN"));
+  CHECK(replica("FCALL lenient 0") == ":2");
+  CHECK(eval(lenient + "return redis.call('ECHO', 'here')") == "here");
+  for (const char* call : {"return redis.call('GET', KEYS[1])", "return redis.call('DBSIZE')",
+                           "return redis.call('SCAN', 0)", "return redis.call('RANDOMKEY')"}) {
+    CHECK_THAT(eval(lenient + call),
+               StartsWith("-ERR Can not execute the command on a stale replica"));
+  }
+}
+
 TEST_CASE("a replica logs in, through TLS") {
   const TlsIdentity identity;
   const ReservedPort tls_port;
