@@ -53,7 +53,7 @@ int redis_setresp(lua_State* state) {
   return 0;
 }
 
-// There is no replica and no append-only file, so the flags are checked and then ignored.
+// Replicas always get all of a script's effects, so the flags are checked and then ignored.
 int redis_set_repl(lua_State* state) {
   if (lua_gettop(state) != 1) {
     return raise_error(state, "ERR redis.set_repl() requires one argument.");
