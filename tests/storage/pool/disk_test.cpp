@@ -122,7 +122,8 @@ TEST_CASE("On ZFS a pool opens although its disk has less free than its size") {
   CHECK_THAT(refusal_with(1), Has("No space left on device"));
 }
 
-TEST_CASE("A small write to a pool on a disk dirties a few pages, not whole large folios") {
+TEST_CASE("A small write to a pool on a disk dirties a few pages, not whole large folios",
+          "[native]") {
   const auto bytes_dirtied = [] {
     const std::string io = read_file("/proc/self/io");
     const std::size_t at = io.find("\nwrite_bytes: ");
