@@ -324,12 +324,13 @@ disk_2() {
 
 # ---- Persistent memory that is online as system RAM
 
-used_kib_on_node_1() {
-  awk '/MemUsed/ { print $4 }' /sys/devices/system/node/node1/meminfo
+# Counts a server's own pages. The node's total also has freed ones that the kernel keeps at hand.
+kib_on_node_1() {
+  tr ' ' '\n' <"/proc/$(info "$1" process_id)/numa_maps" |
+    awk -F= '$1 == "N1" { pages += $2 } END { print pages * 4 }'
 }
 
 kmem_1() {
-  local before
   wait_until find_region 384
   expect_text "kmem: without such memory the server says so" \
     "$(refusal --pool-path '' --pool-memory kmem --pool-size 32mb)" \
@@ -339,13 +340,12 @@ kmem_1() {
   modprobe kmem
   daxctl reconfigure-device --force -m system-ram "dax$region.0" >/tmp/daxctl.log 2>&1
   for server in server-without-memkind dewar-server; do
-    before=$(used_kib_on_node_1)
     start kmem --pool-path '' --pool-memory kmem --pool-size 32mb
     expect "kmem, $server: the pool is volatile" "$(info kmem pool_medium pool_survives_kill)" "kmem 0"
     keys kmem write >/dev/null
     keys kmem revise | ask kmem >/dev/null
     expect "kmem, $server: takes writes" "$(keys kmem count)" "$all_there"
-    expect "kmem, $server: which land on the NVDIMM's node" $(($(used_kib_on_node_1) - before > 5000)) 1
+    expect "kmem, $server: which land on the NVDIMM's node" $(($(kib_on_node_1 kmem) > 5000)) 1
     stop kmem
   done
 }
