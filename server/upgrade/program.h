@@ -1,6 +1,7 @@
 // The program's own file, and running what is there now.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
