@@ -3,6 +3,7 @@
 #include "storage/backlog.h"
 
 #include <fmt/core.h>
+#include <utility>
 
 #include "proto/parser.h"
 #include "tests/crash/scenario.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <future>
+#include <utility>
 
 #include "tests/support/catch.h"
 #include "tests/support/server.h"

@@ -2,6 +2,7 @@
 // are enough to split, merge, spill and compact them.
 #include <deque>
 #include <set>
+#include <utility>
 
 #include "storage/admin.h"
 #include "storage/base/hashing.h"
