@@ -145,6 +145,7 @@ Transfer TlsStream::read(std::span<char> into) {
   // A record that is not full is usually the last that the peer has written, so reading stops
   // there.
   constexpr std::size_t kFullRecord = SSL3_RT_MAX_PLAIN_LENGTH;
+  if (failure_ != nullptr) return {.stop = Transfer::Stop::Failed};
   clear_stale_tls_errors();
   Transfer done;
   for (std::size_t got = kFullRecord; got == kFullRecord && done.bytes < into.size();) {
@@ -158,6 +159,7 @@ Transfer TlsStream::read(std::span<char> into) {
 }
 
 Transfer TlsStream::write(std::string_view bytes) {
+  if (failure_ != nullptr) return {.stop = Transfer::Stop::Failed};
   clear_stale_tls_errors();
   Transfer done;
   for (std::size_t sent = 0; done.bytes < bytes.size(); done.bytes += sent) {
@@ -182,7 +184,10 @@ Transfer::Stop TlsStream::why_stopped() {
   return Transfer::Stop::Failed;
 }
 
-bool TlsStream::has_buffered_input() const { return SSL_pending(ssl_.get()) > 0; }
+// After a failed allocation, OpenSSL 3.5 may have no record layer, and SSL_pending() would crash.
+bool TlsStream::has_buffered_input() const {
+  return failure_ == nullptr && SSL_pending(ssl_.get()) > 0;
+}
 
 bool TlsStream::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 

@@ -51,7 +51,7 @@ class TlsStream {
   // Whether OpenSSL has taken bytes from the socket that read() has yet to return.
   [[nodiscard]] bool has_buffered_input() const;
   [[nodiscard]] bool established() const;
-  // Why the connection has failed, if it has. It is a literal.
+  // Why the connection has failed, if it has. It is a literal. OpenSSL allows no I/O after that.
   [[nodiscard]] const char* failure() const { return failure_; }
   // Sends close_notify, if the socket takes it at once.
   void shut_down() noexcept;
