@@ -20,7 +20,9 @@ FIELD_TTLS = SETS_FIELD_TTL | {"HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME", "
 # What is newer than Redis 7.0: the version that brought it, the command, and its new options.
 NEWER = [
     *(((7, 4), name.encode(), None) for name in FIELD_TTLS),
-    *(((8, 0), name, None) for name in (b"HGETDEL", b"HGETEX", b"HSETEX")),
+    ((8, 0), b"HGETDEL", None),
+    # These came with 8.0, but their options could not yet be in any order.
+    *(((8, 4), name, None) for name in (b"HGETEX", b"HSETEX")),
     ((8, 2), b"BITOP", {b"DIFF", b"DIFF1", b"ANDOR", b"ONE"}),
     ((7, 4), b"XREAD", {b"+"}),
     ((7, 4), b"XREADGROUP", {b"+"}),
@@ -107,6 +109,11 @@ def shape(reply):
     return reply if reply.kind == "-" or reply.value is None else Reply(reply.kind, b"")
 
 
+def has_negative_offset(words):
+    pairs = zip(words, words[1:], strict=False)
+    return words[0].startswith(b"Z") and any(a == b"LIMIT" and b[:1] == b"-" for a, b in pairs)
+
+
 def skipped_the_range(ours, theirs):
     """Redis used to answer for a missing key, or one of the wrong type, before it read a range."""
     refused = ours.kind == "-" and ours.value.startswith((b"ERR syntax", b"ERR value is not"))
@@ -126,6 +133,7 @@ class Rules:
         self.before_7_2 = reference_version < (7, 2)
         self.before_7_4 = reference_version < (7, 4)
         self.from_8 = reference_version >= (8, 0)
+        self.from_8_4 = reference_version >= (8, 4)
         self.lacking = {
             name: options for since, name, options in NEWER if reference_version < since
         }
@@ -139,8 +147,10 @@ class Rules:
                 return False
         if words[0] == b"SET" and b"GET" in words and has_malformed_digest(words):
             return False  # Redis 8.8 sends both the value and an error
-        if words[0] == b"HEXPIRE" and words[-1] in CONDITIONS and not self.from_8:
+        if words[0] == b"HEXPIRE" and words[-1] in CONDITIONS and not self.from_8_4:
             return False  # it has to come before the fields
+        if self.from_8 and not self.from_8_4 and has_negative_offset(words):
+            return False  # Redis 8.0 may answer with members, and the others with none
         if words[0] == b"SORT" and words[2:4] == [b"BY", b"BOGUS"]:
             return False  # it leaves a set in the server's own order
         if self.from_8 and words[0] in (b"SORT", b"SORT_RO") and b"ALPHA" not in words:

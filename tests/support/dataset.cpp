@@ -173,6 +173,7 @@ Words Workload::command() {
   if (draw >= 14 && draw < 17 && shape_.only_for_dewar) choices = kOnlyForDewar;
   if (shape_.flushes && below(5000) == 0) return {"FLUSHDB"};
   Words words = split_words(choices[below(choices.size())]);
+  if (words[0] == "HINCRBYFLOAT" && words[1] == "@t" && !shape_.field_floats) return command();
   for (std::string& word : words) word = fill_in(word);
   return words;
 }

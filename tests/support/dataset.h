@@ -15,6 +15,7 @@ class Workload {
     unsigned keys = 20;          // of each type
     bool short_lives = true;     // keys and fields that expire within a moment
     bool field_ttls = true;      // Redis 7.4 or Valkey 9
+    bool field_floats = true;    // HINCRBYFLOAT on a field that has a TTL
     bool only_for_dewar = true;  // commands that some of the other servers lack
     bool flushes = false;
   };

@@ -1,4 +1,5 @@
 // Every command's categories and key flags, and what rules make of them, are a real Redis's.
+#include <algorithm>
 #include <map>
 #include <random>
 
@@ -10,6 +11,7 @@ namespace {
 
 // The fields of COMMAND INFO.
 constexpr std::size_t kArityField = 1;
+constexpr std::size_t kFlagsField = 2;
 constexpr std::size_t kCategoriesField = 6;
 constexpr std::size_t kKeySpecsField = 8;
 constexpr std::size_t kSubcommandsField = 9;
@@ -101,6 +103,8 @@ TEST_CASE("a rule may name any command of Redis 7, so its users carry over") {
   if (!have_tool("redis-server")) return;
   BothServers servers("redis-server");
   for (const auto& entry : servers.theirs) {
+    // Redis 8 comes with a module, for vector sets.
+    if (std::ranges::count(entry.second.items[kFlagsField].texts(), "module") != 0) continue;
     CHECK(servers.dewar({"ACL", "SETUSER", "u", "+" + entry.first, "-" + entry.first}) == "OK");
   }
 }

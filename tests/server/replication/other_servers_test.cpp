@@ -6,8 +6,11 @@
 namespace dewar::test {
 namespace {
 
+// Redis 7.4 and 8.0 may replicate HINCRBYFLOAT as HSET, which costs any replica the field's TTL.
 Workload::Shape shape_for(Requester& other) {
+  const std::string version = other.info("redis_version");
   return {.field_ttls = !other("HTTL h FIELDS 1 f").starts_with('-'),
+          .field_floats = !version.starts_with("7.4.") && !version.starts_with("8.0."),
           .only_for_dewar = false,
           .flushes = true};
 }
