@@ -10,9 +10,14 @@ import rq
 import rq_jobs
 from harness import HERE, PATIENCE, ServerTest, wait_until
 
+# redis-py 6.1 takes a subscriber's lock twice as it reconnects, so the worker would never exit.
 WORKER = """
-import sys, redis, rq
+import sys, threading, redis, rq
 connection = redis.Redis("127.0.0.1", int(sys.argv[1]))
+if redis.VERSION[0] == 6:
+    subscriber = connection.pubsub()
+    subscriber._lock = threading.RLock()
+    connection.pubsub = lambda: subscriber
 rq.Worker(["default"], connection=connection).work(burst=True)
 """
 
