@@ -185,8 +185,9 @@ Transfer::Stop TlsStream::why_stopped() {
 }
 
 // After a failed allocation, OpenSSL 3.5 may have no record layer, and SSL_pending() would crash.
+// SSL_set_accept_state() does not report that failure, so failure_ alone does not tell.
 bool TlsStream::has_buffered_input() const {
-  return failure_ == nullptr && SSL_pending(ssl_.get()) > 0;
+  return failure_ == nullptr && established() && SSL_pending(ssl_.get()) > 0;
 }
 
 bool TlsStream::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
