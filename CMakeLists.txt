@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Dewar VERSION 0.1.0 LANGUAGES CXX)
+project(Dewar VERSION 0.2.0 LANGUAGES CXX)
 
 option(DEWAR_TESTS "Build the tests" ON)
 option(DEWAR_WERROR "Treat compiler warnings as errors" OFF)
