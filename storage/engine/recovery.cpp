@@ -151,7 +151,7 @@ class Recovery {
   }
 
   void open_keyspaces(const TableScan& tables) {
-    engine_.databases().reserve_ids(tables.highest_keyspace);
+    engine_.databases().set_unused_ids(tables.unused_ids);
     std::array<bool, TableScan::kNoDb + 1> has_chunks{};
     for (const std::uint8_t db : db_of_) has_chunks[db] = true;
     for (Db db = 0; db <= kSystemDb; ++db) {

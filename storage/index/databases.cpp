@@ -3,8 +3,9 @@
 namespace dewar::storage {
 
 std::unique_ptr<Keyspace> Databases::make_keyspace(KeyspaceId id, Expect expect) {
+  if (id == 0 && unused_ids_.next == unused_ids_.end) throw std::bad_alloc();
   auto made = std::make_unique<Keyspace>(expect == Expect::Keys ? shard_bits_ : 0, arena_);
-  allocator_.open_heap(made->heap, id != 0 ? id : ++highest_id_);
+  allocator_.open_heap(made->heap, id != 0 ? id : unused_ids_.next++);
   return made;
 }
 

@@ -31,13 +31,14 @@ class Databases {
   [[nodiscard]] std::uint64_t expiring_keys() const;
   [[nodiscard]] IndexArena& arena() { return arena_; }
 
-  // These need the store lock exclusively. An id of zero asks for one that has never been used.
-  // One that is not expected to get any key has a single shard, which saves 64 KiB.
+  // These need the store lock exclusively. An id of zero asks for an unused one, and throws
+  // std::bad_alloc if there is none. A keyspace that is not expected to get any key has a single
+  // shard, which saves 64 KiB.
   enum class Expect : bool { NoKeys, Keys };
   [[nodiscard]] std::unique_ptr<Keyspace> make_keyspace(KeyspaceId id = 0,
                                                         Expect expect = Expect::Keys);
   [[nodiscard]] std::size_t most_shards() const { return std::size_t{1} << shard_bits_; }
-  void reserve_ids(KeyspaceId up_to) { highest_id_ = up_to; }
+  void set_unused_ids(KeyspaceIds ids) { unused_ids_ = ids; }
   // Returns the keyspace that the database had.
   std::unique_ptr<Keyspace> replace(Db db, std::unique_ptr<Keyspace> keyspace);
   void swap(Db a, Db b);
@@ -58,7 +59,7 @@ class Databases {
   Allocator& allocator_;
   const unsigned shard_bits_;
   IndexArena arena_;
-  KeyspaceId highest_id_ = 0;
+  KeyspaceIds unused_ids_;
   // Every request reads these, so they have cache lines that are seldom written.
   alignas(kCacheLine) std::array<std::unique_ptr<Keyspace>, kSystemDb + 1> keyspaces_;
   Relaxed<std::uint64_t> max_keys_;

@@ -255,11 +255,17 @@ struct ChunkFormat {
 };
 
 // A later database has this id for as long as its word is zero, so a pool that has only the first
-// databases needs no word for it. Ids that are given out stay far below these.
+// databases needs no word for it.
 constexpr KeyspaceId implied_keyspace(Db db) { return ChunkFormat::kPartsKeyspace - 1 - db; }
 constexpr bool is_implied(KeyspaceId id) {
   return id > implied_keyspace(kDatabases) && id <= implied_keyspace(kFirstDatabases);
 }
+
+// Ids that may be given out, from `next` up to but not including `end`.
+struct KeyspaceIds {
+  KeyspaceId next = 1;
+  KeyspaceId end = implied_keyspace(kDatabases);
+};
 
 // A wide slot has this many words: its commit word, and then the first part of each of its chains.
 inline constexpr unsigned kWideWordShift = 6;

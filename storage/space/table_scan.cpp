@@ -28,6 +28,22 @@ ClassId class_of(const ChunkFormat& format, const SlotMap& map) {
   return map.size_class(id).slot_bytes == format.size ? id : kNoClass;
 }
 
+// The longest run of ids that has none of `named`. It usually follows the highest one, but a
+// damaged word that passes its check can name an id with none left above it.
+KeyspaceIds longest_gap(std::vector<KeyspaceId> named) {
+  constexpr KeyspaceIds kAll;
+  std::erase_if(named, [&](KeyspaceId id) { return id >= kAll.end; });
+  named.push_back(kAll.end);
+  std::sort(named.begin(), named.end());
+  KeyspaceIds longest{kAll.next, kAll.next};
+  KeyspaceId next = kAll.next;
+  for (const KeyspaceId id : named) {
+    if (id > next && id - next > longest.end - longest.next) longest = {next, id};
+    next = id + 1;
+  }
+  return longest;
+}
+
 }  // namespace
 
 std::vector<std::string> damaged_state_words(std::span<const char> pool) {
@@ -60,10 +76,10 @@ TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, Slo
         continue;
       }
       keyspaces[db] = id;
-      if (!is_implied(id)) highest_keyspace = std::max(highest_keyspace, id);
     }
   }
 
+  std::vector<KeyspaceId> named(keyspaces.begin(), keyspaces.end());
   const Geometry& geometry = map.geometry();
   for (ChunkId id = 0; id < geometry.chunks(); ++id) {
     if (id == geometry.table_of(id) || quarantined[id]) continue;
@@ -80,17 +96,17 @@ TableScan::TableScan(const char* base, const std::vector<bool>& quarantined, Slo
                             ? std::find(keyspaces.begin(), keyspaces.end(), format->keyspace)
                             : keyspaces.end();
     const bool parts = sound && format->keyspace == ChunkFormat::kPartsKeyspace;
-    if (sound && !parts && !is_implied(format->keyspace))
-      highest_keyspace = std::max(highest_keyspace, format->keyspace);
     if (owner != keyspaces.end() || (parts && format->kind == ChunkFormat::Kind::Slots)) {
       db_of[id] = parts ? kParts : static_cast<std::uint8_t>(owner - keyspaces.begin());
       run ? map.set_run(id, format->size) : map.set_class(id, class_of(*format, map));
     } else if (word != 0) {
       stale.push_back(at);
+      if (sound && format->keyspace != named.back()) named.push_back(format->keyspace);
     }
     if (map.class_of(id) != kRunClass && load_word(base + raw(geometry.run_word(id))) != 0)
       stale.push_back(geometry.run_word(id));
   }
+  unused_ids = longest_gap(std::move(named));
 }
 
 }  // namespace dewar::storage

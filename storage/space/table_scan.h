@@ -17,9 +17,9 @@ struct TableScan {
   TableScan(const char* base, const std::vector<bool>& quarantined, SlotMap& map);
 
   std::array<KeyspaceId, kSystemDb + 1> keyspaces{};  // zero where the word is damaged
-  KeyspaceId highest_keyspace = 0;
-  std::vector<std::uint8_t> db_of;  // by chunk
-  std::vector<Offset> stale;        // table words to zero before any chunk is handed out
+  KeyspaceIds unused_ids;                             // no word of the pool names any of these
+  std::vector<std::uint8_t> db_of;                    // by chunk
+  std::vector<Offset> stale;  // table words to zero before any chunk is handed out
   std::vector<std::string> damage;
 };
 

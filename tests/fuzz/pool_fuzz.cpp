@@ -30,6 +30,18 @@ void require(bool holds, const char* what) {
   std::abort();
 }
 
+void require_same(const Contents& before, const Contents& after) {
+  const auto print_extra = [](const char* when, const Contents& these, const Contents& those) {
+    for (const auto& [name, text] : these) {
+      if (!those.contains(name) || those.at(name) != text)
+        fmt::print(stderr, "only {} the restart: {} = {:.200}\n", when, name, text);
+    }
+  };
+  print_extra("before", before, after);
+  print_extra("after", after, before);
+  require(before == after, "a restart changed the keys");
+}
+
 Options fuzzing_options() {
   static const SetClock clock;
   Options options = small_pool_options();
@@ -350,6 +362,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return 0;
   }
   Store again(options, std::make_unique<StringMedium>(image));
-  require(contents_of(again, left) == left, "a restart changed the keys");
+  require_same(left, contents_of(again, left));
   return 0;
 }

@@ -238,6 +238,36 @@ TEST_CASE_METHOD(DamagedPool, "Damage to both words of a database costs that dat
   expect_loss_of("elsewhere", "database 1");
 }
 
+TEST_CASE_METHOD(DamagedPool, "A word that names one of the last ids does not cost later writes") {
+  const KeyspaceId id = GENERATE(ChunkFormat::kPartsKeyspace - 1, implied_keyspace(kFirstDatabases),
+                                 implied_keyspace(kDatabases), implied_keyspace(kDatabases) - 2);
+  const bool in_table = GENERATE(true, false);
+  CAPTURE(id, in_table);
+  edit([&](std::string& image) {
+    const Offset at = atlas.geometry.format_word(atlas.head("elsewhere").chunk);
+    ChunkFormat format = ChunkFormat::decode(load_word(&image[raw(at)]), at).value();
+    format.keyspace = id;
+    in_table ? put_word(image, at, format.encode(at)) : put_state(image, database_state(2), id);
+  });
+  for (unsigned flushes = 1; flushes <= 3; ++flushes) {
+    Contents left;
+    {
+      Store store(options);
+      Session session(store);
+      for (unsigned i = 0; i < flushes; ++i) {
+        REQUIRE(Status::Ok == transact(session, [&](Txn& txn) {
+                  txn.flush(0);
+                  txn.put(0, session.key("later"), text_of(10, flushes));
+                }));
+      }
+      left = contents_of(store);
+      REQUIRE(left.contains("later"));
+    }
+    Store again(options);
+    CHECK(contents_of(again) == left);
+  }
+}
+
 TEST_CASE_METHOD(DamagedPool, "A committed lane is not damage, and a damaged one is not redone") {
   const Names deleted{"small:4", "small:5"};
   commit_lane_deleting(deleted);
