@@ -1,5 +1,8 @@
 #include "tests/support/files.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
@@ -40,6 +43,16 @@ std::vector<std::string> TempDir::names() const {
   }
   std::sort(names.begin(), names.end());
   return names;
+}
+
+MemoryFile::MemoryFile() : descriptor_(memfd_create("dewar-test", MFD_CLOEXEC)) {
+  if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "memfd_create");
+}
+
+MemoryFile::~MemoryFile() { close(descriptor_); }
+
+std::string MemoryFile::path() const {
+  return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(descriptor_);
 }
 
 std::string read_file(const std::string& path) {

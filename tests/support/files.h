@@ -27,6 +27,21 @@ class TempDir {
   std::string path_;
 };
 
+// An empty file on tmpfs, which other processes can open by its path. It takes no room in /dev/shm,
+// where a container has only 64 MiB by default.
+class MemoryFile {
+ public:
+  MemoryFile();
+  ~MemoryFile();
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+
+  [[nodiscard]] std::string path() const;
+
+ private:
+  int descriptor_;
+};
+
 // Empty if the file is absent.
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view content);

@@ -29,8 +29,8 @@ void fill_pool(Requester& c) {
 }  // namespace
 
 TEST_CASE("large values keep their bytes and their place among other replies") {
-  const TempDir memory("/dev/shm");
-  TestServer server({"--pool-size", "128mb", "--pool-path", memory.file("pool")});
+  const MemoryFile pool;
+  TestServer server({"--pool-size", "128mb", "--pool-path", pool.path()});
   Connection writer(server.port());
   RawConnection reader(server.port());
   const std::array<std::size_t, 5> sizes{70'000, 300'001, 1 << 20, 20'000'000, 999'999};
@@ -60,9 +60,9 @@ TEST_CASE("large values keep their bytes and their place among other replies") {
 TEST_CASE("a value that is being sent keeps its room until it has been, whatever its key does") {
   const std::string removal = GENERATE("DEL k", "FLUSHALL");
   const bool reads = GENERATE(true, false);
-  const TempDir memory("/dev/shm");
-  TestServer server({"--pool-size", "96mb", "--pool-path", memory.file("pool"),
-                     "--maxmemory-policy", "noeviction"});
+  const MemoryFile pool;
+  TestServer server(
+      {"--pool-size", "96mb", "--pool-path", pool.path(), "--maxmemory-policy", "noeviction"});
   Connection writer(server.port());
   const std::string value = pattern(40'000'000, 1);
   const std::string larger = pattern(80'000'000, 2);

@@ -34,11 +34,11 @@ int wrong_keys(Connection& c, int count) {
 }  // namespace
 
 TEST_CASE("a full pool grows while it is served, and a crash keeps the keys and the size") {
-  const TempDir in_memory("/dev/shm");
+  const MemoryFile in_memory;
   const Words choices[] = {{"--pool-sync", "no"},
                            {"--pool-sync", "everysec"},
                            {"--pool-sync", "always"},
-                           {"--pool-path", in_memory.file("pool")},
+                           {"--pool-path", in_memory.path()},
                            {"--pool-path", ""}};
   Words flags = choices[GENERATE(0, 1, 2, 3, 4)];
   CAPTURE(flags);
