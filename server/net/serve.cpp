@@ -100,7 +100,6 @@ class ThreadGroup {
 using Workers = std::span<const std::unique_ptr<Worker>>;
 
 void unpack_clients(CarriedClients carried, SharedState& shared, Workers workers) {
-  shared.clients.set_last_id(carried.last_id);
   if (carried.pause.writes > steady_millis()) {
     shared.pause.extend(carried.pause.writes, false);
     shared.pause.extend(carried.pause.reads, true);
@@ -126,7 +125,8 @@ CarriedClients pack_clients(SharedState& shared, Workers workers) {
 
 }  // namespace
 
-bool serve(Server& server, const Listeners& listeners, CarriedClients* carried) {
+bool serve(Server& server, const Listeners& listeners, CarriedClients* carried,
+           const OtherThreads& others) {
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit(*server.settings().get());
   SharedState& shared = server.shared();
@@ -135,6 +135,7 @@ bool serve(Server& server, const Listeners& listeners, CarriedClients* carried) 
   MaintenanceLoop maintenance(server);
   if (carried != nullptr) unpack_clients(std::exchange(*carried, {}), shared, workers);
   server.apply_pause();
+  others.start();
   {
     Acceptor acceptor(server, listeners, workers);
     ThreadGroup threads(server);
@@ -148,8 +149,10 @@ bool serve(Server& server, const Listeners& listeners, CarriedClients* carried) 
     }
     acceptor.run();
   }
-  if (carried != nullptr && server.upgrading() && !shared.sync_failed)
+  if (carried != nullptr && server.upgrading() && !shared.sync_failed) {
+    others.stop();
     *carried = pack_clients(shared, workers);
+  }
   return !shared.sync_failed;
 }
 

@@ -6,11 +6,20 @@
 //   const bool sound = serve(server, listeners);
 #pragma once
 
+#include <functional>
+
 namespace dewar::server {
 
 struct CarriedClients;
 class Listeners;
 class Server;
+
+// For threads other than the workers that run commands, such as a replica's link to its primary.
+// They must rest while connections are carried in or out, or a subscriber would miss messages.
+struct OtherThreads {
+  std::function<void()> start = [] {};  // once the carried connections are in place
+  std::function<void()> stop = [] {};   // before connections are packed for an upgrade
+};
 
 // Starts the workers and the maintenance thread, and accepts connections on this thread until
 // Server::request_stop(). It raises the descriptor limit and ignores SIGPIPE. On return every
@@ -21,6 +30,6 @@ class Server;
 // It begins with the connections in `carried`, and leaves its own there if the server has stopped
 // for an upgrade.
 [[nodiscard]] bool serve(Server& server, const Listeners& listeners,
-                         CarriedClients* carried = nullptr);
+                         CarriedClients* carried = nullptr, const OtherThreads& others = {});
 
 }  // namespace dewar::server

@@ -20,17 +20,24 @@ Replication::Replication(Server& server)
         if (failover_.state != FailoverState::None) wake();
       }) {}
 
-void Replication::start() {
+void Replication::take_first_role() {
   const std::shared_ptr<const Settings> settings = server_.settings().get();
   const bool has_backlog = storage::Backlog(server_.store()).exists();
   timeline_.start(static_cast<bool>(settings->replicaof));
   adopt_settings(*settings);
   if (settings->replicaof) {
     guard_.forget_replicas();
-    set_following(settings->replicaof, false);
+    const std::lock_guard lock(mutex_);
+    following_ = settings->replicaof;
+    update_modes();
   } else {
     guard_.start(has_backlog);
   }
+}
+
+void Replication::start() {
+  if (const Endpoint followed = primary()) link_.follow(followed, false);
+  const bool has_backlog = storage::Backlog(server_.store()).exists();
   const std::lock_guard lock(mutex_);
   if (has_backlog || following_ || guard_.seconds_left() != 0) wake();
 }

@@ -31,7 +31,9 @@ class Replication final : public Extension {
   explicit Replication(Server& server);
   ~Replication() override { stop(); }
 
-  // Call these before and after serving.
+  // Sets the server's modes from the settings and the pool, before any command runs.
+  void take_first_role();
+  // The threads run between these two. stop() may be called more than once.
   void start();
   void stop();
 

@@ -223,7 +223,9 @@ bool serve_until_stopped(Server& server, const Listeners& listeners, Process& pr
   };
   const Forwarder forwarder{
       server, std::thread([&] { process.signals.forward_to(server, process.upgrader); })};
-  return serve(server, listeners, &clients);
+  auto& replication = server.extension<replication::Replication>();
+  return serve(server, listeners, &clients,
+               {.start = [&] { replication.start(); }, .stop = [&] { replication.stop(); }});
 }
 
 int run_with_log(const Invocation& invocation, Settings settings, Process& process) {
@@ -246,6 +248,9 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
   {
     LiveSettings live(settings);
     Server server(live, store, command_families(), &users);
+    // Before anything takes an id that a carried connection may have.
+    if (inheritance != nullptr)
+      server.shared().clients.set_last_id(inheritance->handover().clients.last_id);
     server.install(std::make_unique<Admin>(server, invocation.settings));
     load_functions(server);
     server.on_latency = [&server](const Command& command, std::uint64_t milliseconds) {
@@ -258,7 +263,7 @@ int run_with_log(const Invocation& invocation, Settings settings, Process& proce
     };
     auto& replication = server.extension<replication::Replication>();
     const ScopeExit stop_replication([&] { replication.stop(); });
-    replication.start();
+    replication.take_first_role();
     suggest_import(settings, store.report());
     const MetricsEndpoint::Attachment attachment(endpoint, server);
     announce(settings, store.report(), listeners);

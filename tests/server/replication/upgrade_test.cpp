@@ -1,3 +1,5 @@
+#include <list>
+
 #include "tests/server/replication/helpers.h"
 
 namespace dewar::test {
@@ -34,6 +36,38 @@ TEST_CASE("a replica continues with a partial resync after either side is upgrad
   CHECK(primary("GET n") != "nil");
   CHECK(settled_differences(primary, replica) == "");
   CHECK_THAT(replica("SET k v"), StartsWith("-READONLY"));
+}
+
+TEST_CASE("through a replica's upgrade, ids stay unique and subscribers miss no message") {
+  Node primary({"--repl-backlog-size", "8mb"});
+  Node replica(following(primary.port()));
+  REQUIRE(catches_up(primary, replica));
+  // Restoring these takes longer than reaching the primary again.
+  std::list<RawConnection> idle;
+  for (int i = 0; i < 400; ++i) REQUIRE(idle.emplace_back(replica.port())("PING") == "PONG");
+  RawConnection subscriber(replica.port());
+  REQUIRE(subscriber("SUBSCRIBE news") == "[subscribe, news, :1]");
+
+  std::atomic<int> sent = 0;
+  {
+    const Background load([port = primary.port()] { return port; },
+                          [&](Requester& c) {
+                            for (int i = 0; i < 50; ++i)
+                              c.send("PUBLISH news " + std::to_string(sent++));
+                            for (int i = 0; i < 50; ++i) c.read_reply();
+                            std::this_thread::sleep_for(std::chrono::milliseconds(3));
+                          });
+    for (int round = 0; round < 5; ++round) {
+      REQUIRE(upgrades(replica));
+      REQUIRE(comes_to(replica, "master_link_status", "up"));
+      CHECK_THAT(replica("CLIENT LIST TYPE master"), Catch::Contains("flags=M"));
+    }
+  }
+  for (int i = 0; i < sent; ++i) {
+    const std::string expected = "[message, news, " + std::to_string(i) + "]";
+    if (const std::string message = subscriber.read(); message != expected)
+      FAIL(message << " came instead of " << expected);
+  }
 }
 
 TEST_CASE("WAIT goes on through an upgrade, which a FAILOVER puts off") {
