@@ -60,7 +60,7 @@ TEST_CASE("through a replica's upgrade, ids stay unique and subscribers miss no 
     for (int round = 0; round < 5; ++round) {
       REQUIRE(upgrades(replica));
       REQUIRE(comes_to(replica, "master_link_status", "up"));
-      CHECK_THAT(replica("CLIENT LIST TYPE master"), Catch::Contains("flags=M"));
+      CHECK_THAT(replica("CLIENT LIST TYPE master"), Has("flags=M"));
     }
   }
   for (int i = 0; i < sent; ++i) {
