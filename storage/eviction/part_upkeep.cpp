@@ -116,6 +116,10 @@ bool Reclaimer::compact_parts(std::size_t most) {
   PartStore& store = engine_.parts();
   if (store.sparse_parts() == 0) return false;
   session_.commit_finished();
+  bool begun = false;
+  const ScopeExit end_batch([&] {
+    if (begun) store.end_batch();
+  });
   const auto commit = finish_on_exit();
   bool any = false;
   for (std::size_t left = std::min(most, store.sparse_parts()); left > 0; --left) {
@@ -128,6 +132,7 @@ bool Reclaimer::compact_parts(std::size_t most) {
     outcome =
         with_part(slot, [this](PartPosition at, LockedKey& key) { return compact_part(at, key); });
     any |= outcome != Outcome::Busy;
+    if (!commit_.empty() && !std::exchange(begun, true)) store.begin_batch();
     finish_if_large();
   }
   return any;

@@ -159,7 +159,10 @@ void Reclaimer::finish_if_large() {
 
 bool Reclaimer::make_room(Attempt& attempt) {
   if (session_.commit_finished()) return true;
-  contended_ = false;
+  if (!attempt.batches_ended) {
+    attempt.batches_ended = engine_.parts().batches_ended();
+    contended_ = false;
+  }
   if (engine_.parts().free_garbage(session_.slot_cache(), session_.persister())) return true;
   // Another session is freeing parts, so no key need go and no write be refused.
   if (engine_.parts().garbage_bytes() != 0 && ++attempt.waits <= kMostWaits) {
@@ -178,9 +181,14 @@ bool Reclaimer::make_room(Attempt& attempt) {
   if (missed()) return false;
   if (!std::exchange(attempt.drained, true) && engine_.allocator().drain(session_.persister()))
     return true;
-  if (!contended_ || ++attempt.waits > kMostWaits) return false;
+  // A pass proves that there is no room only if no key was busy and no parts were compacted
+  // meanwhile. Otherwise the chunks that were stuck may have come loose, so it is all tried again.
+  const bool settled = !contended_ && engine_.parts().batches_begun() == *attempt.batches_ended;
+  if (settled || ++attempt.waits > kMostWaits) return false;
   attempt.backoff.wait();
   attempt.stuck.clear();
+  attempt.drained = false;
+  attempt.batches_ended.reset();
   return true;
 }
 

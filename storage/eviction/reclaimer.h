@@ -21,6 +21,7 @@ class Reclaimer {
     unsigned rounds = 0;
     unsigned waits = 0;
     bool drained = false;
+    std::optional<std::uint64_t> batches_ended;  // by PartStore, when this pass began
     Backoff backoff;
     std::vector<ChunkId> stuck;
   };

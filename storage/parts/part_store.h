@@ -68,6 +68,11 @@ class PartStore {
   bool push_sparse(SlotRef part) noexcept;
   [[nodiscard]] SlotRef pop_sparse();
   [[nodiscard]] std::size_t sparse_parts() const { return sparse_count_; }
+  // A batch of compactions begins with its first change, and ends once it has freed the old slots.
+  void begin_batch() { ++batches_begun_; }
+  void end_batch() { ++batches_ended_; }
+  [[nodiscard]] std::uint64_t batches_begun() const { return batches_begun_; }
+  [[nodiscard]] std::uint64_t batches_ended() const { return batches_ended_; }
 
   // Statistics.
   void count(PartEvent event) {
@@ -92,6 +97,8 @@ class PartStore {
 
   alignas(kCacheLine) std::atomic<std::int64_t> parts_{0};
   std::atomic<std::uint64_t> garbage_bytes_{0};
+  std::atomic<std::uint64_t> batches_begun_{0};
+  std::atomic<std::uint64_t> batches_ended_{0};
   std::array<std::atomic<std::uint64_t>, kPartEvents> events_{};
   mutable SpinLock lock_;  // guards the rest, each Directory::owner, and the freeing of blocks
   std::shared_ptr<Directory> garbage_;

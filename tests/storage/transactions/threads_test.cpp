@@ -151,3 +151,41 @@ TEST_CASE("no value is torn or refused while threads evict, relocate, expire and
   fixture.store.reset();
   CHECK(check_pool(fixture.options.path, {}).damaged == 0);
 }
+
+TEST_CASE("a write is not refused for room that another thread is compacting", "[threads]") {
+  StoreFixture fixture(std::uint64_t{4} << 20);
+  fixture.options.limits.policy = Policy::NoEviction;
+  Client& client = fixture.open();
+  const Key key = client.session.key("hash");
+  const auto change = [&](Intent intent, int first, const std::function<void(Hash&, int)>& edit) {
+    Txn txn(client.session, intent);
+    txn.declare(0, key);
+    const Item item = txn.find(0, key);
+    auto&& hash = item ? txn.edit<Hash>(item) : txn.create<Hash>(0, key);
+    for (int i = first; i < first + 16; ++i) edit(hash, i);
+    return txn.commit() == Status::Ok;
+  };
+  const std::string field_value(200, 'v');
+  const std::string large(std::size_t{2} << 20, 'v');
+  int refused = 0;
+  for (int round = 0; round < 20; ++round) {
+    int fields = 0;
+    while (change(Intent::Grow, fields,
+                  [&](Hash& hash, int i) { hash.set(std::to_string(i), field_value); }))
+      fields += 16;
+    for (int first = 0; first < fields; first += 16) {
+      REQUIRE(change(Intent::Shrink, first, [](Hash& hash, int i) {
+        if (i % 8 != 0) hash.erase(std::to_string(i));
+      }));
+    }
+    const std::jthread background([&](const std::stop_token& stop) {
+      for (Session session(*fixture.store); !stop.stop_requested();) session.maintain();
+    });
+    // The write begins as soon as its bytes would fit, with much compacting still to do.
+    while (fixture.store->stats().pool_used > (3U << 19)) std::this_thread::yield();
+    refused += client.put("large", large) != Status::Ok ? 1 : 0;
+    client.erase("large");
+    client.erase("hash");
+  }
+  CHECK(refused == 0);
+}
