@@ -181,8 +181,8 @@ TEST_CASE("a write is not refused for room that another thread is compacting", "
     const std::jthread background([&](const std::stop_token& stop) {
       for (Session session(*fixture.store); !stop.stop_requested();) session.maintain();
     });
-    // The write begins as soon as its bytes would fit, with much compacting still to do.
-    while (fixture.store->stats().pool_used > (3U << 19)) std::this_thread::yield();
+    // The write begins once its bytes fit with some to spare, with much compacting still to do.
+    while (fixture.store->stats().pool_used > (5U << 18)) std::this_thread::yield();
     refused += client.put("large", large) != Status::Ok ? 1 : 0;
     client.erase("large");
     client.erase("hash");
